@@ -1,0 +1,1 @@
+"""Runs lowered pipelines on measure–point states. Private: the public names are in `dia`."""

@@ -1,0 +1,220 @@
+"""Constructors of nodes, and substitution. They trust their callers on shapes, and fold constants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from dia_runtime.ir.node import (
+    ABSENT,
+    CONTEXT,
+    Integral,
+    Kind,
+    Loop,
+    Node,
+    Precision,
+    bound,
+    carrier_of,
+    level,
+    make,
+    number_of,
+    tokens,
+    value_of,
+)
+from dia_runtime.ir.primitives import PRIMITIVES
+from dia_runtime.ir.size import Shape, Size, entries
+from dia_runtime.ir.walk import ordered
+
+_FOLDED_ENTRIES = 4096  # larger arrays are made when they are needed, if ever
+
+
+def constant(value: object) -> Node:
+    array = np.asarray(value, np.float64)
+    return make("constant", (), array.shape, array.tobytes())
+
+
+def truth(value: bool) -> Node:
+    return make("constant", (), (), np.float64(value).tobytes(), Kind.TRUTH)
+
+
+def size(value: Size) -> Node:
+    """A size as a number."""
+    return constant(value) if isinstance(value, int) else make("size", attribute=value)
+
+
+def apply(op: str, *args: Node, shape: Shape | None = None, attribute: Hashable = None) -> Node:
+    """A primitive on its operands. Those without a shape rule need `shape`."""
+    primitive = PRIMITIVES[op]
+    if shape is None:
+        assert primitive.shape is not None, op
+        shape = primitive.shape([argument.shape for argument in args], attribute)
+    kind = args[1].kind if op == "select" else primitive.kind
+    if op == "select" and (condition := number_of(args[0])) in (0, 1):
+        return filled(args[1 if condition else 2], shape)
+    node = make(op, args, shape, attribute, kind)
+    if primitive.folds and all(argument.op == "constant" for argument in args):
+        count = entries(shape)
+        if isinstance(count, int) and count <= max(_FOLDED_ENTRIES, sum(len(argument.attribute) // 8 for argument in args)):
+            with np.errstate(all="ignore"):
+                value = primitive.array(np, node, *[value_of(argument)[None] for argument in args])
+            return make("constant", (), shape, np.asarray(value, np.float64).tobytes(), kind)
+    return node
+
+
+def filled(node: Node, shape: Shape) -> Node:
+    """A number repeated to a shape; an array as it is."""
+    return apply("fill", node, shape=shape) if shape and not node.shape else node
+
+
+def incoming(width: Size, carrier: Node = CONTEXT) -> Node:
+    return make("incoming", (carrier,), (width,), kind=Kind.TABLE)
+
+
+def token(carrier: Node, level: int = 0) -> Node:
+    return make("token", (carrier,), attribute=level, kind=Kind.TOKEN)
+
+
+def position(token: Node) -> Node:
+    return make("position", (token,))
+
+
+def at(table: Node, token: Node) -> Node:
+    """A token's row. A table is read in place for its own token, and when it differs from query to query."""
+    if table.op == "table" and (table.args[0] is token or table.depth):
+        return substitute(table.args[1], {table.args[0]: token})
+    return make("at", (table, token), table.shape)
+
+
+def table(token: Node, body: Node) -> Node:
+    if body.op == "at" and body.args[1] is token and token not in body.args[0].free:
+        return body.args[0]
+    return _closed(make("table", (token, body), body.shape, kind=Kind.TABLE))
+
+
+def integral(
+    reduction: str,
+    token: Node,
+    body: Node,
+    horizon: Node = ABSENT,
+    condition: Node = ABSENT,
+    weight: Node = ABSENT,
+    score: Node = ABSENT,
+    otherwise: Node = ABSENT,
+) -> Node:
+    """`reduction` is mean, logmeanexp, max or min."""
+    return _closed(make("integral", tuple(Integral(token, body, horizon, condition, weight, score, otherwise)), body.shape, reduction))
+
+
+def step(level: int) -> Node:
+    return make("step", attribute=level)
+
+
+def state(level: int, slot: int, like: Node, precision: Precision = Precision.RUN) -> Node:
+    """The variable for a state that starts as `like`."""
+    return make("state", (carrier_of(like),) if like.kind is Kind.TABLE else (), like.shape, (level, slot, int(precision)), like.kind)
+
+
+def loop(op: str, parts: Loop) -> Node:
+    """A `loop` or an `ode`. A point that moves comes to vary over every token that the loop does."""
+    last = parts.states[-1]
+    args = (parts.step, *parts.states, parts.start, parts.stop, *parts.initial, *parts.updates)
+    if last.kind is not Kind.TABLE:
+        varied = frozenset().union(*map(tokens, args))
+        widened = make("state", tuple(sorted(varied, key=level)), last.shape, last.attribute)
+        args = tuple(substitute(argument, {last: widened}) for argument in args)
+    return _closed(make(op, args, last.shape, len(parts.states), last.kind))
+
+
+def symbolic_range(reduction: str, step: Node, start: Node, stop: Node, body: Node, shape: Shape) -> Node:
+    return _closed(make("range", (step, start, stop, body), shape, reduction))
+
+
+def rebuild(node: Node, args: Sequence[Node], shape: Shape | None = None) -> Node:
+    """The same operation on other arguments."""
+    args, shape = tuple(args), node.shape if shape is None else shape
+    if args == node.args and shape == node.shape:
+        return node
+    if node.op in PRIMITIVES:
+        return apply(node.op, *args, shape=shape, attribute=node.attribute)
+    if node.op == "at":
+        return at(*args)
+    if node.op == "table":
+        return table(*args)
+    made = make(node.op, args, shape, node.attribute, node.kind)
+    return loop(node.op, Loop.of(made)) if node.op in ("loop", "ode") else _closed(made)
+
+
+def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:
+    """Applies the rule once to every node, from the leaves up. It may bring in no new free variable."""
+    done: dict[Node, Node] = {}
+    for node in ordered(roots):
+        done[node] = rule(rebuild(node, [done[argument] for argument in node.args]))
+    return [done[root] for root in roots]
+
+
+_Bindings: TypeAlias = frozenset[tuple[Node, Node]]
+
+
+def substitute(root: Node, values: Mapping[Node, Node]) -> Node:
+    """Replaces free variables, and renumbers the binders on the way so that none captures a replacement."""
+    bindings = frozenset(pair for pair in values.items() if pair[0] in root.free and pair[0] is not pair[1])
+    if not bindings:
+        return root
+    done: dict[tuple[Node, _Bindings], Node] = {}
+    stack = [((root, bindings), _substitution(root, bindings))]
+    result: Node | None = None
+    while stack:
+        task, work = stack[-1]
+        try:
+            node, bindings = work.send(result)  # type: ignore[arg-type]
+        except StopIteration as finished:
+            result = done[task] = finished.value
+            stack.pop()
+            continue
+        bindings = frozenset(pair for pair in bindings if pair[0] in node.free)
+        result = done.get((node, bindings)) if bindings else node
+        if result is None:
+            stack.append(((node, bindings), _substitution(node, bindings)))
+    assert result is not None
+    return result
+
+
+def _substitution(node: Node, bindings: _Bindings) -> Generator[tuple[Node, _Bindings], Node, Node]:
+    """Yields each part that it needs substituted, and is sent the answer."""
+    values = dict(bindings)
+    if node in values:
+        return values[node]
+    if variables := bound(node):
+        free = frozenset().union(*[values[variable].free if variable in values else {variable} for variable in node.free])
+        for variable in variables:
+            args = []
+            for argument in variable.args:
+                args.append((yield argument, bindings))
+            values[variable] = _at_level(variable, args, _least_level(variable, free))
+        bindings = frozenset(pair for pair in values.items() if pair[0] is not pair[1])
+    args = [values[variable] for variable in variables]
+    for argument in node.args[len(variables) :]:
+        args.append((yield argument, bindings))
+    return rebuild(node, args)
+
+
+def _least_level(variable: Node, free: frozenset[Node]) -> int:
+    family = ("token",) if variable.op == "token" else ("step", "state")
+    return max([level(other) + 1 for other in free if other.op in family], default=0)
+
+
+def _at_level(variable: Node, args: Sequence[Node], level: int) -> Node:
+    attribute = (level, *variable.attribute[1:]) if variable.op == "state" else level
+    return make(variable.op, tuple(args), variable.shape, attribute, variable.kind)
+
+
+def _closed(node: Node) -> Node:
+    """The binder with its variables at their proper level."""
+    variables = bound(node)
+    if not variables or level(variables[0]) == (least := _least_level(variables[0], node.free)):
+        return node
+    renamed = {variable: _at_level(variable, variable.args, least) for variable in variables}
+    args = tuple(substitute(argument, renamed) for argument in node.args)
+    return make(node.op, args, node.shape, node.attribute, node.kind)

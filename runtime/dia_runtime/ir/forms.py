@@ -1,0 +1,160 @@
+"""The array forms of the primitives that take more than a line. A fault comes out as NaN."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dia_runtime.ir.node import Node
+from dia_runtime.ir.size import Shape, known
+
+Array: TypeAlias = Any  # of NumPy or of PyTorch
+Namespace: TypeAlias = Any
+
+WHOLE_TOLERANCE = 1e-9
+
+
+def is_whole(xp: Namespace, number: Array) -> Array:
+    return xp.abs(number - xp.round(number)) <= WHOLE_TOLERANCE * xp.clip(xp.abs(number), 1, None)
+
+
+def leading(array: Array, shape: Shape) -> tuple[int, ...]:
+    return tuple(array.shape[: array.ndim - len(shape)])
+
+
+def flat(array: Array, shape: Shape) -> Array:
+    return array.reshape(*leading(array, shape), math.prod(known(shape)))
+
+
+def faulted(xp: Namespace, value: Array, sound: Array) -> Array:
+    """NaN wherever `sound`, which has the value's first axes, is false."""
+    return value if sound.all() else xp.where(sound.reshape(*sound.shape, *[1] * (value.ndim - sound.ndim)), value, math.nan)
+
+
+def decided(xp: Namespace, outcome: Array, a: Array, b: Array) -> Array:
+    return faulted(xp, xp.asarray(outcome, dtype=a.dtype), (a == a) & (b == b))
+
+
+def select(xp: Namespace, condition: Array, yes: Array, no: Array) -> Array:
+    return faulted(xp, xp.where(condition == 1, yes, no), condition == condition)
+
+
+def power(xp: Namespace, base: Array, exponent: Array) -> Array:
+    if math.prod(exponent.shape) == 1 and xp is np and exponent.item() != 0:
+        return base ** exponent.item()  # NumPy has fast paths for a plain number
+    return faulted(xp, base**exponent, (base == base) & (exponent == exponent))  # IEEE has NaN^0 = 1
+
+
+def erf(xp: Namespace, a: Array) -> Array:
+    if xp is not np:
+        return xp.erf(a)
+    if a.size < 64:  # not worth importing SciPy for
+        return np.vectorize(math.erf, otypes=[a.dtype])(a)
+    from scipy import special
+
+    return special.erf(a)
+
+
+def matmul(xp: Namespace, node: Node, a: Array, b: Array) -> Array:
+    ranks = len(node.args[0].shape), len(node.args[1].shape)
+    if ranks == (2, 2):
+        return a @ b
+    if ranks == (1, 1):
+        if a.ndim > 3 and a.shape[-3] == 1 and b.shape[-2] == 1:
+            a, b = b, a
+        if a.ndim > 3 and a.shape[-2] == 1 and b.shape[-3] == 1:  # queries against tokens
+            return a[..., 0, :] @ xp.swapaxes(b[..., 0, :, :], -1, -2)
+        return xp.einsum("...i,...i->...", a, b)
+    vector, matrix = (a, b) if ranks == (1, 2) else (b, xp.swapaxes(a, -1, -2))
+    if matrix.shape[-3] == 1:  # one matrix for all the rows
+        return vector @ matrix[..., 0, :, :]
+    return (vector[..., None, :] @ matrix)[..., 0, :]
+
+
+def diag(xp: Namespace, node: Node, a: Array) -> Array:
+    if len(node.shape) == 1:
+        return xp.einsum("...ii->...i", a)
+    return xp.where(xp.eye(a.shape[-1]) == 1, a[..., None], 0)
+
+
+def solve(xp: Namespace, node: Node, matrix: Array, right: Array) -> Array:
+    finite = xp.isfinite(flat(matrix, node.args[0].shape)).all(-1)
+    identity = xp.eye(matrix.shape[-1], dtype=matrix.dtype)
+    regular = finite & (xp.linalg.slogdet(xp.where(finite[..., None, None], matrix, identity))[0] != 0)
+    matrix = xp.where(regular[..., None, None], matrix, identity)
+    if len(node.shape) == 2:
+        return faulted(xp, xp.linalg.solve(matrix, right), regular)
+    if matrix.shape[-3] == 1:  # one factorisation for all the rows
+        return faulted(xp, xp.swapaxes(xp.linalg.solve(matrix[..., 0, :, :], xp.swapaxes(right, -1, -2)), -1, -2), regular)
+    return faulted(xp, xp.linalg.solve(matrix, right[..., None])[..., 0], regular)
+
+
+def expm(xp: Namespace, node: Node, matrix: Array) -> Array:
+    finite = xp.isfinite(flat(matrix, node.shape)).all(-1)
+    matrix = xp.where(finite[..., None, None], matrix, 0)
+    if xp is not np:
+        return faulted(xp, xp.linalg.matrix_exp(matrix), finite)
+    from scipy import linalg
+
+    return faulted(xp, linalg.expm(matrix), finite)
+
+
+def _together(xp: Namespace, parts: list[Array], rank: int) -> list[Array]:
+    """The parts with equal leading axes."""
+    axes = np.broadcast_shapes(*{tuple(part.shape[: part.ndim - rank]) for part in parts})
+    return [part if part.shape[: len(axes)] == axes else xp.broadcast_to(part, (*axes, *part.shape[len(axes) :])) for part in parts]
+
+
+def concat(xp: Namespace, node: Node, *parts: Array) -> Array:
+    vectors = [part if of.shape else part[..., None] for of, part in zip(node.args, parts, strict=True)]
+    return xp.concatenate(_together(xp, vectors, 1), axis=-1)
+
+
+def array(xp: Namespace, node: Node, *parts: Array) -> Array:
+    return xp.stack(_together(xp, list(parts), len(node.shape) - 1), axis=-len(node.shape))
+
+
+def reshape(xp: Namespace, node: Node, a: Array) -> Array:
+    return a.reshape(*leading(a, node.args[0].shape), *node.shape)
+
+
+def index(xp: Namespace, node: Node, a: Array, i: Array) -> Array:
+    axis, size = i.ndim + node.attribute, a.shape[i.ndim + node.attribute]
+    sound = is_whole(xp, i) & (i > -size - 0.5) & (i < size - 0.5)
+    place = xp.asarray(xp.round(xp.where(sound, i, 0)), dtype=xp.int64) % size
+    if math.prod(i.shape) == 1:
+        return faulted(xp, a[(slice(None),) * axis + (int(place.item()),)], sound)
+    return faulted(xp, _gathered(xp, a, axis, place, i.ndim), sound)
+
+
+def sliced(xp: Namespace, node: Node, a: Array, start: Array) -> Array:
+    """A start below zero counts from the end, provided that the whole slice lies below zero."""
+    axis, stride = start.ndim + node.attribute[0], node.attribute[1]
+    size, length = a.shape[axis], known(node.shape)[node.attribute[0]]
+    first = xp.round(xp.where(start < -0.5, start + size, start))
+    last = first + stride * (length - 1)
+    sound = is_whole(xp, start) & (first >= 0) & (first < size) & (last >= 0) & (last < size)
+    if math.prod(start.shape) == 1 and stride > 0 and sound.all():
+        return a[(slice(None),) * axis + (slice(int(first.item()), int(last.item()) + 1, stride),)]
+    places = xp.asarray(xp.where(sound, first, 0), dtype=xp.int64)[..., None] + stride * xp.arange(length)
+    return faulted(xp, xp.moveaxis(_gathered(xp, a, axis, places % size, start.ndim), start.ndim, axis), sound)
+
+
+def _gathered(xp: Namespace, a: Array, axis: int, places: Array, lead: int) -> Array:
+    grids = [xp.arange(a.shape[k]).reshape(*[1] * k, -1, *[1] * (places.ndim - k - 1)) for k in range(lead)]
+    return xp.moveaxis(a, axis, lead)[(*grids, places)]
+
+
+def linspace(xp: Namespace, node: Node, a: Array, b: Array) -> Array:
+    (count,) = known(node.shape)
+    steps = xp.arange(count, dtype=a.dtype)
+    values = steps * ((b - a) / max(count - 1, 1))[..., None] + a[..., None]
+    return xp.where(steps == max(count - 1, 1), b[..., None], values)
+
+
+def random(xp: Namespace, node: Node, seeds: Array) -> Array:
+    sound = is_whole(xp, seeds) & (seeds > -0.5)
+    draws = [getattr(np.random.default_rng(round(seed)), node.attribute)(node.shape) for seed in xp.where(sound, seeds, 0).reshape(-1).tolist()]
+    return faulted(xp, xp.asarray(draws[0][None] if len(draws) == 1 else np.stack(draws)).reshape(*seeds.shape, *node.shape), sound)

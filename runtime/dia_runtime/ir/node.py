@@ -1,0 +1,199 @@
+"""The node: immutable and interned, so equal subexpressions are one object.
+
+A measure is a *carrier* (which tokens there are, with their weights and positions; no map changes it)
+and a *table* (a point for each token). The queries are further rows of the context's carrier, which no
+integral counts. So a stage is a table computed from the table before it, and ◇ is substitution.
+
+    op         arguments                       attribute        is
+    constant                                   bytes            an array of float64
+    size                                       Polynomial       a size without a value, as a number (never runs)
+    param      [default]                       name             an array given from outside
+    absent                                                      a clause that isn't there
+    context                                    number           variable: the context's carrier (0 in a stage)
+    incoming   carrier                                          variable: the table that a stage starts from
+    hole                                       name             variable: a number that nobody gave (never runs)
+    memory     [default carrier]               name             the carrier of a measure given from outside
+    points     carrier [default table]         name             its table
+    cloud      weights positions                                a carrier; the weights aren't normalised yet
+    rows       carrier matrix                                   a matrix as a table
+    token      carrier                         level            variable: one token of the carrier
+    at         table token                                      the token's row
+    position   token                                            its position
+    table      token | body                                     the body, for every token
+    integral   token | see `Integral`          mean, max, …     over the tokens of positive weight
+    step                                       level            variable: a loop's counter, an ode's depth
+    state      carrier, or tokens varied over  level, slot, …   variable: a table or a point that a loop moves
+    loop, ode  step states | see `Loop`        state count      the last state, at the end
+    range      step | start stop body          sum, concat, …   a range whose ends have no value (never runs)
+
+Every other op is in `primitives.py`. The arguments before `|` are the variables that the node binds. A
+bound variable's level is the least above those of its family (tokens; steps and states) that are free in
+its binder. So binders that differ only in names are one node, the rows of a stage are token 0, and an
+integral is pairwise exactly when its token's level is above 0.
+
+A fault is a NaN. Truth values are 1, 0 or NaN, so no comparison can hide one; only the untaken branch of a
+`select`, a decided `and` or `or`, and a token that doesn't count drop it.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Hashable
+from enum import Enum, IntEnum
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from dia_runtime.ir.size import Shape, known
+from dia_runtime.state import Floats
+
+
+class Kind(Enum):
+    ARRAY = "array"
+    TRUTH = "truth"
+    TABLE = "table"  # its shape is that of one row
+    CARRIER = "carrier"
+    TOKEN = "token"
+
+
+class Precision(IntEnum):
+    """An operation has the highest precision among its operands. Only RUN is ever float32."""
+
+    CONSTANT = 0
+    POSITION = 1
+    RUN = 2
+
+
+VARIABLES = frozenset({"context", "incoming", "hole", "token", "step", "state"})
+
+
+@attrs.define(eq=False, repr=False)
+class Node:
+    """Made only by `make`, and never changed. `free` holds the variables that it varies over."""
+
+    op: str
+    args: tuple[Node, ...]
+    shape: Shape
+    attribute: Any
+    kind: Kind
+    precision: Precision
+    free: frozenset[Node]
+    depth: int  # one more than the highest level of a free token
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.kind.value} {self.shape}>"
+
+
+class Integral(NamedTuple):
+    """The arguments of an integral. Only tokens whose position is at most `horizon` count."""
+
+    token: Node
+    body: Node
+    horizon: Node
+    condition: Node
+    weight: Node
+    score: Node
+    otherwise: Node
+
+
+class Loop(NamedTuple):
+    """The arguments of a `loop` (each update is the next state) or an `ode` (each is a velocity).
+
+    There is one state, or a table and then a point that is none of its rows.
+    """
+
+    step: Node
+    states: tuple[Node, ...]
+    start: Node
+    stop: Node
+    initial: tuple[Node, ...]
+    updates: tuple[Node, ...]
+
+    @staticmethod
+    def of(node: Node) -> Loop:
+        count, args = node.attribute, node.args
+        return Loop(args[0], args[1 : count + 1], args[count + 1], args[count + 2], args[count + 3 : -count], args[-count:])
+
+
+_interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+def make(op: str, args: tuple[Node, ...] = (), shape: Shape = (), attribute: Hashable = None, kind: Kind = Kind.ARRAY) -> Node:
+    key = (op, tuple(map(id, args)), shape, attribute, kind)
+    with _lock:
+        node = _interned.get(key)
+        if node is None:
+            free: frozenset[Node] = frozenset()
+            for argument in args:
+                free = argument.free if free <= argument.free else free | argument.free
+            node = Node(op, args, shape, attribute, kind, _precision(op, args, shape, attribute), free, 0)
+            if op in VARIABLES:
+                node.free = free | {node}
+            elif variables := bound(node):
+                node.free = free.difference(variables)
+            node.depth = max([variable.attribute + 1 for variable in node.free if variable.op == "token"], default=0)
+            _interned[key] = node
+        return node
+
+
+def _precision(op: str, args: tuple[Node, ...], shape: Shape, attribute: Any) -> Precision:
+    match op:
+        case "incoming" | "points":
+            return Precision.RUN
+        case "position":
+            return Precision.POSITION
+        case "context" | "memory" | "cloud" | "token":
+            return Precision.CONSTANT
+        case "param":  # numbers and vectors may be counts or positions, and cost little to convert
+            return Precision.RUN if len(shape) > 1 else Precision.CONSTANT
+        case "state":
+            return Precision(attribute[2])
+        case "select":
+            return max(args[1].precision, args[2].precision) or args[0].precision
+        case "index" | "slice":
+            return args[0].precision or args[1].precision
+        case "integral":  # a mask on positions doesn't make the rest exact, nor a mask on points inexact
+            return max(args[i].precision for i in (1, 4, 5, 6)) or args[3].precision
+    return max([argument.precision for argument in args], default=Precision.CONSTANT)
+
+
+def bound(node: Node) -> tuple[Node, ...]:
+    """The variables that the node binds."""
+    if node.op in ("table", "integral", "range"):
+        return node.args[:1]
+    return node.args[: node.attribute + 1] if node.op in ("loop", "ode") else ()
+
+
+def level(variable: Node) -> int:
+    return int(variable.attribute[0] if variable.op == "state" else variable.attribute)
+
+
+def tokens(node: Node) -> frozenset[Node]:
+    """The tokens that the node varies over."""
+    return frozenset(variable for variable in node.free if variable.op == "token")
+
+
+def carrier_of(node: Node) -> Node:
+    """The carrier of a table or a token."""
+    while node.kind is not Kind.CARRIER:
+        node = Loop.of(node).states[-1] if node.op in ("loop", "ode") else node.args[0]
+    return node
+
+
+def value_of(constant: Node) -> Floats:
+    return np.frombuffer(constant.attribute).reshape(known(constant.shape))
+
+
+def number_of(node: Node) -> float | None:
+    """The value of a constant number, and None for any other node."""
+    return float(value_of(node)) if node.op == "constant" and not node.shape else None
+
+
+ABSENT = make("absent")
+CONTEXT = make("context", attribute=0, kind=Kind.CARRIER)

@@ -1,0 +1,99 @@
+"""Each primitive, described once: its name, its shape rule and its array form.
+
+An array form takes a namespace (NumPy's or one like it), the node and its operands. All operands have
+the same number of leading axes (a batch, then tokens), which broadcast, before the axes of their shape.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import attrs
+
+from dia_runtime.ir import forms
+from dia_runtime.ir.forms import Array, Namespace
+from dia_runtime.ir.node import Kind, Node
+from dia_runtime.ir.size import Shape, known
+
+ShapeRule: TypeAlias = Callable[[list[Shape], Any], Shape]
+
+
+@attrs.frozen
+class Primitive:
+    name: str
+    shape: ShapeRule | None  # from the operands' shapes and the attribute; None where the caller gives it
+    array: Callable[..., Array]
+    kind: Kind = Kind.ARRAY
+    entrywise: bool = False  # on equal shapes, or on a number and an array
+    arity: int = 0  # above 0 for an entrywise function that programs call by this name
+    exact: tuple[int, ...] = ()  # operands that keep their own precision: indices, seeds, conditions
+    folds: bool = True
+
+
+def _widest(shapes: list[Shape], _: object) -> Shape:
+    return max(shapes, key=len)
+
+
+def _number(shapes: list[Shape], _: object) -> Shape:
+    return ()
+
+
+def _entrywise(name: str, form: Callable[..., Array] | str = "", arity: int = 0, kind: Kind = Kind.ARRAY, exact: tuple[int, ...] = ()) -> Primitive:
+    """`form` is a function of the namespace and the operands, or the name of one in the namespace."""
+
+    def array(xp: Namespace, node: Node, *operands: Array) -> Array:
+        rank = len(node.shape)
+        spread = [x if len(of.shape) == rank else x.reshape(*x.shape, *[1] * rank) for of, x in zip(node.args, operands, strict=True)]
+        return getattr(xp, form or name)(*spread) if isinstance(form, str) else form(xp, *spread)
+
+    return Primitive(name, _widest, array, kind, entrywise=True, arity=arity, exact=exact)
+
+
+def _comparison(name: str) -> Primitive:
+    return _entrywise(name, lambda xp, a, b: forms.decided(xp, getattr(xp, name)(a, b), a, b), kind=Kind.TRUTH)
+
+
+def _reduction(name: str, form: Callable[[Namespace, Array], Array]) -> Primitive:
+    return Primitive(name, _number, lambda xp, node, a: form(xp, forms.flat(a, node.args[0].shape)))
+
+
+PRIMITIVES = {
+    primitive.name: primitive
+    for primitive in [
+        *[_entrywise(name) for name in ("add", "subtract", "multiply", "divide", "remainder", "negative", "maximum", "minimum")],
+        _entrywise("power", forms.power),
+        *[_entrywise(name, arity=1) for name in ("exp", "log", "sqrt", "abs", "sin", "cos", "tanh", "floor", "sign")],
+        _entrywise("acos", "arccos", arity=1),
+        _entrywise("atan2", "arctan2", arity=2),
+        _entrywise("erf", forms.erf, arity=1),
+        *[_comparison(name) for name in ("less", "less_equal", "equal", "not_equal")],
+        _entrywise("and", lambda xp, a, b: xp.where((a == 0) | (b == 0), 0, a * b), kind=Kind.TRUTH),
+        _entrywise("or", lambda xp, a, b: xp.where((a == 1) | (b == 1), 1, a + b), kind=Kind.TRUTH),
+        _entrywise("not", lambda xp, a: 1 - a, kind=Kind.TRUTH),
+        _entrywise("select", forms.select, exact=(0,)),
+        _reduction("sum", lambda xp, a: xp.sum(a, axis=-1)),
+        _reduction("largest", lambda xp, a: xp.amax(a, axis=-1)),
+        _reduction("smallest", lambda xp, a: xp.amin(a, axis=-1)),
+        _reduction("norm", lambda xp, a: xp.sqrt(xp.einsum("...i,...i->...", a, a))),
+        # A vector on either side, or on both: that is `dot`.
+        Primitive("matmul", lambda shapes, _: (*shapes[0][:-1], *shapes[1][1:]), forms.matmul),
+        Primitive("outer", lambda shapes, _: (*shapes[0], *shapes[1]), lambda xp, node, a, b: a[..., :, None] * b[..., None, :]),
+        Primitive("transpose", lambda shapes, _: shapes[0][::-1], lambda xp, node, a: xp.swapaxes(a, -1, -2)),
+        Primitive("diag", lambda shapes, _: shapes[0] * 2 if len(shapes[0]) == 1 else shapes[0][:1], forms.diag),
+        Primitive("solve", lambda shapes, _: shapes[1], forms.solve),
+        Primitive("expm", lambda shapes, _: shapes[0], forms.expm, folds=False),
+        # Of numbers and vectors.
+        Primitive("concat", lambda shapes, _: (sum(shape[0] if shape else 1 for shape in shapes),), forms.concat),
+        Primitive("array", lambda shapes, _: (len(shapes), *shapes[0]), forms.array),
+        Primitive("reshape", None, forms.reshape),
+        # index(array, i) has the axis for its attribute, and slice(array, start) the axis and the stride.
+        Primitive("index", lambda shapes, axis: shapes[0][:axis] + shapes[0][axis + 1 :], forms.index, exact=(1,)),
+        Primitive("slice", None, forms.sliced, exact=(1,)),
+        Primitive("fill", None, lambda xp, node, a: xp.broadcast_to(a.reshape(*a.shape, *[1] * len(node.shape)), (*a.shape, *known(node.shape)))),
+        Primitive("eye", None, lambda xp, node: xp.eye(node.shape[0])[None], folds=False),
+        Primitive("linspace", None, forms.linspace),
+        # random(seed), whose attribute names a method of NumPy's generator.
+        Primitive("random", None, forms.random, exact=(0,), folds=False),
+    ]
+}

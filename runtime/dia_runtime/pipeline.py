@@ -1,0 +1,46 @@
+"""A lowered map: ordinary functions from tables to tables, in running order."""
+
+from __future__ import annotations
+
+import attrs
+
+from dia_runtime.errors import Span
+from dia_runtime.ir.node import Loop, Node
+
+
+@attrs.frozen(eq=False)
+class Stage:
+    """The table `result`, as a function of the table `incoming`; both are over the context's carrier.
+
+    It stands for the factors of the outermost ◇ chain from `factors[0]` up to `factors[1]`.
+    """
+
+    incoming: Node
+    result: Node
+    label: str
+    span: Span | None
+    factors: tuple[int, int]
+
+    @property
+    def loop(self) -> Loop | None:
+        """The parts of a stage that is one `loop` or `ode` over the incoming table."""
+        if self.result.op not in ("loop", "ode"):
+            return None
+        parts = Loop.of(self.result)
+        return parts if parts.initial == (self.incoming,) else None
+
+
+@attrs.frozen(eq=False)
+class Pipeline:
+    """`rules` names the rewrite rules that made the stages what they are."""
+
+    stages: tuple[Stage, ...]
+    rules: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class Settings:
+    backend: str = "auto"
+    simplify: bool = True
+    threads: int | None = None
+    rtol: float = 1e-8
