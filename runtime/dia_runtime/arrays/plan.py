@@ -1,0 +1,50 @@
+"""Running orders, with the point at which each value can be let go."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection, Sequence
+from typing import TypeAlias
+
+from dia_runtime.ir.block import block_of, has_block, needs
+from dia_runtime.ir.node import CONTEXT, VARIABLES, Kind, Node
+from dia_runtime.ir.walk import ordered
+
+Plan: TypeAlias = tuple[tuple[Node, tuple[Node, ...]], ...]
+
+_block_plans: weakref.WeakKeyDictionary[Node, Plan] = weakref.WeakKeyDictionary()
+
+
+def _planned(order: Sequence[Node], kept: Collection[Node]) -> Plan:
+    pending = set(order).difference(kept)
+    steps = []
+    for node in reversed(order):
+        spent = pending.intersection(needs(node))
+        pending -= spent
+        steps.append((node, tuple(spent)))
+    return tuple(reversed(steps))
+
+
+def plan(roots: Sequence[Node], given: Collection[Node] = ()) -> Plan:
+    order = ordered(roots, lambda node: () if node in given else needs(node))
+    return _planned([node for node in order if node not in given], set(roots))
+
+
+def block_plan(binder: Node) -> Plan:
+    if binder not in _block_plans:
+        _block_plans[binder] = _planned(block_of(binder).inner, set(binder.args))
+    return _block_plans[binder]
+
+
+def prologue(roots: Sequence[Node]) -> list[Node]:
+    """The largest parts that read only params and memories."""
+    return [node for node in ordered(roots, lambda node: needs(node) if CONTEXT in node.free else ()) if CONTEXT not in node.free]
+
+
+def can_tile(binder: Node) -> bool:
+    """False where a block works on whole tables (a context-reading flow inside an integrand), which no tile can."""
+    return not any(
+        node.kind is Kind.TABLE or node.op == "integral" and not has_block(node) or has_block(node) and not can_tile(node)
+        for node in block_of(binder).inner
+        if node.op not in VARIABLES
+    )

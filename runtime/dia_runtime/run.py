@@ -1,0 +1,118 @@
+"""Runs a pipeline on a state: the prologue once, then the stages, each checked for faults."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dia_runtime import progress
+from dia_runtime.arrays.evaluator import Evaluator
+from dia_runtime.arrays.plan import plan, prologue
+from dia_runtime.arrays.values import Carrier, Scope
+from dia_runtime.errors import Label, RunError
+from dia_runtime.faults import explain
+from dia_runtime.ir.block import needs
+from dia_runtime.ir.forms import Array
+from dia_runtime.ir.node import CONTEXT, Loop, Node
+from dia_runtime.pipeline import Pipeline, Settings, Stage
+from dia_runtime.state import Floats, Measure, State, moved, stacked
+
+Values = Mapping[str, Floats | Measure]
+"""What is given from outside, by the names of the `param` and `memory` nodes."""
+
+
+def batched(values: Values) -> dict[str, Any]:
+    """The values as an evaluator's inputs, for a batch of one."""
+    return {name: (Carrier.of_measure(value), value.points[None]) if isinstance(value, Measure) else value[None] for name, value in values.items()}
+
+
+class Program:
+    """A pipeline with its values and settings, which keeps what every call can share."""
+
+    def __init__(self, pipeline: Pipeline, values: Values, settings: Settings) -> None:
+        self.pipeline, self.settings = pipeline, settings
+        self.inputs = batched(values)
+        self.prologue = prologue([stage.result for stage in pipeline.stages])
+        given = {*self.prologue, CONTEXT, *[stage.incoming for stage in pipeline.stages]}
+        # A stage that is a loop is run step by step, so its plan ends before the loop.
+        self.plans = {stage: plan(needs(stage.result) if stage.loop else [stage.result], given) for stage in pipeline.stages}
+        self._prologues: dict[np.dtype[Any], Scope] = {}
+
+    def lift(self, state: State, memories: Mapping[str, Measure]) -> State:
+        with np.errstate(all="ignore"):
+            run = Run(self, state, memories)
+            table = stacked(state)[None]
+            for stage in self.pipeline.stages:
+                table = run.stage(stage, table)
+        return moved(state, np.ascontiguousarray(table[0]))
+
+    def prepared(self, evaluator: Evaluator, keep: bool) -> Scope:
+        scope = self._prologues.get(evaluator.dtype) if keep else None
+        if scope is None:
+            scope = dict(zip(self.prologue, evaluator.evaluate(self.prologue), strict=True))
+            if keep:
+                self._prologues[evaluator.dtype] = scope
+        return scope
+
+
+class Run:
+    """One call of a program. Its tables are (1, rows, d). Call it with NumPy's warnings off."""
+
+    def __init__(self, program: Program, state: State, memories: Mapping[str, Measure]) -> None:
+        self.program, self.carrier = program, Carrier.of_state(state)
+        inputs = {**program.inputs, **batched(memories)} if memories else program.inputs
+        self.evaluator = Evaluator(state.context.points.dtype, inputs, program.settings)
+        self.shared = {**program.prepared(self.evaluator, keep=not memories), CONTEXT: self.carrier}
+
+    def stage(self, stage: Stage, table: Array) -> Array:
+        if stage.result.op == "loop" and stage.loop:
+            for _, table in self.iterations(stage, table, None):  # noqa: B020
+                pass
+            return table
+        scope = self.entered(stage, table)
+        result = self.evaluator.compute(stage.result, scope) if stage.loop else scope[stage.result]
+        return self.settled(stage, stage.result, self.evaluator.cast(result, stage.incoming.precision), {**self.shared, stage.incoming: table})
+
+    def entered(self, stage: Stage, table: Array) -> Scope:
+        scope = {**self.shared, stage.incoming: table}
+        self.evaluator.follow(self.program.plans[stage], scope)
+        return scope
+
+    def iterations(self, stage: Stage, table: Array, stops: Sequence[int] | None) -> Iterator[tuple[int, Array]]:
+        """Runs a loop stage. Yields the count so far and the table at each of the increasing `stops`, or only at the end."""
+        scope, parts = self.entered(stage, table), Loop.of(stage.result)
+        start, count = round(scope[parts.start].item()), self.count(stage)
+        done = 0
+        with progress.task(stage.label, count) as task:
+            for stop in [count] if stops is None else stops:
+                while done < stop:
+                    step = np.array([float(start + done)])
+                    before = {**scope, parts.step: step, parts.states[0]: table}
+                    (table,) = self.evaluator.updates(stage.result, scope, step, [table])
+                    done += 1
+                    table = self.settled(stage, parts.updates[0], table, before, f"step {done} of {count}")
+                    task.advance(1)
+                yield done, table
+
+    def count(self, stage: Stage) -> int:
+        """How many iterations a loop stage has."""
+        parts = Loop.of(stage.result)
+        return max(0, round(self.shared[parts.stop].item()) - round(self.shared[parts.start].item()))
+
+    def settled(self, stage: Stage, node: Node, table: Array, before: Scope, when: str = "") -> Array:
+        """The table with its padding made finite. A fault in any other row is raised; `node` made it from `before`."""
+        if np.isfinite(table).all():
+            return table
+        faulty = ~np.isfinite(table[0]).all(axis=-1)
+        real = faulty.copy()
+        real[: self.carrier.count] &= self.carrier.weights[0] > 0
+        if not real.any():
+            return np.where(faulty[:, None], 0, table)
+        row = int(real.argmax())
+        who = f"token {row}" if row < self.carrier.count else f"query {row - self.carrier.count}"
+        cause = explain(Evaluator(self.evaluator.dtype, self.evaluator.inputs, self.program.settings), node, before, row)
+        stages = self.program.pipeline.stages
+        where = f"in stage {stages.index(stage) + 1} of {len(stages)}, {stage.label}" + (f", at {when}" if when else "")
+        raise RunError(f"{who} has no finite value: {cause}", [Label(stage.span)] if stage.span else [], [where])
