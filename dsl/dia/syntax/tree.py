@@ -140,7 +140,9 @@ class Comprehension:
     loop: OverRange | OverMeasure
 
 
-Expression: TypeAlias = Number | Name | Unary | Operation | Parenthesised | If | Let | Lambda | Call | Index | Array | Comprehension
+Expression: TypeAlias = (
+    Number | Name | Unary | Operation | Parenthesised | If | Let | Lambda | Call | Index | Array | Comprehension
+)
 
 
 @_node
