@@ -1,21 +1,20 @@
-"""The nodes of the tree, one method for each rule of the grammar. Lark calls them as it reduces."""
+"""The nodes of the tree, with one method for each rule of the grammar."""
 
 from __future__ import annotations
 
 import math
 import unicodedata
-from contextvars import ContextVar
 from typing import Any
 
 from dia.syntax import tree
-from dia.syntax.mistakes import bad_character
-from dia_runtime.errors import Label, ParseError, Source, Span
+from dia_runtime.errors import Label, ParseError, Span
 
-# One parser serves every thread, so the text that it is reading is kept beside it.
-reading: ContextVar[Source] = ContextVar("reading")
-
-_RESERVED = frozenset({"let", "in", "for", "if", "then", "else", "and", "or", "not"})
 _SPELLINGS = {"<>": "◇", "⋄": "◇", "◊": "◇", "→": "->", "−>": "->", "≤": "<=", "≥": ">=", "≠": "!=", "−": "-"}
+
+
+def plain(word: str) -> str:
+    """The one spelling of a name or a keyword."""
+    return unicodedata.normalize("NFKC", word)
 
 
 def _span(*parts: Any) -> Span:
@@ -23,34 +22,27 @@ def _span(*parts: Any) -> Span:
     first, last = parts[0], parts[-1]
     if first is None or last is None:
         return _span(*(part for part in parts if part is not None))
-    start = first.start_pos if isinstance(first, str) else first.span.start  # type: ignore[attr-defined]
-    end = last.end_pos if isinstance(last, str) else last.span.end  # type: ignore[attr-defined]
-    return Span(reading.get(), start, end)
+    start = first if isinstance(first, Span) else first.span
+    return Span(start.source, start.start, last.end if isinstance(last, Span) else last.span.end)
 
 
-def _symbol(token: Any) -> str:
-    return _SPELLINGS.get(token.value) or str(token)
+def _symbol(token: Span) -> str:
+    text = plain(token.text)
+    return _SPELLINGS.get(text, text)
 
 
-def _name(token: Any) -> tree.Name:
-    span, name = _span(token), token.value
-    if not name.isascii():
-        if error := bad_character(span):
-            raise error
-        name = unicodedata.normalize("NFKC", name)
-        if name in _RESERVED:
-            raise ParseError(f"`{name}` is a reserved word", [Label(span)], ["type it in plain letters"])
-    return tree.Name(span, name)
+def _name(token: Span) -> tree.Name:
+    return tree.Name(token, plain(token.text))
 
 
 def _require(name: tree.Name, letter: str) -> None:
     if name.name != letter:
         hint = "types look like R, R^d, R^(m, n), P(R^d), R^d -> R^e and causal R^d ~> R^e"
-        raise ParseError(f"expected a type, found `{name.span.excerpt()}`", [Label(name.span)], [hint])
+        raise ParseError(f"expected `{letter}` in this type, found `{name.span.excerpt()}`", [Label(name.span)], [hint])
 
 
 class Builder:
-    """Each method takes the parts of its rule: tokens, nodes, and None for an option that is absent."""
+    """Each method takes the parts of its rule: tokens (as spans), nodes, and None for an option that is absent."""
 
     def file(self, parts: list[Any]) -> tuple[Any, ...]:
         return tuple(parts)
@@ -58,7 +50,7 @@ class Builder:
     names = lists = dimension = clauses = file
 
     def import_(self, parts: list[Any]) -> tree.Import:
-        return tree.Import(_span(*parts), parts[1].value[1:-1])
+        return tree.Import(_span(*parts), parts[1].text[1:-1])
 
     def dim(self, parts: list[Any]) -> tree.Dim:
         return tree.Dim(_span(parts[0], *parts[-1]), tuple(parts[1:]))
@@ -71,7 +63,7 @@ class Builder:
         return tree.Memory(_span(*parts), *parts[1:])
 
     def definition(self, parts: list[Any]) -> tree.Definition:
-        return tree.Definition(_span(*parts), parts[0].value, parts[1])
+        return tree.Definition(_span(*parts), plain(parts[0].text), parts[1])
 
     def assert_(self, parts: list[Any]) -> tree.Assert:
         return tree.Assert(_span(*parts), parts[1])
@@ -125,7 +117,7 @@ class Builder:
         return _name(parts[0])
 
     def number(self, parts: list[Any]) -> tree.Number:
-        span, value = _span(parts[0]), float(parts[0].value.replace("−", "-"))
+        span, value = parts[0], float(parts[0].text.replace("−", "-"))
         if math.isinf(value):
             raise ParseError("this number is too large", [Label(span)], ["numbers go up to about 1.8e308"])
         return tree.Number(span, value)

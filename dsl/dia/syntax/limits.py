@@ -1,5 +1,7 @@
 """How much source text is taken. Past these, the parser refuses at once."""
 
 MAX_SOURCE_BYTES = 4_000_000
-MAX_TOKENS = 400_000  # names, numbers and symbols in one text
+MAX_TOKENS = 500_000  # names, numbers and symbols in one text
 MAX_NESTING = 200  # levels of the tree; a run of one operator, such as a chain of ◇, is one level
+
+SIZE_HINT = "give a large array as a `param`, and its values from a file"

@@ -2,60 +2,81 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from dia.syntax.builder import Builder, reading
-from dia.syntax.limits import MAX_SOURCE_BYTES
+from dia.syntax import automaton
+from dia.syntax.limits import MAX_SOURCE_BYTES, SIZE_HINT
+from dia.syntax.mistakes import explain
 from dia.syntax.tree import Expression, Statement
 from dia_runtime.errors import InputError, Label, ParseError, Source, Span
 
+_TOO_LARGE = f"is larger than {MAX_SOURCE_BYTES // 10**6} MB, the limit for dia source"
+
 
 def source_of(text: str, name: str, library: bool = False) -> Source:
+    """The text without a BOM, and with `\\n` for every line end."""
+    if len(text) > MAX_SOURCE_BYTES or len(text.encode(errors="replace")) > MAX_SOURCE_BYTES:
+        raise ParseError(f"{name} {_TOO_LARGE}", hints=[SIZE_HINT])
     return Source(name, re.sub("\r\n?|[\x85\u2028\u2029]", "\n", text.removeprefix("\ufeff")), library)
 
 
 def read_source(path: Path, library: bool = False) -> Source:
     try:
-        return source_of(path.read_text(encoding="utf-8"), str(path), library)
-    except OSError as error:
-        raise InputError(f"can't read {path}: {error.strerror}") from None
+        with path.open("rb") as file:
+            data = file.read(MAX_SOURCE_BYTES + 1)  # a pipe has no size to ask for
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise InputError(f"can't read {path}: {str(reason).lower()}") from None
+    if len(data) > MAX_SOURCE_BYTES:
+        raise InputError(f"{path} {_TOO_LARGE}", hints=[SIZE_HINT])
+    try:
+        return source_of(data.decode(), str(path), library)
+    except UnicodeDecodeError as error:
+        valid = source_of(data[: error.start].decode(), str(path), library)
+        label = Label(Span(valid, len(valid.text), len(valid.text)), f"the next byte is 0x{data[error.start]:02x}")
+        raise ParseError(f"{path} is not UTF-8 text", [label], ["save it with the encoding UTF-8"]) from None
 
 
 def parse_file(source: Source) -> tuple[Statement, ...]:
-    return _parse(source, "file")
+    return cast("tuple[Statement, ...]", _parse(source, "file"))
 
 
 def parse_expression(source: Source) -> Expression:
-    return _parse(source, "expression")
+    return cast("Expression", _parse(source, "expression"))
 
 
 def parse_entry(source: Source) -> tuple[Statement, ...] | Expression:
-    try:
-        return parse_file(source)
-    except ParseError:
-        return parse_expression(source)
+    """What is typed at a prompt: statements, or one expression."""
+    return cast("tuple[Statement, ...] | Expression", _parse(source, "file", "expression"))
 
 
 def is_unfinished(text: str) -> bool:
-    return text.count("(") > text.count(")")
-
-
-@functools.cache
-def _parser() -> Any:
-    from dia_grammar import generated
-
-    return generated.Lark_StandAlone(transformer=Builder())
-
-
-def _parse(source: Source, start: str) -> Any:
-    from dia_grammar import generated
-
-    reading.set(source)
+    """Whether the text is no entry as it stands, and more input could make it one."""
     try:
-        return _parser().parse(source.text, start=start)
-    except generated.UnexpectedInput as error:
-        at = error.pos_in_stream or 0
-        raise ParseError("this is not dia", [Label(Span(source, at, at + 1))]) from None
+        _first_reading(source_of(text, ""), "file", "expression")
+    except automaton.Stuck as stuck:
+        return stuck.kind == automaton.END
+    except ParseError:
+        pass
+    return False
+
+
+def _parse(source: Source, *starts: str) -> Any:
+    try:
+        return _first_reading(source, *starts)
+    except automaton.Stuck as stuck:
+        raise explain(stuck) from None
+
+
+def _first_reading(source: Source, *starts: str) -> Any:
+    """The tree from the first rule that fits. If none does, the fault is that of the one that got furthest."""
+    faults = []
+    for start in starts:
+        try:
+            return automaton.parse(source, start)
+        except automaton.Stuck as stuck:
+            faults.append(stuck)
+    # A text that is wrong from its first token is more likely meant as an expression.
+    raise max(faults, key=lambda stuck: stuck.previous.end) if faults[0].previous.end else faults[-1]

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# An install copies the grammar and builds the parser's tables, so it is redone when any of these changes.
+INSTALLED_FROM := pyproject.toml hatch_build.py grammar/dia.lark
+EXTRAS.run :=
+EXTRAS.test := [test]
+EXTRAS.bench := [bench]
+
+.PHONY: demo test lint bench fuzz test-models
+
+demo: .venv/installed-run
+	$(BIN)/dia run examples/sphere.dia
+
+test: .venv/installed-test
+	$(BIN)/python -m pytest
+
+lint: .venv/installed-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: .venv/installed-bench
+	$(BIN)/python benchmarks/compare.py
+
+fuzz: .venv/installed-test
+	$(BIN)/python tests/fuzz/run.py
+
+test-models: .venv/installed-test
+	$(BIN)/python -m pytest -m models
+
+.venv/installed-%: $(INSTALLED_FROM) | $(BIN)/pip
+	$(BIN)/python -m pip install --disable-pip-version-check --editable '.$(EXTRAS.$*)'
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	  echo "dia needs Python 3.11 or later, and $(PYTHON) is $$($(PYTHON) --version 2>/dev/null || echo 'not found')."; \
+	  echo "Name another one, as in: make $(MAKECMDGOALS) PYTHON=python3.12"; exit 1; } >&2
+	$(PYTHON) -m venv .venv

@@ -1,0 +1,64 @@
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from importlib import resources
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """The unpacked wheel, built from the source distribution."""
+    folder = tmp_path_factory.mktemp("wheel")
+    command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT]
+    subprocess.run(command, check=True, capture_output=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as archive:
+        archive.extractall(folder / "site")
+    return folder / "site"
+
+
+def test_the_installed_grammar_is_the_checkouts():
+    installed = resources.files("dia_grammar").joinpath("dia.lark").read_bytes()
+    assert installed == (ROOT / "grammar/dia.lark").read_bytes(), "reinstall, as `make test` does"
+
+
+def test_the_wheel_holds_three_packages_and_their_data(wheel):
+    assert {path.name for path in wheel.iterdir() if path.suffix != ".dist-info"} == {
+        "dia",
+        "dia_grammar",
+        "dia_runtime",
+    }
+    for name in ["dia/prelude.dia", "dia/py.typed", "dia_runtime/py.typed", "dia_grammar/tables.json"]:
+        assert (wheel / name).is_file()
+    entry_points = next(wheel.glob("*.dist-info/entry_points.txt")).read_text()
+    assert "dia = dia.cli:main" in entry_points
+    assert "dia = dia.syntax.lexer:DiaLexer" in entry_points
+
+
+def test_the_wheel_parses_without_lark_beside_a_users_own_modules(wheel, tmp_path):
+    for name in ["runtime", "dsl", "grammar", "lark"]:
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('imported')")
+    script = (
+        "from dia.syntax import parser; import dia_grammar;"
+        "print(parser.parse_expression(parser.source_of('2.5', '')).value, parser.__file__, dia_grammar.__path__[0])"
+    )
+    environment = os.environ | {"PYTHONPATH": str(wheel)}
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
+    assert output == f"2.5 {wheel / 'dia/syntax/parser.py'} {wheel / 'dia_grammar'}\n"
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_make_says_when_python_is_too_old(tmp_path):
+    old = tmp_path / "old"
+    old.write_text('#!/bin/sh\n[ "$1" = --version ] && echo Python 3.9.1\n')
+    old.chmod(0o755)
+    command = ["make", "-f", ROOT / "Makefile", f"PYTHON={old}", ".venv/bin/pip"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode != 0
+    assert f"needs Python 3.11 or later, and {old} is Python 3.9.1" in result.stderr
+    assert not (tmp_path / ".venv").exists()
