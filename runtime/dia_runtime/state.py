@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from dia_runtime.columns import check_coordinates, is_frame, split_frame
 from dia_runtime.errors import InputError
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
@@ -23,7 +24,9 @@ def frozen(array: Floats) -> Floats:
 
 def real_array(value: object, what: str) -> Floats:
     """A read-only copy of finite numbers: float32 if they are float32, and otherwise float64."""
-    if hasattr(value, "detach"):  # a tensor, which may be recording gradients
+    if is_frame(value):
+        check_coordinates(value, what)
+    elif hasattr(value, "detach"):  # a tensor, which may be recording gradients
         value = value.detach()
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise InputError(f"{what} has masked entries", hints=["fill them, or give those tokens zero weight"])
@@ -75,6 +78,8 @@ class Measure:
     positions: Floats
 
     def __init__(self, points: object, weights: object = None, positions: object = None) -> None:
+        if is_frame(points):
+            points, weights, positions = split_frame(points, weights, positions)
         rows = real_array(points, "the points")
         if rows.ndim not in (1, 2) or rows.size == 0:
             raise InputError(f"the points must be an array (n, d) with n, d ≥ 1, not one of shape {rows.shape}")
