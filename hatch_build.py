@@ -3,18 +3,20 @@
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from lark import Lark
+from lark.grammar import Rule
 from lark.parsers.lalr_analysis import Shift
 
 
-def renames(rule):
+def renames(rule: Rule) -> bool:
     """Whether a rule passes on the value of its one symbol."""
     return rule.options.expand1 and not rule.alias and len(rule.expansion) == 1
 
 
-def reduction(rule):
+def reduction(rule: Rule) -> tuple[Any, ...]:
     """A rule as the fields of `dia.syntax.automaton._Rule`."""
     symbols = iter(enumerate(rule.expansion))
     parts = []
@@ -32,7 +34,7 @@ def reduction(rule):
     return name, len(rule.expansion), parts, method
 
 
-def tables(grammar):
+def tables(grammar: str) -> dict[str, Any]:
     """The LALR automaton as plain data. An action is the state to shift to, or ~n to reduce by rule n."""
     lark = Lark(grammar, parser="lalr", lexer="basic", start=["file", "expression"])
     table = lark.parse_interactive(start="file").parser_state.parse_conf.parse_table
@@ -52,7 +54,7 @@ def tables(grammar):
 
 
 class TablesHook(BuildHookInterface):
-    def initialize(self, version, build_data):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         grammar = Path(self.root, "grammar", "dia.lark").read_text(encoding="utf-8")
         self.folder = tempfile.TemporaryDirectory()
         files = {
@@ -64,5 +66,5 @@ class TablesHook(BuildHookInterface):
             path.write_text(text, encoding="utf-8")
             build_data["force_include"][str(path)] = f"dia_grammar/{name}"
 
-    def finalize(self, version, build_data, artifact_path):
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self.folder.cleanup()

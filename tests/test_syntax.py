@@ -313,6 +313,8 @@ def test_the_limits_on_size(tmp_path, monkeypatch):
         read_source(path)
     with pytest.raises(ParseError, match="larger than 4 MB"):
         source_of("μ" * (MAX_SOURCE_BYTES // 2 + 1), "text")
+    with pytest.raises(ParseError, match="longer than 1000 characters"):
+        expression("a" + "\u0301\u0316" * 500)
     monkeypatch.setattr(automaton, "MAX_TOKENS", 5)
     assert shape(expression("[1, 2]")) == "Array([1 2])"
     with pytest.raises(ParseError, match="over 5 names"):

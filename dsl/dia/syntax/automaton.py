@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dia.syntax.builder import Builder, plain
-from dia.syntax.limits import MAX_NESTING, MAX_TOKENS, SIZE_HINT
+from dia.syntax.limits import MAX_NAME_LENGTH, MAX_NESTING, MAX_TOKENS, SIZE_HINT
 from dia_runtime.errors import Label, ParseError, Source, Span
 
 RESERVED = frozenset({"let", "in", "for", "if", "then", "else", "and", "or", "not"})
@@ -99,6 +99,8 @@ class _Run:
 
     def kind_of_word(self, token: Span) -> str:
         word = token.text
+        if len(word) > MAX_NAME_LENGTH:
+            raise ParseError(f"this name is longer than {MAX_NAME_LENGTH} characters", [Label(token)])
         if not word.isidentifier():
             bad = next(i for i, letter in enumerate(word) if not ("_" * (i > 0) + letter).isidentifier())
             raise self._stuck(Span(token.source, token.start + bad, token.start + bad + 1), STRAY)

@@ -73,7 +73,7 @@ _HINTS_ACROSS = (
 
 def explain(stuck: Stuck) -> ParseError:
     found, opening = stuck.found, _open_bracket(stuck.waiting)
-    word = plain(found.text)
+    word = plain(found.text[:100])
     if stuck.kind == STRAY:
         return ParseError(f"unexpected character {_character(found.text)}", [Label(found)], _hints(stuck))
     if "NAME" in stuck.expected and word in RESERVED and _stands_as_name(stuck):

@@ -8,29 +8,27 @@ import attrs
 
 from dia_runtime.errors import Span
 
-_node = attrs.frozen(eq=False)
 
-
-@_node
+@attrs.frozen(eq=False)
 class Number:
     span: Span
     value: float
 
 
-@_node
+@attrs.frozen(eq=False)
 class Name:
     span: Span
     name: str
 
 
-@_node
+@attrs.frozen(eq=False)
 class Unary:
     span: Span
     operator: str  # - not
     operand: Expression
 
 
-@_node
+@attrs.frozen(eq=False)
 class Operation:
     """A run of operators of one precedence, which is flat however long it is.
 
@@ -42,13 +40,13 @@ class Operation:
     operands: tuple[Expression, ...]
 
 
-@_node
+@attrs.frozen(eq=False)
 class Parenthesised:
     span: Span
     inner: Expression
 
 
-@_node
+@attrs.frozen(eq=False)
 class If:
     span: Span
     condition: Expression
@@ -56,14 +54,14 @@ class If:
     otherwise: Expression
 
 
-@_node
+@attrs.frozen(eq=False)
 class Let:
     span: Span
     binding: Binding
     body: Expression
 
 
-@_node
+@attrs.frozen(eq=False)
 class Lambda:
     """`x => …`, `(μ, x) => …` or `(μ, x, s) => …`."""
 
@@ -72,20 +70,20 @@ class Lambda:
     body: Expression
 
 
-@_node
+@attrs.frozen(eq=False)
 class Argument:
     name: Name | None
     value: Expression
 
 
-@_node
+@attrs.frozen(eq=False)
 class Call:
     span: Span
     callee: Expression
     arguments: tuple[Argument, ...]
 
 
-@_node
+@attrs.frozen(eq=False)
 class Slice:
     span: Span
     start: Expression | None
@@ -93,20 +91,20 @@ class Slice:
     stride: Expression | None
 
 
-@_node
+@attrs.frozen(eq=False)
 class Index:
     span: Span
     array: Expression
     indices: tuple[Expression | Slice, ...]
 
 
-@_node
+@attrs.frozen(eq=False)
 class Array:
     span: Span
     entries: tuple[Expression, ...]
 
 
-@_node
+@attrs.frozen(eq=False)
 class OverRange:
     """`for variable in start..stop`."""
 
@@ -116,7 +114,7 @@ class OverRange:
     stop: Expression
 
 
-@_node
+@attrs.frozen(eq=False)
 class OverMeasure:
     """`for (point, position) in measure if … weighted … softmax … else …`."""
 
@@ -130,7 +128,7 @@ class OverMeasure:
     otherwise: Expression | None
 
 
-@_node
+@attrs.frozen(eq=False)
 class Comprehension:
     """`callee(body for …)`, or `[body for …]` where there is no callee."""
 
@@ -145,7 +143,7 @@ Expression: TypeAlias = (
 )
 
 
-@_node
+@attrs.frozen(eq=False)
 class Space:
     """`R`, with no sizes, `R^d` or `R^(m, n)`."""
 
@@ -153,13 +151,13 @@ class Space:
     sizes: tuple[Expression, ...]
 
 
-@_node
+@attrs.frozen(eq=False)
 class MeasureType:
     span: Span
     space: Space
 
 
-@_node
+@attrs.frozen(eq=False)
 class MapType:
     span: Span
     causal: bool
@@ -171,14 +169,14 @@ class MapType:
 Type: TypeAlias = Space | MeasureType | MapType
 
 
-@_node
+@attrs.frozen(eq=False)
 class Parameter:
     name: Name
     type: Type | None
     default: Expression | None
 
 
-@_node
+@attrs.frozen(eq=False)
 class Binding:
     """`name(first list)(second list) : type = body`."""
 
@@ -189,19 +187,19 @@ class Binding:
     body: Expression
 
 
-@_node
+@attrs.frozen(eq=False)
 class Import:
     span: Span
     path: str
 
 
-@_node
+@attrs.frozen(eq=False)
 class Dim:
     span: Span
     entries: tuple[tuple[Name, Expression | None], ...]
 
 
-@_node
+@attrs.frozen(eq=False)
 class Param:
     span: Span
     names: tuple[Name, ...]
@@ -209,7 +207,7 @@ class Param:
     default: Expression | None
 
 
-@_node
+@attrs.frozen(eq=False)
 class Memory:
     span: Span
     name: Name
@@ -217,14 +215,14 @@ class Memory:
     default: Expression | None
 
 
-@_node
+@attrs.frozen(eq=False)
 class Definition:
     span: Span
     keyword: str  # let map
     binding: Binding
 
 
-@_node
+@attrs.frozen(eq=False)
 class Assert:
     span: Span
     claim: Expression
