@@ -74,7 +74,9 @@ class _Search:
         operand = self._faulty(args, place)
         if operand is not None and operand.op != "constant":
             return operand, place
-        return _origin(node, [self._value(argument, place) for argument in args if argument.kind in (Kind.ARRAY, Kind.TRUTH)])
+        return _origin(
+            node, [self._value(argument, place) for argument in args if argument.kind in (Kind.ARRAY, Kind.TRUTH)]
+        )
 
     def _in_integral(self, node: Node, place: _Place) -> tuple[Node, _Place] | str:
         parts = Integral(*node.args)
@@ -100,7 +102,11 @@ class _Search:
         suspects = np.flatnonzero(faulty if faulty.any() else counts)
         local = _Search(self.evaluator, inner)
         for token in map(int, suspects):
-            if faulty.any() and parts.weight is not ABSENT and (weight := local._value(parts.weight, (*place, token))) < 0:
+            if (
+                faulty.any()
+                and parts.weight is not ABSENT
+                and (weight := local._value(parts.weight, (*place, token))) < 0
+            ):
                 return f"weighted gives token {token} the negative weight {weight:g}"
             part = local._faulty(node.args[2:6] if faulty.any() else [parts.body], (*place, token))
             if part is not None:
@@ -143,7 +149,9 @@ def _origin(node: Node, operands: list[Floats]) -> str:
     """Names the operation that took finite operands to a value that isn't."""
     match node.op:
         case "index" | "slice" | "random" if not is_whole(np, operands[-1]):
-            return f"{'a seed' if node.op == 'random' else 'an index'} is {operands[-1]:.12g}, which is not a whole number"
+            return (
+                f"{'a seed' if node.op == 'random' else 'an index'} is {operands[-1]:.12g}, which is not a whole number"
+            )
         case "index":
             return f"index {operands[1]:.12g} is out of range for an axis of size {operands[0].shape[node.attribute]}"
         case "slice":

@@ -25,7 +25,10 @@ Values = Mapping[str, Floats | Measure]
 
 def batched(values: Values) -> dict[str, Any]:
     """The values as an evaluator's inputs, for a batch of one."""
-    return {name: (Carrier.of_measure(value), value.points[None]) if isinstance(value, Measure) else value[None] for name, value in values.items()}
+    return {
+        name: (Carrier.of_measure(value), value.points[None]) if isinstance(value, Measure) else value[None]
+        for name, value in values.items()
+    }
 
 
 class Program:
@@ -37,7 +40,9 @@ class Program:
         self.prologue = prologue([stage.result for stage in pipeline.stages])
         given = {*self.prologue, CONTEXT, *[stage.incoming for stage in pipeline.stages]}
         # A stage that is a loop is run step by step, so its plan ends before the loop.
-        self.plans = {stage: plan(needs(stage.result) if stage.loop else [stage.result], given) for stage in pipeline.stages}
+        self.plans = {
+            stage: plan(needs(stage.result) if stage.loop else [stage.result], given) for stage in pipeline.stages
+        }
         self._prologues: dict[np.dtype[Any], Scope] = {}
 
     def lift(self, state: State, memories: Mapping[str, Measure]) -> State:
@@ -73,7 +78,12 @@ class Run:
             return table
         scope = self.entered(stage, table)
         result = self.evaluator.compute(stage.result, scope) if stage.loop else scope[stage.result]
-        return self.settled(stage, stage.result, self.evaluator.cast(result, stage.incoming.precision), {**self.shared, stage.incoming: table})
+        return self.settled(
+            stage,
+            stage.result,
+            self.evaluator.cast(result, stage.incoming.precision),
+            {**self.shared, stage.incoming: table},
+        )
 
     def entered(self, stage: Stage, table: Array) -> Scope:
         scope = {**self.shared, stage.incoming: table}
@@ -112,7 +122,9 @@ class Run:
             return np.where(faulty[:, None], 0, table)
         row = int(real.argmax())
         who = f"token {row}" if row < self.carrier.count else f"query {row - self.carrier.count}"
-        cause = explain(Evaluator(self.evaluator.dtype, self.evaluator.inputs, self.program.settings), node, before, row)
+        cause = explain(
+            Evaluator(self.evaluator.dtype, self.evaluator.inputs, self.program.settings), node, before, row
+        )
         stages = self.program.pipeline.stages
         where = f"in stage {stages.index(stage) + 1} of {len(stages)}, {stage.label}" + (f", at {when}" if when else "")
         raise RunError(f"{who} has no finite value: {cause}", [Label(stage.span)] if stage.span else [], [where])

@@ -44,7 +44,9 @@ def real_array(value: object, what: str) -> Floats:
     array = np.array(array, np.float32 if single else np.float64, order="C")
     if not np.isfinite(array).all():
         place = tuple(int(i) for i in np.argwhere(~np.isfinite(array))[0])
-        raise InputError(f"{what} must be finite, but " + (f"entry {list(place)}" if place else "it") + f" is {array[place]}")
+        raise InputError(
+            f"{what} must be finite, but " + (f"entry {list(place)}" if place else "it") + f" is {array[place]}"
+        )
     return frozen(array)
 
 
@@ -87,8 +89,12 @@ class Measure:
         _fill(
             self,
             points=rows.reshape(count, -1),
-            weights=frozen(np.full(count, 1 / count)) if weights is None else _normalised(_per_token(weights, "weights", count)),
-            positions=frozen(np.arange(float(count))) if positions is None else _per_token(positions, "positions", count),
+            weights=frozen(np.full(count, 1 / count))
+            if weights is None
+            else _normalised(_per_token(weights, "weights", count)),
+            positions=frozen(np.arange(float(count)))
+            if positions is None
+            else _per_token(positions, "positions", count),
         )
 
     @classmethod
@@ -138,7 +144,9 @@ class State:
     query_positions: Floats | None
     memory: Mapping[str, Measure]
 
-    def __init__(self, context: object, query: object = None, query_positions: object = None, memory: object = None) -> None:
+    def __init__(
+        self, context: object, query: object = None, query_positions: object = None, memory: object = None
+    ) -> None:
         context = as_measure(context)
         points = None if query is None else _queries(query, context)
         _fill(
@@ -183,7 +191,10 @@ def _memories(memory: object) -> Mapping[str, Measure]:
     if memory is None:
         return _NO_MEMORY
     if not isinstance(memory, Mapping) or not all(isinstance(name, str) for name in memory):
-        raise InputError(f"memory must map names to measures, not be a {type(memory).__name__}", hints=['write memory={"source": points}'])
+        raise InputError(
+            f"memory must map names to measures, not be a {type(memory).__name__}",
+            hints=['write memory={"source": points}'],
+        )
     return MappingProxyType({name: as_measure(measure) for name, measure in memory.items()})
 
 

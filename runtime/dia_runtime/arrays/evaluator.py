@@ -62,11 +62,15 @@ class Evaluator:
             case "absent":
                 return None
             case "param":
-                return self.cast(self.inputs[node.attribute] if node.attribute in self.inputs else scope[args[0]], node.precision)
+                return self.cast(
+                    self.inputs[node.attribute] if node.attribute in self.inputs else scope[args[0]], node.precision
+                )
             case "memory":
                 return self.inputs[node.attribute][0] if node.attribute in self.inputs else scope[args[0]]
             case "points":
-                return self.cast(self.inputs[node.attribute][1] if node.attribute in self.inputs else scope[args[1]], node.precision)
+                return self.cast(
+                    self.inputs[node.attribute][1] if node.attribute in self.inputs else scope[args[1]], node.precision
+                )
             case "cloud":
                 return self.cloud(*[self.cast(scope[argument], Precision.CONSTANT) for argument in args])
             case "rows":
@@ -148,7 +152,10 @@ class Evaluator:
         per_query = math.prod(lengths[:-1]) * scope[carrier_of(token)].rows * max(paired, default=1)
         queries = max(1, TILE_ENTRIES // per_query) if can_tile(node) else lengths[-1]
         tiles = [
-            self.tile(node, {capture: cut(scope[capture], capture, outer, start, start + queries) for capture in block.captures})
+            self.tile(
+                node,
+                {capture: cut(scope[capture], capture, outer, start, start + queries) for capture in block.captures},
+            )
             for start in range(0, lengths[-1], queries)
         ]
         if len(tiles) == 1:
@@ -156,7 +163,10 @@ class Evaluator:
         # A tile that needn't look at its queries (nothing faults, nothing is empty) may have lost their axis.
         sizes = [min(queries, lengths[-1] - start) for start in range(0, lengths[-1], queries)]
         lengths[0] = max(map(len, tiles))
-        tiles = [self.xp.broadcast_to(tile, (*lengths[:-1], size, *node.shape)) for tile, size in zip(tiles, sizes, strict=True)]
+        tiles = [
+            self.xp.broadcast_to(tile, (*lengths[:-1], size, *node.shape))
+            for tile, size in zip(tiles, sizes, strict=True)
+        ]
         return self.xp.concatenate(tiles, axis=1 + outer)
 
     def tile(self, node: Node, scope: Scope) -> Array:
@@ -173,9 +183,14 @@ class Evaluator:
         for done in range(int(xp.where(counts > 0, counts, 0).max().item())):
             updates = self.updates(node, scope, xp.round(start) + done, states)
             running = counts > done
-            states = updates if running.all() else [
-                xp.where(running.reshape(-1, *[1] * (new.ndim - 1)), new, old) for new, old in zip(updates, states, strict=True)
-            ]
+            states = (
+                updates
+                if running.all()
+                else [
+                    xp.where(running.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+                    for new, old in zip(updates, states, strict=True)
+                ]
+            )
         return faulted(xp, states[-1], counts == counts)
 
     def started(self, node: Node, scope: Scope) -> list[Array]:
@@ -192,4 +207,7 @@ class Evaluator:
         return self._as_states(parts, parts.updates, inner)
 
     def _as_states(self, parts: Loop, nodes: Sequence[Node], scope: Scope) -> list[Array]:
-        return [self.cast(deepened(scope[node], node, state.depth), state.precision) for node, state in zip(nodes, parts.states, strict=True)]
+        return [
+            self.cast(deepened(scope[node], node, state.depth), state.precision)
+            for node, state in zip(nodes, parts.states, strict=True)
+        ]

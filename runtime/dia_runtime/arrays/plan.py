@@ -38,13 +38,21 @@ def block_plan(binder: Node) -> Plan:
 
 def prologue(roots: Sequence[Node]) -> list[Node]:
     """The largest parts that read only params and memories."""
-    return [node for node in ordered(roots, lambda node: needs(node) if CONTEXT in node.free else ()) if CONTEXT not in node.free]
+    return [
+        node
+        for node in ordered(roots, lambda node: needs(node) if CONTEXT in node.free else ())
+        if CONTEXT not in node.free
+    ]
 
 
 def can_tile(binder: Node) -> bool:
     """False where a block works on whole tables (a context-reading flow inside an integrand), which no tile can."""
     return not any(
-        node.kind is Kind.TABLE or node.op == "integral" and not has_block(node) or has_block(node) and not can_tile(node)
+        node.kind is Kind.TABLE
+        or node.op == "integral"
+        and not has_block(node)
+        or has_block(node)
+        and not can_tile(node)
         for node in block_of(binder).inner
         if node.op not in VARIABLES
     )

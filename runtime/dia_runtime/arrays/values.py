@@ -45,7 +45,9 @@ class Carrier:
         positions = state.query_positions
         if positions is None:  # then no result reads them
             positions = np.zeros(state.query.shape[:-1])
-        return Carrier(state.context.weights[None], np.concatenate([state.context.positions, positions.reshape(-1)])[None])
+        return Carrier(
+            state.context.weights[None], np.concatenate([state.context.positions, positions.reshape(-1)])[None]
+        )
 
 
 def deepened(value: Array, node: Node, depth: int) -> Array:

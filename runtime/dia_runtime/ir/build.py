@@ -56,7 +56,9 @@ def apply(op: str, *args: Node, shape: Shape | None = None, attribute: Hashable 
     node = make(op, args, shape, attribute, kind)
     if primitive.folds and all(argument.op == "constant" for argument in args):
         count = entries(shape)
-        if isinstance(count, int) and count <= max(_FOLDED_ENTRIES, sum(len(argument.attribute) // 8 for argument in args)):
+        if isinstance(count, int) and count <= max(
+            _FOLDED_ENTRIES, sum(len(argument.attribute) // 8 for argument in args)
+        ):
             with np.errstate(all="ignore"):
                 value = primitive.array(np, node, *[value_of(argument)[None] for argument in args])
             return make("constant", (), shape, np.asarray(value, np.float64).tobytes(), kind)
@@ -104,7 +106,14 @@ def integral(
     otherwise: Node = ABSENT,
 ) -> Node:
     """`reduction` is mean, logmeanexp, max or min."""
-    return _closed(make("integral", tuple(Integral(token, body, horizon, condition, weight, score, otherwise)), body.shape, reduction))
+    return _closed(
+        make(
+            "integral",
+            tuple(Integral(token, body, horizon, condition, weight, score, otherwise)),
+            body.shape,
+            reduction,
+        )
+    )
 
 
 def step(level: int) -> Node:
@@ -113,7 +122,13 @@ def step(level: int) -> Node:
 
 def state(level: int, slot: int, like: Node, precision: Precision = Precision.RUN) -> Node:
     """The variable for a state that starts as `like`."""
-    return make("state", (carrier_of(like),) if like.kind is Kind.TABLE else (), like.shape, (level, slot, int(precision)), like.kind)
+    return make(
+        "state",
+        (carrier_of(like),) if like.kind is Kind.TABLE else (),
+        like.shape,
+        (level, slot, int(precision)),
+        like.kind,
+    )
 
 
 def loop(op: str, parts: Loop) -> Node:
@@ -187,7 +202,9 @@ def _substitution(node: Node, bindings: _Bindings) -> Generator[tuple[Node, _Bin
     if node in values:
         return values[node]
     if variables := bound(node):
-        free = frozenset().union(*[values[variable].free if variable in values else {variable} for variable in node.free])
+        free = frozenset().union(
+            *[values[variable].free if variable in values else {variable} for variable in node.free]
+        )
         for variable in variables:
             args = []
             for argument in variable.args:

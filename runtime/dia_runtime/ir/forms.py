@@ -30,7 +30,11 @@ def flat(array: Array, shape: Shape) -> Array:
 
 def faulted(xp: Namespace, value: Array, sound: Array) -> Array:
     """NaN wherever `sound`, which has the value's first axes, is false."""
-    return value if sound.all() else xp.where(sound.reshape(*sound.shape, *[1] * (value.ndim - sound.ndim)), value, math.nan)
+    return (
+        value
+        if sound.all()
+        else xp.where(sound.reshape(*sound.shape, *[1] * (value.ndim - sound.ndim)), value, math.nan)
+    )
 
 
 def decided(xp: Namespace, outcome: Array, a: Array, b: Array) -> Array:
@@ -87,7 +91,9 @@ def solve(xp: Namespace, node: Node, matrix: Array, right: Array) -> Array:
     if len(node.shape) == 2:
         return faulted(xp, xp.linalg.solve(matrix, right), regular)
     if matrix.shape[-3] == 1:  # one factorisation for all the rows
-        return faulted(xp, xp.swapaxes(xp.linalg.solve(matrix[..., 0, :, :], xp.swapaxes(right, -1, -2)), -1, -2), regular)
+        return faulted(
+            xp, xp.swapaxes(xp.linalg.solve(matrix[..., 0, :, :], xp.swapaxes(right, -1, -2)), -1, -2), regular
+        )
     return faulted(xp, xp.linalg.solve(matrix, right[..., None])[..., 0], regular)
 
 
@@ -104,7 +110,10 @@ def expm(xp: Namespace, node: Node, matrix: Array) -> Array:
 def _together(xp: Namespace, parts: list[Array], rank: int) -> list[Array]:
     """The parts with equal leading axes."""
     axes = np.broadcast_shapes(*{tuple(part.shape[: part.ndim - rank]) for part in parts})
-    return [part if part.shape[: len(axes)] == axes else xp.broadcast_to(part, (*axes, *part.shape[len(axes) :])) for part in parts]
+    return [
+        part if part.shape[: len(axes)] == axes else xp.broadcast_to(part, (*axes, *part.shape[len(axes) :]))
+        for part in parts
+    ]
 
 
 def concat(xp: Namespace, node: Node, *parts: Array) -> Array:
@@ -156,5 +165,10 @@ def linspace(xp: Namespace, node: Node, a: Array, b: Array) -> Array:
 
 def random(xp: Namespace, node: Node, seeds: Array) -> Array:
     sound = is_whole(xp, seeds) & (seeds > -0.5)
-    draws = [getattr(np.random.default_rng(round(seed)), node.attribute)(node.shape) for seed in xp.where(sound, seeds, 0).reshape(-1).tolist()]
-    return faulted(xp, xp.asarray(draws[0][None] if len(draws) == 1 else np.stack(draws)).reshape(*seeds.shape, *node.shape), sound)
+    draws = [
+        getattr(np.random.default_rng(round(seed)), node.attribute)(node.shape)
+        for seed in xp.where(sound, seeds, 0).reshape(-1).tolist()
+    ]
+    return faulted(
+        xp, xp.asarray(draws[0][None] if len(draws) == 1 else np.stack(draws)).reshape(*seeds.shape, *node.shape), sound
+    )

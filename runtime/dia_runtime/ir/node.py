@@ -115,7 +115,9 @@ class Loop(NamedTuple):
     @staticmethod
     def of(node: Node) -> Loop:
         count, args = node.attribute, node.args
-        return Loop(args[0], args[1 : count + 1], args[count + 1], args[count + 2], args[count + 3 : -count], args[-count:])
+        return Loop(
+            args[0], args[1 : count + 1], args[count + 1], args[count + 2], args[count + 3 : -count], args[-count:]
+        )
 
 
 _interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
@@ -124,7 +126,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
-def make(op: str, args: tuple[Node, ...] = (), shape: Shape = (), attribute: Hashable = None, kind: Kind = Kind.ARRAY) -> Node:
+def make(
+    op: str, args: tuple[Node, ...] = (), shape: Shape = (), attribute: Hashable = None, kind: Kind = Kind.ARRAY
+) -> Node:
     key = (op, tuple(map(id, args)), shape, attribute, kind)
     with _lock:
         node = _interned.get(key)

@@ -39,12 +39,21 @@ def _number(shapes: list[Shape], _: object) -> Shape:
     return ()
 
 
-def _entrywise(name: str, form: Callable[..., Array] | str = "", arity: int = 0, kind: Kind = Kind.ARRAY, exact: tuple[int, ...] = ()) -> Primitive:
+def _entrywise(
+    name: str,
+    form: Callable[..., Array] | str = "",
+    arity: int = 0,
+    kind: Kind = Kind.ARRAY,
+    exact: tuple[int, ...] = (),
+) -> Primitive:
     """`form` is a function of the namespace and the operands, or the name of one in the namespace."""
 
     def array(xp: Namespace, node: Node, *operands: Array) -> Array:
         rank = len(node.shape)
-        spread = [x if len(of.shape) == rank else x.reshape(*x.shape, *[1] * rank) for of, x in zip(node.args, operands, strict=True)]
+        spread = [
+            x if len(of.shape) == rank else x.reshape(*x.shape, *[1] * rank)
+            for of, x in zip(node.args, operands, strict=True)
+        ]
         return getattr(xp, form or name)(*spread) if isinstance(form, str) else form(xp, *spread)
 
     return Primitive(name, _widest, array, kind, entrywise=True, arity=arity, exact=exact)
@@ -61,7 +70,10 @@ def _reduction(name: str, form: Callable[[Namespace, Array], Array]) -> Primitiv
 PRIMITIVES = {
     primitive.name: primitive
     for primitive in [
-        *[_entrywise(name) for name in ("add", "subtract", "multiply", "divide", "remainder", "negative", "maximum", "minimum")],
+        *[
+            _entrywise(name)
+            for name in ("add", "subtract", "multiply", "divide", "remainder", "negative", "maximum", "minimum")
+        ],
         _entrywise("power", forms.power),
         *[_entrywise(name, arity=1) for name in ("exp", "log", "sqrt", "abs", "sin", "cos", "tanh", "floor", "sign")],
         _entrywise("acos", "arccos", arity=1),
@@ -78,7 +90,11 @@ PRIMITIVES = {
         _reduction("norm", lambda xp, a: xp.sqrt(xp.einsum("...i,...i->...", a, a))),
         # A vector on either side, or on both: that is `dot`.
         Primitive("matmul", lambda shapes, _: (*shapes[0][:-1], *shapes[1][1:]), forms.matmul),
-        Primitive("outer", lambda shapes, _: (*shapes[0], *shapes[1]), lambda xp, node, a, b: a[..., :, None] * b[..., None, :]),
+        Primitive(
+            "outer",
+            lambda shapes, _: (*shapes[0], *shapes[1]),
+            lambda xp, node, a, b: a[..., :, None] * b[..., None, :],
+        ),
         Primitive("transpose", lambda shapes, _: shapes[0][::-1], lambda xp, node, a: xp.swapaxes(a, -1, -2)),
         Primitive("diag", lambda shapes, _: shapes[0] * 2 if len(shapes[0]) == 1 else shapes[0][:1], forms.diag),
         Primitive("solve", lambda shapes, _: shapes[1], forms.solve),
@@ -90,7 +106,13 @@ PRIMITIVES = {
         # index(array, i) has the axis for its attribute, and slice(array, start) the axis and the stride.
         Primitive("index", lambda shapes, axis: shapes[0][:axis] + shapes[0][axis + 1 :], forms.index, exact=(1,)),
         Primitive("slice", None, forms.sliced, exact=(1,)),
-        Primitive("fill", None, lambda xp, node, a: xp.broadcast_to(a.reshape(*a.shape, *[1] * len(node.shape)), (*a.shape, *known(node.shape)))),
+        Primitive(
+            "fill",
+            None,
+            lambda xp, node, a: xp.broadcast_to(
+                a.reshape(*a.shape, *[1] * len(node.shape)), (*a.shape, *known(node.shape))
+            ),
+        ),
         Primitive("eye", None, lambda xp, node: xp.eye(node.shape[0])[None], folds=False),
         Primitive("linspace", None, forms.linspace),
         # random(seed), whose attribute names a method of NumPy's generator.

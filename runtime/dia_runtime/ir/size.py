@@ -56,7 +56,9 @@ class Polynomial:
     __radd__, __rmul__ = __add__, __mul__
 
     def __str__(self) -> str:
-        parts = sorted((not monomial, factor < 0, _spelt(monomial, abs(factor)), factor) for monomial, factor in self.terms)
+        parts = sorted(
+            (not monomial, factor < 0, _spelt(monomial, abs(factor)), factor) for monomial, factor in self.terms
+        )
         text = " ".join(f"{'-' if factor < 0 else '+'} {words}" for _, _, words, factor in parts)
         return text.removeprefix("+ ")
 
