@@ -72,9 +72,22 @@ def _numeric_columns(sheet: Sheet) -> tuple[list[int], int]:
     for row in rows:  # a title that mentions a number counts for little
         lengths[len(row.cells)] += sum(map(is_number, row.cells))
     width = max(lengths, key=lengths.__getitem__)
+    named = _names_above(sheet, rows[0])
+    if named in lengths:
+        width = named  # in a ragged table, the header says which rows are right
+    elif named > width and sheet.padded:
+        raise sheet.error(rows[0].line, f"column {width + 1} has a name, but is empty", "fill it, or delete its name")
     rows = [row for row in rows if len(row.cells) == width]
     numeric = [column for column in range(width) if 2 * sum(is_number(row.cells[column]) for row in rows) >= len(rows)]
     return numeric or [column for column in range(width) if is_number(rows[0].cells[column])], width
+
+
+def _names_above(sheet: Sheet, first: Row) -> int:
+    """How many names such as `x` or `weight` the row above this one has; 0 if it holds anything else."""
+    index = sheet.rows.index(first)
+    names = sheet.rows[index - 1].cells if index else []
+    plain = not any(map(is_number, names)) and not _is_prose(names) and not LABEL_NAMES.intersection(names)
+    return len(names) if plain else 0
 
 
 def _restore_rows(sheet: Sheet, numeric: list[int], width: int) -> None:
@@ -121,7 +134,8 @@ def _named_header(sheet: Sheet, numeric: list[int], width: int) -> tuple[Row | N
     special = [
         index for index in found if any(map(role, rows[index].cells)) and not (spaced and _is_prose(rows[index].cells))
     ]
-    index = (special or [index for index in found if len(rows[index].cells) >= width] or found)[-1]
+    full = [index for index in found if len(set(rows[index].cells)) >= width]  # units repeat, and names don't
+    index = (special or full or [index for index in found if len(rows[index].cells) >= width] or found)[-1]
     header, start = rows[index], index + 1
     if spaced and _is_prose(header.cells) and any(role(name) and name[-1] in "sS" for name in header.cells):
         raise _title_or_header(sheet, header)

@@ -25,7 +25,7 @@ _TABLE_BYTES = 1 << 30
 
 
 def names_file(value: str) -> bool:
-    """Whether a value on the command line is meant as a file, whether or not it exists, rather than as an expression."""
+    """Whether a value on the command line is meant as a file, which may not exist, and not as an expression."""
     suffix = os.path.splitext(value.strip())[1]
     # No expression ends in a point and a word, but `1.e3` is a number.
     return re.fullmatch(r"\.(?![eE]\d+$)[A-Za-z][A-Za-z0-9]+", suffix) is not None and not re.search(r"\.\.\w+$", value)

@@ -34,6 +34,7 @@ class Sheet:
     rows: list[Row] = attrs.Factory(list)
     comments: list[tuple[int, str]] = attrs.Factory(list)
     emptied: list[int] = attrs.Factory(list)  # lines of nothing but separators or quotes
+    padded: bool = False  # whether the last row ended in an empty cell
     notices: list[str] = attrs.Factory(list)
 
     def error(self, line: int, cause: str, *hints: str) -> InputError:
@@ -90,7 +91,7 @@ def read_sheet(path: Path) -> Sheet:
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith("#")
+    return line.lstrip().startswith(("#", "```"))
 
 
 def _fill(sheet: Sheet, lines: list[str]) -> None:
@@ -111,6 +112,7 @@ def _fill(sheet: Sheet, lines: list[str]) -> None:
                 _check_quotes(sheet, lines[start - 1 : end], cells, start)
             if trimmed := _trimmed(cells):
                 sheet.rows.append(Row(start, trimmed))
+                sheet.padded = len(trimmed) < len(cells)
             else:
                 sheet.emptied.append(start)
             start = 0
@@ -121,9 +123,8 @@ def _fill(sheet: Sheet, lines: list[str]) -> None:
 def _swallows_row(cell: str, separator: str) -> bool:
     if separator == " ":
         return True
-    return "\n" in cell and any(
-        is_number(part.strip()) for line in cell.split("\n") for part in line.split(separator)[1:]
-    )
+    rows = [line.split(separator) for line in cell.split("\n") if separator in line]
+    return "\n" in cell and any(is_number(part.strip()) for row in rows for part in row)
 
 
 def _check_quotes(sheet: Sheet, lines: list[str], cells: list[str], start: int) -> None:
@@ -171,13 +172,17 @@ def _is_one_column(sheet: Sheet, sample: list[str], lines: list[str]) -> bool:
     if first is None or not all(re.fullmatch(r"-?\d+(,\d+([eE]-?\+?\d+)?)?", line) for line in sample[first:]):
         return False
     above = next((line for line in reversed(sample[:first]) if not is_number(line)), "")
+    if re.fullmatch(r"-?\d+,", above):
+        return False  # a row whose second cell is empty
     if len(split(above, ",")) > 1 or any(re.fullmatch(r"#\s*\w+\s*,\s*\w+\s*", line) for line in lines[:SAMPLE]):
         return False
     pairs = [line for line in sample[first:] if "," in line]
     like_decimals = any(re.match(r"-0,|.*,0\d", line) for line in pairs) or all(
         re.fullmatch(r"-?\d{1,2},\d{5,}.*", line) for line in pairs
     )
-    if above and (like_decimals or is_column_name(above.strip('"'))):
+    if like_decimals and len(pairs) < len(sample):
+        return True  # some row has one cell
+    if is_column_name(above.strip('"')):
         return True
     example = pairs[0]
     fix = "a header says which: x,y for two columns, or x for one with decimal commas"

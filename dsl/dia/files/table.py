@@ -62,6 +62,9 @@ def read_table(path: Path) -> Table:
             special[meaning] = numbers
     if not columns:
         raise InputError(f"{path} has no column of numbers, but for an index or labels")
+    axes = [column.name for column in columns if column.name.casefold() in ("x", "y", "z")]
+    if axes != sorted(axes, key=str.casefold):
+        sheet.notice(f"read the coordinates in the file's order: {', '.join(axes)}")
     points = np.stack(coordinates, axis=1) if coordinates else np.empty((len(body), 0))
     _refuse_totals(sheet, points, body[-1])
     if len(sheet.notices) > _MOST_NOTICES:  # the last are about columns, and matter most
@@ -78,11 +81,12 @@ def _columns(sheet: Sheet, header: Row | None, body: list[Row]) -> list[_Column]
             surplus = row.cells[width:] or (header or body[0]).cells[len(row.cells) :]
             if len(row.cells) < width if header else all(kind(text) is Kind.TEXT for text in surplus):
                 continue  # it may lack only a label; its column is checked later
-        cause = f"it has {len(row.cells)} filled cell{'s' * (len(row.cells) > 1)}, but row {(header or body[0]).line} has {width}"
+        cells = f"{len(row.cells)} filled cell{'s' * (len(row.cells) > 1)}"
         commas = len(row.cells) > width and sheet.separator == ","
-        raise sheet.error(
-            row.line, cause, *["a number with a comma in it needs quotes, or semicolons between the cells"] * commas
-        )
+        hints = ["a number with a comma in it needs quotes, or semicolons between the cells"] * commas
+        raise sheet.error(row.line, f"it has {cells}, but row {(header or body[0]).line} has {width}", *hints)
+    if header is None and sheet.padded:
+        sheet.notice(f"skipped column {width + 1}, which is empty")
     filled = sum(len(row.cells) for row in body)
     if width * len(body) > 4 * filled + 1000:
         row = min(body, key=lambda row: len(row.cells))

@@ -31,12 +31,18 @@ def _queries(state: State) -> dict[str, Floats]:
     return {name: array for name, array in parts.items() if array is not None}
 
 
+def arrays_of(state: State) -> dict[str, Floats]:
+    """A result's arrays, under the names that they have in an `.npz`."""
+    context = state.context
+    return {"points": context.points, "weights": context.weights, "positions": context.positions, **_queries(state)}
+
+
 def _beside(path: Path, name: str) -> Path:
     return path.with_suffix(f".{name}{path.suffix}")
 
 
 def check_result_path(path: str | os.PathLike[str], state: State | None = None) -> None:
-    """Raise before a run what `write_state` would raise after it. A map keeps weights and positions, so the input tells."""
+    """Raise before a run what `write_state` would raise after it; `state` is the run's input."""
     file = Path(path)
     suffix = file.suffix.lower()
     if suffix not in (".npz", ".npy", *_SEPARATORS):
@@ -59,9 +65,9 @@ def write_state(path: str | os.PathLike[str], state: State) -> list[str]:
     file, context = Path(path), state.context
     suffix = file.suffix.lower()
     if suffix == ".npz":
-        arrays: dict[str, Any] = {"points": context.points, "weights": context.weights, "positions": context.positions}
+        arrays: dict[str, Any] = arrays_of(state)
         with replacing(file) as stream:
-            np.savez(stream, **arrays, **_queries(state))
+            np.savez(stream, **arrays)
         return []
     with ExitStack() as drafts:  # no file is replaced until all are whole
         for name, array in {"points": context.points, **_queries(state)}.items():
@@ -76,13 +82,11 @@ def write_state(path: str | os.PathLike[str], state: State) -> list[str]:
                     stream, columns | (_extra_columns(context) if name == "points" else {}), _SEPARATORS[suffix]
                 )
             stream.flush()
-    return [
-        f"{file} holds the context; wrote the {name.replace('_', ' ')} to {_beside(file, name)}"
-        for name in _queries(state)
-    ]
+    return [f"wrote the {name.replace('_', ' ')} to {_beside(file, name)}" for name in _queries(state)]
 
 
 def _write_table(stream: BinaryIO, columns: dict[str, Floats], separator: str) -> None:
     stream.write(f"{separator.join(columns)}\n".encode())
     # As float64: a float32's own shortest digits would read back as a different number.
-    stream.writelines(f"{separator.join(map(repr, row.tolist()))}\n".encode() for row in np.stack(list(columns.values()), axis=1, dtype=np.float64))
+    rows = np.stack(list(columns.values()), axis=1, dtype=np.float64)
+    stream.writelines(f"{separator.join(map(repr, row.tolist()))}\n".encode() for row in rows)
