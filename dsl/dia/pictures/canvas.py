@@ -1,0 +1,131 @@
+"""The look that all pictures share, and their files. Nothing here touches pyplot or needs a display."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.cm import ScalarMappable
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
+
+from dia.files.replace import replacing
+from dia_runtime.errors import printable
+
+INK, FAINT, GRID = "#1c2541", "#6b7280", "#d9dde5"
+LINES = ("#2563b0", "#e07b1a", "#2a9d6f", "#c2364d", "#7c55b5", "#8a6a4f", "#d062a8", "#5b6675")
+# Users' text is never TeX.
+VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+class Picture(Figure):
+    """A figure that shows in a notebook although pyplot doesn't know it."""
+
+    def _repr_png_(self) -> bytes:
+        stream = io.BytesIO()
+        with any_glyph():
+            self.savefig(stream, format="png", dpi=110)
+        return stream.getvalue()
+
+
+@contextmanager
+def any_glyph() -> Iterator[None]:
+    """A character that the font lacks is drawn as a box, which says so well enough."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def shown(text: object, width: int = 80) -> str:
+    line = printable(str(text).replace("\n", "↵")).encode(errors="replace").decode()
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def new_picture(width: float, height: float, title: str | None, notes: Sequence[str]) -> Picture:
+    layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.08)
+    figure = Picture(figsize=(width, height), dpi=100, layout=layout, facecolor="white")
+    FigureCanvasAgg(figure)
+    if title:
+        figure.suptitle(shown(title, int(10 * width)), color=INK, fontsize=12, **VERBATIM)
+    if notes:
+        text = "; ".join(notes)
+        lines = notes if len(text) > 15 * width else [text]
+        figure.supxlabel("\n".join(shown(line, 200) for line in lines), color=FAINT, fontsize=8, **VERBATIM)
+    return figure
+
+
+def style(axes: Axes, x: str = "", y: str = "") -> None:
+    axes.set_facecolor("white")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(FAINT)
+    axes.tick_params(colors=FAINT, labelsize=8.5, length=3)
+    axes.set_xlabel(shown(x, 50), color=INK, **VERBATIM)
+    axes.set_ylabel(shown(y, 40), color=INK, **VERBATIM)
+
+
+def whole_ticks(axis: Any, values: Any) -> None:
+    if (np.asarray(values) % 1 == 0).all():
+        axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+
+
+def colour_bar(figure: Figure, axes: Axes, colours: ScalarMappable, label: str, shrink: float = 1.0) -> Any:
+    bar = figure.colorbar(colours, ax=axes, shrink=shrink, aspect=28, pad=0.03)
+    bar.set_label(shown(label, 40), color=INK, **VERBATIM)
+    bar.ax.tick_params(colors=FAINT, labelsize=8.5, length=2)
+    bar.ax.spines[:].set_visible(False)
+    return bar.ax.yaxis
+
+
+def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
+    if entries:
+        handles, names = zip(*entries, strict=True)
+        box = axes.legend(
+            handles,
+            [shown(name, 30) for name in names],
+            fontsize=8.5,
+            labelcolor=INK,
+            facecolor="white",
+            edgecolor="none",
+            loc="best",
+        )
+        for text in box.get_texts():
+            text.set(**VERBATIM)
+
+
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path) as stream, any_glyph():
+        figure.savefig(stream, format=path.suffix[1:].lower(), dpi=150)
+
+
+def animate(figure: Figure, path: Path, draw: Callable[[int], None], count: int) -> None:
+    """Save at most 50 of the frames that `draw` can show as a GIF, which rests on the last."""
+    canvas: Any = FigureCanvasAgg(figure)
+    images = []
+    with any_glyph():
+        for frame in np.unique(np.linspace(0, count - 1, 50).round().astype(int))[::-1]:
+            draw(int(frame))
+            canvas.draw()
+            figure.set_layout_engine("none")  # or the panels would jitter
+            image = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])
+            images.append(image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE))
+    draw(count - 1)
+    first, *rest = images[::-1]
+    pause = int(np.clip(4000 / len(images), 80, 500))
+    with replacing(path) as stream:
+        first.save(
+            stream,
+            "GIF",
+            save_all=True,
+            append_images=rest,
+            duration=[pause] * len(rest) + [1500] if rest else 1500,
+            loop=0,
+        )
