@@ -1,0 +1,1 @@
+"""What the REPL and the notebook share. Nothing here prints."""

@@ -1,0 +1,11 @@
+"""Symbols by their names in TeX."""
+
+from __future__ import annotations
+
+_GREEK_NAMES = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
+    "omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
+GREEK = dict(zip(_GREEK_NAMES.split(), "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", strict=True))
+
+SYMBOLS = GREEK | {"diamond": "◇", "to": "→", "mapsto": "↦", "leq": "≤", "geq": "≥", "neq": "≠", "times": "×"}
