@@ -5,22 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from dia_runtime import progress
-from dia_runtime.arrays.evaluator import Evaluator
+from dia_runtime.arrays.evaluator import Evaluator, Inputs
 from dia_runtime.arrays.plan import plan, prologue
 from dia_runtime.arrays.values import Carrier, Scope
 from dia_runtime.errors import Label, RunError
+from dia_runtime.executors import evaluator_for
 from dia_runtime.faults import explain
 from dia_runtime.ir.block import needs
 from dia_runtime.ir.forms import Array
 from dia_runtime.ir.node import CONTEXT, Loop, Node
+from dia_runtime.native.evaluator import NativeEvaluator
 from dia_runtime.pipeline import Pipeline, Settings, Stage
 from dia_runtime.state import Floats, Measure, State, moved, stacked
 
 Values = Mapping[str, Floats | Measure]
 """What is given from outside, by the names of the `param` and `memory` nodes."""
+
+_OFTEN = 32  # calls, after which `auto` expects many more
 
 
 def batched(values: Values) -> dict[str, Any]:
@@ -43,6 +48,7 @@ class Program:
         self.plans = {
             stage: plan(needs(stage.result) if stage.loop else [stage.result], given) for stage in pipeline.stages
         }
+        self.calls = 0
         self._prologues: dict[np.dtype[Any], Scope] = {}
 
     def lift(self, state: State, memories: Mapping[str, Measure]) -> State:
@@ -66,24 +72,33 @@ class Run:
     """One call of a program. Its tables are (1, rows, d). Call it with NumPy's warnings off."""
 
     def __init__(self, program: Program, state: State, memories: Mapping[str, Measure]) -> None:
-        self.program, self.carrier = program, Carrier.of_state(state)
         inputs = {**program.inputs, **batched(memories)} if memories else program.inputs
-        self.evaluator = Evaluator(state.context.points.dtype, inputs, program.settings)
-        self.shared = {**program.prepared(self.evaluator, keep=not memories), CONTEXT: self.carrier}
+        self._begin(program, Carrier.of_state(state), state.context.points.dtype, inputs)
+
+    @staticmethod
+    def on(program: Program, carrier: Carrier, dtype: Any, inputs: Inputs) -> Run:
+        """A run with other inputs than the program's. With a batch, only what checks no faults may be called."""
+        run = object.__new__(Run)
+        run._begin(program, carrier, dtype, inputs)
+        return run
+
+    def _begin(self, program: Program, carrier: Carrier, dtype: Any, inputs: Inputs) -> None:
+        program.calls += 1
+        self.program, self.carrier = program, carrier
+        self.evaluator = evaluator_for(dtype, inputs, program.settings, repeated=program.calls > _OFTEN)
+        self.shared = {**program.prepared(self.evaluator, keep=inputs is program.inputs), CONTEXT: carrier}
 
     def stage(self, stage: Stage, table: Array) -> Array:
         if stage.result.op == "loop" and stage.loop:
             for _, table in self.iterations(stage, table, None):  # noqa: B020
                 pass
             return table
+        return self.settled(stage, stage.result, self.unchecked(stage, table), {**self.shared, stage.incoming: table})
+
+    def unchecked(self, stage: Stage, table: Array) -> Array:
         scope = self.entered(stage, table)
         result = self.evaluator.compute(stage.result, scope) if stage.loop else scope[stage.result]
-        return self.settled(
-            stage,
-            stage.result,
-            self.evaluator.cast(result, stage.incoming.precision),
-            {**self.shared, stage.incoming: table},
-        )
+        return self.evaluator.cast(result, stage.incoming.precision)
 
     def entered(self, stage: Stage, table: Array) -> Scope:
         scope = {**self.shared, stage.incoming: table}
@@ -91,40 +106,64 @@ class Run:
         return scope
 
     def iterations(self, stage: Stage, table: Array, stops: Sequence[int] | None) -> Iterator[tuple[int, Array]]:
-        """Runs a loop stage. Yields the count so far and the table at each of the increasing `stops`, or only at the end."""
+        """Runs a loop stage. Yields the count and the table at each of the increasing `stops`, or only at the end."""
         scope, parts = self.entered(stage, table), Loop.of(stage.result)
         start, count = round(scope[parts.start].item()), self.count(stage)
         done = 0
         with progress.task(stage.label, count) as task:
             for stop in [count] if stops is None else stops:
+                natively = True
                 while done < stop:
-                    step = np.array([float(start + done)])
-                    before = {**scope, parts.step: step, parts.states[0]: table}
-                    (table,) = self.evaluator.updates(stage.result, scope, step, [table])
-                    done += 1
-                    table = self.settled(stage, parts.updates[0], table, before, f"step {done} of {count}")
-                    task.advance(1)
+                    leap = self._leap(stage, scope, table, start + done, stop - done, task) if natively else None
+                    natively = leap is not None
+                    if leap is not None:
+                        done, table = done + leap[0], leap[1]
+                    if done < stop:
+                        step = np.array([float(start + done)])
+                        before = {**scope, parts.step: step, parts.states[0]: table}
+                        (table,) = self.evaluator.updates(stage.result, scope, step, [table])
+                        done += 1
+                        table = self.settled(stage, parts.updates[0], table, before, f"step {done} of {count}")
+                    task.done = done
                 yield done, table
+
+    def _leap(
+        self, stage: Stage, scope: Scope, table: Array, first: int, steps: int, task: progress.Task
+    ) -> tuple[int, Array] | None:
+        """Takes the steps in one kernel, up to any that isn't finite. Gives how many it took, and the table then."""
+        while steps and isinstance(self.evaluator, NativeEvaluator):
+            ends = np.array([float(first)]), np.array([float(first + steps)])
+            launch = self.evaluator.stretch(stage.result, scope, table, ends, task)
+            if launch is None or (launch.faults is not None and launch.faults[0] < 0):
+                break
+            if launch.faults is None:
+                return steps, self.settled(stage, stage.result, launch.outputs[0], scope)
+            steps = int(launch.faults[0]) - 1
+        return None if steps else (0, table)
 
     def count(self, stage: Stage) -> int:
         """How many iterations a loop stage has."""
         parts = Loop.of(stage.result)
         return max(0, round(self.shared[parts.stop].item()) - round(self.shared[parts.start].item()))
 
+    def faulty(self, table: Array) -> Array:
+        """Which rows (batch, rows) aren't finite, and aren't padding."""
+        faulty = ~np.isfinite(table).all(axis=-1)
+        is_real = np.ones((len(self.carrier.weights), self.carrier.rows), bool)
+        is_real[:, : self.carrier.count] = self.carrier.weights != 0
+        return faulty & is_real
+
     def settled(self, stage: Stage, node: Node, table: Array, before: Scope, when: str = "") -> Array:
         """The table with its padding made finite. A fault in any other row is raised; `node` made it from `before`."""
         if np.isfinite(table).all():
             return table
-        faulty = ~np.isfinite(table[0]).all(axis=-1)
-        real = faulty.copy()
-        real[: self.carrier.count] &= self.carrier.weights[0] > 0
-        if not real.any():
-            return np.where(faulty[:, None], 0, table)
-        row = int(real.argmax())
+        faulty = self.faulty(table)[0]
+        if not faulty.any():
+            return np.where(np.isfinite(table), table, 0)
+        row = int(faulty.argmax())
         who = f"token {row}" if row < self.carrier.count else f"query {row - self.carrier.count}"
-        cause = explain(
-            Evaluator(self.evaluator.dtype, self.evaluator.inputs, self.program.settings), node, before, row
-        )
+        settings = attrs.evolve(self.program.settings, backend=self.program.settings.backend.replace("native", "auto"))
+        cause = explain(evaluator_for(self.evaluator.dtype, self.evaluator.inputs, settings), node, before, row)
         stages = self.program.pipeline.stages
         where = f"in stage {stages.index(stage) + 1} of {len(stages)}, {stage.label}" + (f", at {when}" if when else "")
         raise RunError(f"{who} has no finite value: {cause}", [Label(stage.span)] if stage.span else [], [where])

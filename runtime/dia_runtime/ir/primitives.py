@@ -1,7 +1,11 @@
-"""Each primitive, described once: its name, its shape rule and its array form.
+"""Each primitive, described once: its name, its shape rule, its array form and its native form.
 
 An array form takes a namespace (NumPy's or one like it), the node and its operands. All operands have
 the same number of leading axes (a batch, then tokens), which broadcast, before the axes of their shape.
+
+A native form has the primitive's name, in `native/forms.py` or, if entrywise, in `native/entrywise.py` or
+`native/elementary.py`. An entrywise primitive can do with the name of a function of the C library instead.
+Whatever holds a primitive with neither runs on arrays.
 """
 
 from __future__ import annotations
@@ -29,6 +33,8 @@ class Primitive:
     arity: int = 0  # above 0 for an entrywise function that programs call by this name
     exact: tuple[int, ...] = ()  # operands that keep their own precision: indices, seeds, conditions
     folds: bool = True
+    native: bool = False
+    library: str = ""
 
 
 def _widest(shapes: list[Shape], _: object) -> Shape:
@@ -45,6 +51,8 @@ def _entrywise(
     arity: int = 0,
     kind: Kind = Kind.ARRAY,
     exact: tuple[int, ...] = (),
+    native: bool = False,
+    library: str = "",
 ) -> Primitive:
     """`form` is a function of the namespace and the operands, or the name of one in the namespace."""
 
@@ -56,65 +64,82 @@ def _entrywise(
         ]
         return getattr(xp, form or name)(*spread) if isinstance(form, str) else form(xp, *spread)
 
-    return Primitive(name, _widest, array, kind, entrywise=True, arity=arity, exact=exact)
+    return Primitive(
+        name, _widest, array, kind, entrywise=True, arity=arity, exact=exact, native=native, library=library
+    )
+
+
+def _logical(name: str, form: Callable[..., Array]) -> Primitive:
+    return _entrywise(name, form, kind=Kind.TRUTH, native=True)
 
 
 def _comparison(name: str) -> Primitive:
-    return _entrywise(name, lambda xp, a, b: forms.decided(xp, getattr(xp, name)(a, b), a, b), kind=Kind.TRUTH)
+    return _logical(name, lambda xp, a, b: forms.decided(xp, getattr(xp, name)(a, b), a, b))
 
 
 def _reduction(name: str, form: Callable[[Namespace, Array], Array]) -> Primitive:
-    return Primitive(name, _number, lambda xp, node, a: form(xp, forms.flat(a, node.args[0].shape)))
+    return Primitive(name, _number, lambda xp, node, a: form(xp, forms.flat(a, node.args[0].shape)), native=True)
 
 
 PRIMITIVES = {
     primitive.name: primitive
     for primitive in [
         *[
-            _entrywise(name)
+            _entrywise(name, native=True)
             for name in ("add", "subtract", "multiply", "divide", "remainder", "negative", "maximum", "minimum")
         ],
-        _entrywise("power", forms.power),
-        *[_entrywise(name, arity=1) for name in ("exp", "log", "sqrt", "abs", "sin", "cos", "tanh", "floor", "sign")],
-        _entrywise("acos", "arccos", arity=1),
-        _entrywise("atan2", "arctan2", arity=2),
-        _entrywise("erf", forms.erf, arity=1),
+        _entrywise("power", forms.power, native=True, library="pow"),
+        *[_entrywise(name, arity=1, native=True) for name in ("sqrt", "abs", "floor", "sign")],
+        *[_entrywise(name, arity=1, native=True, library=name) for name in ("exp", "log", "sin", "cos", "tanh")],
+        _entrywise("acos", "arccos", arity=1, native=True, library="acos"),
+        _entrywise("atan2", "arctan2", arity=2, native=True, library="atan2"),
+        _entrywise("erf", forms.erf, arity=1, native=True, library="erf"),
         *[_comparison(name) for name in ("less", "less_equal", "equal", "not_equal")],
-        _entrywise("and", lambda xp, a, b: xp.where((a == 0) | (b == 0), 0, a * b), kind=Kind.TRUTH),
-        _entrywise("or", lambda xp, a, b: xp.where((a == 1) | (b == 1), 1, a + b), kind=Kind.TRUTH),
-        _entrywise("not", lambda xp, a: 1 - a, kind=Kind.TRUTH),
-        _entrywise("select", forms.select, exact=(0,)),
+        _logical("and", lambda xp, a, b: xp.where((a == 0) | (b == 0), 0, a * b)),
+        _logical("or", lambda xp, a, b: xp.where((a == 1) | (b == 1), 1, a + b)),
+        _logical("not", lambda xp, a: 1 - a),
+        _entrywise("select", forms.select, exact=(0,), native=True),
         _reduction("sum", lambda xp, a: xp.sum(a, axis=-1)),
         _reduction("largest", lambda xp, a: xp.amax(a, axis=-1)),
         _reduction("smallest", lambda xp, a: xp.amin(a, axis=-1)),
         _reduction("norm", lambda xp, a: xp.sqrt(xp.einsum("...i,...i->...", a, a))),
         # A vector on either side, or on both: that is `dot`.
-        Primitive("matmul", lambda shapes, _: (*shapes[0][:-1], *shapes[1][1:]), forms.matmul),
+        Primitive("matmul", lambda shapes, _: (*shapes[0][:-1], *shapes[1][1:]), forms.matmul, native=True),
         Primitive(
             "outer",
             lambda shapes, _: (*shapes[0], *shapes[1]),
             lambda xp, node, a, b: a[..., :, None] * b[..., None, :],
+            native=True,
         ),
-        Primitive("transpose", lambda shapes, _: shapes[0][::-1], lambda xp, node, a: xp.swapaxes(a, -1, -2)),
-        Primitive("diag", lambda shapes, _: shapes[0] * 2 if len(shapes[0]) == 1 else shapes[0][:1], forms.diag),
-        Primitive("solve", lambda shapes, _: shapes[1], forms.solve),
+        Primitive(
+            "transpose", lambda shapes, _: shapes[0][::-1], lambda xp, node, a: xp.swapaxes(a, -1, -2), native=True
+        ),
+        Primitive(
+            "diag", lambda shapes, _: shapes[0] * 2 if len(shapes[0]) == 1 else shapes[0][:1], forms.diag, native=True
+        ),
+        Primitive("solve", lambda shapes, _: shapes[1], forms.solve, native=True),
         Primitive("expm", lambda shapes, _: shapes[0], forms.expm, folds=False),
         # Of numbers and vectors.
-        Primitive("concat", lambda shapes, _: (sum(shape[0] if shape else 1 for shape in shapes),), forms.concat),
-        Primitive("array", lambda shapes, _: (len(shapes), *shapes[0]), forms.array),
-        Primitive("reshape", None, forms.reshape),
+        Primitive(
+            "concat", lambda shapes, _: (sum(shape[0] if shape else 1 for shape in shapes),), forms.concat, native=True
+        ),
+        Primitive("array", lambda shapes, _: (len(shapes), *shapes[0]), forms.array, native=True),
+        Primitive("reshape", None, forms.reshape, native=True),
         # index(array, i) has the axis for its attribute, and slice(array, start) the axis and the stride.
-        Primitive("index", lambda shapes, axis: shapes[0][:axis] + shapes[0][axis + 1 :], forms.index, exact=(1,)),
-        Primitive("slice", None, forms.sliced, exact=(1,)),
+        Primitive(
+            "index", lambda shapes, axis: shapes[0][:axis] + shapes[0][axis + 1 :], forms.index, exact=(1,), native=True
+        ),
+        Primitive("slice", None, forms.sliced, exact=(1,), native=True),
         Primitive(
             "fill",
             None,
             lambda xp, node, a: xp.broadcast_to(
                 a.reshape(*a.shape, *[1] * len(node.shape)), (*a.shape, *known(node.shape))
             ),
+            native=True,
         ),
         Primitive("eye", None, lambda xp, node: xp.eye(node.shape[0])[None], folds=False),
-        Primitive("linspace", None, forms.linspace),
+        Primitive("linspace", None, forms.linspace, native=True),
         # random(seed), whose attribute names a method of NumPy's generator.
         Primitive("random", None, forms.random, exact=(0,), folds=False),
     ]

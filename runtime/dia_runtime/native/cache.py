@@ -1,0 +1,50 @@
+"""The kernels that have been compiled, by structure, sizes and dtype. The least recently used are freed."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+from dia_runtime.native.target import Vectors, is_portable
+
+if TYPE_CHECKING:
+    from dia_runtime.native.compiler import Compiled
+
+CAPACITY = 256
+
+compilations = 0  # in this process, for tests and benchmarks
+_kernels: OrderedDict[Hashable, Compiled] = OrderedDict()
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+def found(key: Hashable) -> Compiled | None:
+    key = key, is_portable.get()
+    try:
+        _kernels.move_to_end(key)
+        return _kernels[key]
+    except KeyError:
+        return None
+
+
+def made(key: Hashable, write: Callable[[Vectors], Any]) -> Compiled:
+    global compilations
+    from dia_runtime.native.compiler import Compiled, host
+
+    with _compiling:
+        kernel = found(key)
+        if kernel is None:
+            target = host(is_portable.get())
+            kernel = _kernels[key, is_portable.get()] = Compiled(write(Vectors.of(target)), target)
+            compilations += 1
+            while len(_kernels) > CAPACITY:
+                _kernels.popitem(last=False)
+        return kernel

@@ -1,0 +1,135 @@
+"""The one owner of the cores: kernels and wide matrix products run on the same few threads."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from queue import SimpleQueue
+from typing import Any
+
+_POLL_SECONDS = 0.05
+
+
+def available(wanted: int | None) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, wanted or cores)
+
+
+@cache
+def nap() -> int:
+    """The address of a C function that gives up the processor for some microseconds."""
+    function = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).usleep
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class _Job:
+    """Work that is done once, by the first thread to claim it."""
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        self.work: Callable[[], object] | None = work
+        self.error: BaseException | None = None
+        self.claim, self.pending = threading.Lock(), threading.Lock()
+        self.pending.acquire()
+
+    def run(self) -> None:
+        if self.claim.acquire(blocking=False):
+            work, self.work = self.work, None
+            try:
+                assert work is not None
+                work()
+            except BaseException as error:
+                self.error = error
+            finally:
+                del work
+                self.pending.release()
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[_Job] = SimpleQueue()
+        self.threads = 0
+        self.lock = threading.Lock()
+        self.blas_users = 0
+        self.blas_limit: Any = None
+
+    def submit(self, jobs: Sequence[_Job]) -> None:
+        with self.lock:
+            while self.threads < len(jobs):
+                threading.Thread(target=self._serve, name=f"dia-{self.threads}", daemon=True).start()
+                self.threads += 1
+        for job in jobs:
+            self.jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self.jobs.get().run()
+
+
+_pool = _Pool()
+
+
+def _forked() -> None:
+    global _pool
+    limit, _pool = _pool.blas_limit, _Pool()
+    if limit is not None:
+        limit.restore_original_limits()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forked)
+
+
+def together(works: Sequence[Callable[[], object]]) -> None:
+    """Does short pieces of work at once. The caller takes the first, and any that no other thread has begun."""
+    jobs = [_Job(work) for work in works]
+    _pool.submit(jobs[1:])
+    for job in jobs:
+        job.run()
+        if job.error is not None:
+            break
+    _finish(jobs, lambda: None)
+
+
+def watched(works: Sequence[Callable[[], object]], poll: Callable[[], None]) -> None:
+    """Does long pieces of work at once, while the caller stays free to take Ctrl-C and to `poll`."""
+    jobs = [_Job(work) for work in works]
+    _pool.submit(jobs)
+    _finish(jobs, poll)
+
+
+def _finish(jobs: Sequence[_Job], poll: Callable[[], None]) -> None:
+    for job in jobs:
+        while not job.pending.acquire(timeout=_POLL_SECONDS):
+            poll()
+        if job.error is not None:
+            raise job.error
+
+
+@cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """BLAS's own threads spin for a long while after each product, on the cores that the next kernel needs."""
+    pool = _pool
+    with pool.lock:
+        if not pool.blas_users:
+            pool.blas_limit = _libraries().limit(limits=1)
+        pool.blas_users += 1
+    try:
+        yield
+    finally:
+        with pool.lock:
+            pool.blas_users -= 1
+            if not pool.blas_users:
+                pool.blas_limit.restore_original_limits()
+                pool.blas_limit = None

@@ -1,0 +1,170 @@
+"""The native executor. It runs what it can as kernels, and the rest on arrays.
+
+A finite result of a kernel is final. One that isn't may be a fault, or a case that the kernel's method doesn't
+cover, so it is done again in smaller parts, and at last on arrays.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dia_runtime.arrays.evaluator import Evaluator, Inputs
+from dia_runtime.arrays.plan import Plan
+from dia_runtime.arrays.values import Carrier, Scope
+from dia_runtime.ir.block import block_of
+from dia_runtime.ir.forms import Array
+from dia_runtime.ir.node import Kind, Loop, Node, carrier_of, level, tokens
+from dia_runtime.native import cores, routes
+from dia_runtime.native.launch import Launch
+from dia_runtime.native.products import THREADED_BY_BLAS, product
+from dia_runtime.native.region import Region
+from dia_runtime.pipeline import Settings
+from dia_runtime.progress import Task
+
+_SECONDS_TO_COMPILE = 0.1
+
+
+class NativeEvaluator(Evaluator):
+    """Unless it is `eager`, it compiles a region only once arrays have had as long on it as compiling would take."""
+
+    def __init__(self, dtype: Any, inputs: Inputs, settings: Settings, eager: bool) -> None:
+        super().__init__(np.dtype(dtype), inputs, settings)
+        self.eager = eager
+
+    def follow(self, steps: Plan, scope: Scope) -> None:
+        if not steps:
+            return
+        route = routes.route_of(steps)
+        self._take(route.before, scope)
+        if route.whole is not None:
+            launch = self._launched(route.whole, scope)
+            if launch is None or launch.faults is not None:
+                self._patient()._take(route.instead, scope)
+            else:
+                scope.update(zip(route.whole.roots, launch.outputs, strict=True))
+
+    def stretch(
+        self,
+        node: Node,
+        scope: Scope,
+        table: Array,
+        ends: tuple[Array, Array],
+        task: Task | None,
+        observables: tuple[Node, ...] = (),
+        stops: Sequence[int] = (),
+    ) -> Launch | None:
+        """Runs a stage's loop between these ends in one kernel, if it can and should. `stops` count from the first."""
+        region = routes.stretch_of(node, observables)
+        if region is None:
+            return None
+        scope = {**scope, routes.FIRST: ends[0], routes.LAST: ends[1], routes.resumed(Loop.of(node).states[0]): table}
+        scope.update(zip(region.taken, self.evaluate(region.taken, scope), strict=True) if region.taken else ())
+        launch = self._ready(region, scope, stops)
+        if launch is not None:
+            launch.run(self.settings.threads, task)
+        return launch
+
+    def loop(self, node: Node, scope: Scope) -> Array:
+        region = routes.region_of(node) if node.depth < 2 else None
+        launch = self._launched(region, scope) if region else None
+        return super().loop(node, scope) if launch is None or launch.faults is not None else launch.outputs[0]
+
+    def pairwise(self, node: Node, scope: Scope) -> Array:
+        return self._integrals([node], scope)[0]
+
+    def primitive(self, node: Node, operands: list[Array]) -> Array:
+        if node.op == "matmul" and max(operands[0].size, operands[1].size) >= THREADED_BY_BLAS:
+            return product(node, operands[0], operands[1], self.settings.threads)
+        return super().primitive(node, operands)
+
+    def integral(self, node: Node, scope: Scope) -> Array:
+        if scope[node.args[1]].size < THREADED_BY_BLAS:
+            return super().integral(node, scope)
+        with cores.serial_blas():
+            return super().integral(node, scope)
+
+    def _patient(self) -> NativeEvaluator:
+        return NativeEvaluator(self.dtype, self.inputs, self.settings, eager=False)
+
+    def _on_arrays(self) -> Evaluator:
+        return Evaluator(self.dtype, self.inputs, self.settings)
+
+    def _take(self, steps: routes.Steps, scope: Scope) -> None:
+        for step, spent in steps:
+            if isinstance(step, Node):
+                scope[step] = self.compute(step, scope)
+            elif isinstance(step, Region):
+                scope[step.roots[0]] = self._chain(step, scope)
+            else:
+                scope.update(zip(step, self._integrals(step, scope), strict=True))
+            for node in spent:
+                del scope[node]
+
+    def _ready(self, region: Region, scope: Scope, stops: Sequence[int] = ()) -> Launch | None:
+        launch = Launch(region, scope, self.dtype, stops)
+        if launch.kernel is None:
+            if not self.eager and not launch.has_waited(_SECONDS_TO_COMPILE):
+                return None
+            launch.compile()
+        return launch
+
+    def _launched(self, region: Region, scope: Scope) -> Launch | None:
+        launch = self._ready(region, scope)
+        if launch is not None:
+            launch.run(self.settings.threads)
+        return launch
+
+    def _chain(self, chain: Region, scope: Scope) -> Array:
+        launch = self._launched(chain, scope)
+        if launch is not None and launch.faults is None:
+            return launch.outputs[0]
+        return self._on_arrays().evaluate(chain.roots, scope)[0]
+
+    def _integrals(self, nodes: Sequence[Node], scope: Scope) -> list[Array]:
+        """Pairwise integrals that don't need each other. Many short ones, such as heads, go one to a thread."""
+        launches = {}
+        for node in nodes:
+            region = routes.region_of(node, _row_carrier(node) if _row_carrier(node) in scope else None)
+            if region is not None and (launch := self._ready(region, scope)):
+                launches[node] = launch
+        waiting, threads = deque(launches.values()), cores.available(self.settings.threads)
+        if len(waiting) >= 2 * threads > 2 and all(launch.is_short() for launch in waiting):
+            cores.together([lambda: _drain(waiting, 1)] * threads)
+        _drain(waiting, threads)
+        return [self._mended(node, scope, launches.get(node)) for node in nodes]
+
+    def _mended(self, node: Node, scope: Scope, launch: Launch | None) -> Array:
+        """The kernel's result, with the rows that aren't finite done on arrays."""
+        if launch is None:
+            return self._on_arrays().pairwise(node, scope)
+        (result,) = launch.outputs
+        if launch.faults is not None:
+            faulty = ~np.isfinite(result.reshape(*result.shape[:2], -1)).all(-1)
+            carrier: Carrier | None = scope.get(_row_carrier(node))
+            if carrier is not None:
+                faulty[:, : carrier.count] &= carrier.weights != 0
+            rows = np.flatnonzero(faulty.any(0))
+            some = {capture: _rows_of(scope[capture], capture, rows) for capture in block_of(node).captures}
+            result[:, rows] = self._on_arrays().pairwise(node, some)
+        return result
+
+
+def _row_carrier(integral: Node) -> Node:
+    return carrier_of(min(tokens(integral), key=level))
+
+
+def _rows_of(value: Any, node: Node, rows: Array) -> Any:
+    return value[:, rows] if node.kind is not Kind.TOKEN and node.depth and value.shape[1] > 1 else value
+
+
+def _drain(launches: deque[Launch], threads: int) -> None:
+    while launches:
+        try:
+            launch = launches.pop()
+        except IndexError:  # another thread took the last
+            return
+        launch.run(threads)

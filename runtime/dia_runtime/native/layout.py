@@ -1,0 +1,18 @@
+"""The words of a kernel's first argument. Those that threads write lie on cache lines of their own.
+
+After the header come, in the region's order: for each array its address and the bytes from one member of the batch
+to the next; for each carrier the same for its weights and its positions, and its count; and the same for each output.
+"""
+
+HALT = 0  # set to make all threads leave
+FAULTED = 1  # set once any member has a fault
+TICKET = 8  # the next item of a team, or the next member for threads that work alone
+DONE = 16  # how many items a team has finished
+STEPS = 24  # how many steps of a stage's loop have begun
+BATCH = 32
+ROWS = 33
+TEAM = 34  # 1 if the threads share one member
+FAULTS = 35  # for each member: 0, the step of a stage's loop that faulted (from 1), or −1 for any other fault
+STOPS = 36  # the counts of steps after which to observe, then −1
+NAP = 37  # a function that gives up the processor for a moment
+HEADER = 38

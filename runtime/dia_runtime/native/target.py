@@ -1,0 +1,57 @@
+"""The processors that kernels are written for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import attrs
+
+
+@attrs.frozen
+class Target:
+    triple: str
+    cpu: str
+    features: str
+
+    @property
+    def x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+
+@attrs.frozen
+class Vectors:
+    """What a target's vector unit is like."""
+
+    bits: int
+    registers: int
+    x86: bool
+
+    @property
+    def avx512(self) -> bool:
+        return self.bits == 512
+
+    @staticmethod
+    def of(target: Target) -> Vectors:
+        if not target.x86:
+            return Vectors(128, 32, x86=False)
+        if target.has("avx512f") and target.has("avx512dq"):
+            return Vectors(512, 32, x86=True)
+        return Vectors(256 if target.has("avx2") else 128, 16, x86=True)
+
+
+is_portable: ContextVar[bool] = ContextVar("portable", default=False)
+
+
+@contextmanager
+def portable() -> Iterator[None]:
+    """For tests: within it, this thread's kernels are those of a processor without AVX-512."""
+    reset = is_portable.set(True)
+    try:
+        yield
+    finally:
+        is_portable.reset(reset)
