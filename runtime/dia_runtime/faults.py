@@ -16,6 +16,8 @@ from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, carrier_of, 
 from dia_runtime.ir.walk import ordered
 from dia_runtime.state import Floats
 
+BAD_CLOUD = "a cloud has a negative weight, no positive one, or a position that isn't finite"
+
 _Place: TypeAlias = tuple[int, ...]
 """A row for each token level; for a table, its own row comes last."""
 
@@ -94,7 +96,7 @@ class _Search:
             inner = self.scope
         counts, faulty = (mask[0].reshape(-1) for mask in counting(self.evaluator.clauses(node, inner)))
         if np.isnan(inner[parts.token].weights).any():
-            return "a cloud has a negative weight, no positive one, or a position that isn't finite"
+            return BAD_CLOUD
         if not counts.any():
             if parts.otherwise is not ABSENT:
                 return parts.otherwise, place
@@ -155,8 +157,9 @@ def _origin(node: Node, operands: list[Floats]) -> str:
         case "index":
             return f"index {operands[1]:.12g} is out of range for an axis of size {operands[0].shape[node.attribute]}"
         case "slice":
-            axis = node.attribute[0]
-            return f"a slice of {node.shape[axis]} entries from {operands[1]:.12g} is out of range for an axis of size {operands[0].shape[axis]}"
+            axis, start = node.attribute[0], operands[1]
+            size = operands[0].shape[axis]
+            return f"a slice of {node.shape[axis]} entries from {start:.12g} is out of range for an axis of size {size}"
         case "random":
             return f"a seed is {operands[0]:g}, which is negative"
         case "solve":

@@ -1,0 +1,54 @@
+"""dia: a small typed language for in-context maps. These are its public names; each is imported at its first use."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dia import prelude as prelude
+    from dia.api.evaluation import expr as expr
+    from dia.api.map import Map as Map
+    from dia.api.model import Model as Model
+    from dia.api.model import load as load
+    from dia.api.model import loads as loads
+    from dia.pictures import plot as plot
+    from dia_runtime.errors import CheckError as CheckError
+    from dia_runtime.errors import DiaError as DiaError
+    from dia_runtime.errors import InputError as InputError
+    from dia_runtime.errors import ParseError as ParseError
+    from dia_runtime.errors import RunError as RunError
+    from dia_runtime.frame import Frame as Frame
+    from dia_runtime.state import Measure as Measure
+    from dia_runtime.state import State as State
+
+_HOMES = {
+    "CheckError": "dia_runtime.errors",
+    "DiaError": "dia_runtime.errors",
+    "Frame": "dia_runtime.frame",
+    "InputError": "dia_runtime.errors",
+    "Map": "dia.api.map",
+    "Measure": "dia_runtime.state",
+    "Model": "dia.api.model",
+    "ParseError": "dia_runtime.errors",
+    "RunError": "dia_runtime.errors",
+    "State": "dia_runtime.state",
+    "expr": "dia.api.evaluation",
+    "load": "dia.api.model",
+    "loads": "dia.api.model",
+    "plot": "dia.pictures",
+}
+__all__ = [*_HOMES, "prelude"]  # noqa: PLE0604
+
+if not TYPE_CHECKING:  # or a type checker would pass any misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name == "prelude":
+            return importlib.import_module("dia.prelude")
+        if name not in _HOMES:
+            raise AttributeError(f"dia has no {name}")
+        return globals().setdefault(name, getattr(importlib.import_module(_HOMES[name]), name))
+
+
+def __dir__() -> list[str]:
+    return __all__

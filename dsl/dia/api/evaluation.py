@@ -1,0 +1,112 @@
+"""From a term to the Python object for its value."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dia.api.edge import expect, within_memory
+from dia.api.expression import PYTHON, Expression, given, normalised, settings_of
+from dia.api.map import Map
+from dia.check import elaborate
+from dia.check.kinds import as_truth, heading, is_claim
+from dia.check.recipes import Given, Module, Term
+from dia.check.signatures import printed
+from dia.check.statements import Elaborator, unique
+from dia.check.values import Builtin, Closure, MapValue, MeasureValue
+from dia.lower import lowered_node
+from dia.syntax import tree
+from dia.syntax.parser import source_of
+from dia_runtime.closed import array_of, measure_of
+from dia_runtime.errors import Label
+from dia_runtime.ir.node import Kind, Node
+from dia_runtime.pipeline import Settings
+from dia_runtime.state import Measure
+
+
+class Function(Expression):
+    """A definition with parameters, or a built-in. Calling it gives what the call would in dia."""
+
+    def __init__(
+        self, term: Term, name: str, settings: Settings | None, heading: str, parameters: tuple[str, ...]
+    ) -> None:
+        super().__init__(term, name, settings)
+        self._heading, self._parameters = heading, parameters
+
+    def __call__(self, *arguments: object, **named: object) -> Any:
+        values: dict[str, Given | Term] = {self._name: self._term}
+        wishes = [*self._parameters, *["a"] * len(arguments)]
+        texts = []
+        labelled = [(wish, "", value) for wish, value in zip(wishes, arguments, strict=False)]
+        for wish, prefix, value in labelled + [(name, f"{name}=", value) for name, value in normalised(named).items()]:
+            name = unique(value._name if isinstance(value, Expression) else wish, values)
+            values[name] = given(value, f"the argument {wish} of {self._name}")
+            texts.append(prefix + name)
+        term = Term(source_of(f"{self._name}({', '.join(texts)})", PYTHON), None, values)
+        return evaluated(term, settings_of([self, *arguments, *named.values()]))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Function, (self._term, self._name, self._settings, self._heading, self._parameters)
+
+    def __repr__(self) -> str:
+        return f"<Function {self._heading}>"
+
+
+def term_of(text: str, module: Module | None, values: dict[str, object], name: str = "<expression>") -> Term:
+    spelt = {name: given(value, name) for name, value in normalised(values).items()}
+    return Term(source_of(text, name), module, spelt)
+
+
+def expr(text: str, /, **values: object) -> Any:
+    """The value of one expression, in which each keyword is a name."""
+    expect(text, str, "the expression", "text")
+    return evaluated(term_of(text, None, values), settings_of(values.values()))
+
+
+def evaluated(term: Term, settings: Settings | None = None, dtype: Any = None) -> Any:
+    """A `Map`, a `Function`, a `Measure`, an array, a float or a bool.
+
+    Without a `dtype`, it is float32 where the term reads measures from Python, and all of them are.
+    """
+    settings, name = settings or Settings(), _name_of(term.expression)
+    with elaborate.checking():
+        elaborator = Elaborator()
+        operand = elaborator.term(term)
+        value = operand.value
+        if isinstance(value, MapValue):
+            elaborator.site = operand.span
+            type = printed(elaborator, elaborator.signature(value, elaborator.solver.fresh("d")))
+            return Map(term, name, settings, type)
+        if isinstance(value, Closure | Builtin):
+            return Function(term, name, settings, heading(value), _parameters(value))
+        if elaborator.unset_dims:
+            elaborator = elaborate.with_sizes(lambda elaborator: (elaborator, elaborator.term(term)))[0]
+            operand = elaborator.term(term)
+        value = as_truth(elaborator, operand, "this") if is_claim(operand.value) else operand.value
+        node = value.rows.read() if isinstance(value, MeasureValue) else value
+    assert isinstance(node, Node)
+    elaborate.check_complete(elaborator, [node])
+    elaborate.check_memories(elaborator.inputs, elaborator.values, [node])
+    if dtype is None:
+        kinds = {given.points.dtype for given in elaborator.values.values() if isinstance(given, Measure)}
+        dtype = kinds.pop() if len(kinds) == 1 else np.float64
+    with within_memory():
+        how = lowered_node(node), elaborator.values, np.dtype(dtype), settings, [Label(operand.span)]
+        if node.kind is Kind.TABLE:
+            return measure_of(*how)
+        array = array_of(*how)
+    return bool(array) if node.kind is Kind.TRUTH else array if node.shape else float(array)
+
+
+def _name_of(expression: tree.Expression) -> str:
+    while isinstance(expression, tree.Call):
+        expression = expression.callee
+    return expression.name if isinstance(expression, tree.Name) else "f"
+
+
+def _parameters(function: Closure | Builtin) -> tuple[str, ...]:
+    if isinstance(function, Closure):
+        return tuple(parameter.name.name for parameter in function.lists[0])
+    names = [parameter.partition("=")[0] for parameter in function.parameters]
+    return tuple(names[: names.index("…")] if "…" in names else names)

@@ -1,0 +1,224 @@
+"""`Map`: a checked term, compiled for each size of input that it meets."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, TypeAlias
+
+import attrs
+
+from dia.api.edge import expect, expect_count, out_of_memory
+from dia.api.expression import Expression
+from dia.check import elaborate
+from dia.check.elaborate import Elaborated
+from dia.check.names import suggestion
+from dia.check.recipes import Term
+from dia.lower import lowered
+from dia_runtime import pipeline
+from dia_runtime.errors import InputError
+from dia_runtime.frame import Frame
+from dia_runtime.ir.size import Size
+from dia_runtime.pipeline import Settings
+from dia_runtime.run import Program
+from dia_runtime.state import Floats, Measure, State, as_measure, real_array
+
+_KEPT_PROGRAMS = 64
+_Part: TypeAlias = tuple[int, int] | None
+"""A range of the outermost chain's factors, or all of them."""
+
+
+@attrs.frozen(repr=False)
+class MapType:
+    """A map's type, which `str` prints."""
+
+    _text: str
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+@attrs.frozen(eq=False)
+class Compiled:
+    """A map on one width. `memories` are the state's that it reads."""
+
+    elaborated: Elaborated
+    program: Program
+    memories: tuple[str, ...]
+
+    def memories_in(self, state: State) -> dict[str, Measure]:
+        """What the program takes from the state, once the state is known to have all that it needs."""
+        if state.query is not None and state.query_positions is None and self.elaborated.signature.position:
+            hints = ["give positions=… or --query-positions; the context's are 0, 1, 2, … unless it was given others"]
+            raise InputError("this map reads the query's position, and the query has none", hints=hints)
+        return {name: state.memory[name] for name in self.memories}
+
+
+class Map(Expression):
+    """An in-context map f(μ, x). `dia.load`, `dia.expr`, `dia.prelude` and the operators make them."""
+
+    def __init__(self, term: Term, name: str = "f", settings: Settings | None = None, type: str | None = None) -> None:
+        super().__init__(term, name, settings)
+        self._type = type
+        self._programs: dict[object, Compiled] = {}
+
+    @property
+    def type(self) -> MapType:
+        if self._type is None:
+            self._type = elaborate.type_of(self._term)
+        return MapType(self._type)
+
+    def __call__(self, context: object, query: object, positions: object = None, memory: object = None) -> Floats:
+        """f(μ, x): the moved queries."""
+        moved = self.lift(State(context, query, positions, memory)).query if query is not None else None
+        if moved is None:
+            raise InputError("a map needs a query", hints=["f.push(context) moves the context alone"])
+        return moved.copy()
+
+    def push(self, context: object, memory: object = None) -> Measure:
+        """The pushforward of the context."""
+        return self._lift(State(context, None, None, memory), None).context
+
+    def lift(self, state: State) -> State:
+        """The state with its context and its queries moved."""
+        return self._lift(_as_state(state), None)
+
+    def _lift(self, state: State, part: _Part, width: int | None = None) -> State:
+        try:
+            compiled = compiled_for(self, state, part, width)
+            return compiled.program.lift(state, compiled.memories_in(state))
+        except MemoryError as error:
+            raise out_of_memory(error) from None
+
+    @functools.cached_property
+    def _symbolic(self) -> tuple[Elaborated, pipeline.Pipeline]:
+        elaborated = elaborate.symbolic(self._term)
+        return elaborated, lowered(elaborated.stages, self._settings.simplify)
+
+    @property
+    def pipeline(self) -> tuple[Stage, ...]:
+        """The compiled stages in running order. Applying them in turn is `lift`."""
+        elaborated, lowering = self._symbolic
+        source, groups = elaborated.signature.source, list[list[pipeline.Stage]]()
+        for stage in lowering.stages:
+            # A stage must be able to tell the map's dims from the state that it is given.
+            if not groups or (elaborated.divisible and (isinstance(source, int) or stage.incoming.shape == (source,))):
+                groups.append([])
+            groups[-1].append(stage)
+        if len(groups) < 2:
+            return (Stage(self, None, _label(lowering.stages), source),)
+        return tuple(
+            Stage(self, (group[0].factors[0], group[-1].factors[1]), _label(group), source) for group in groups
+        )
+
+    def trace(self, state_or_context: object, every: int = 1, times: object = None) -> Iterator[Frame]:
+        """The start, then a frame after each factor or iteration; inside an `ode`, at `times`."""
+        from dia_runtime.trace import frames
+
+        expect_count(every, "every")
+        moments = None if times is None else real_array(times, "the times").astype(float)
+        if moments is not None and moments.ndim != 1:
+            raise InputError(f"the times must be a list of numbers, not an array of shape {moments.shape}")
+        state = _as_state(state_or_context)
+        compiled = compiled_for(self._unsimplified, state)
+        return frames(compiled.program, state, compiled.memories_in(state), int(every), moments)
+
+    @functools.cached_property
+    def _unsimplified(self) -> Map:
+        return Map(self._term, self._name, attrs.evolve(self._settings, simplify=False), self._type)
+
+    def using(
+        self,
+        backend: Literal["auto", "numpy", "native"] | None = None,
+        simplify: bool | None = None,
+        threads: int | None = None,
+        rtol: float | None = None,
+    ) -> Map:
+        """The same map with other settings. One that is left out stays as it is."""
+        changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol}
+        settings = changed(self._settings, {name: value for name, value in changes.items() if value is not None})
+        return Map(self._term, self._name, settings, self._type)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Map, (self._term, self._name, self._settings, self._type)
+
+    def __repr__(self) -> str:
+        return f"<Map {self._term.expression.span.excerpt()} : {self.type}>"
+
+
+def changed(settings: Settings, changes: Mapping[str, object]) -> Settings:
+    for name, value in changes.items():
+        if name == "backend":
+            expect(value, Literal["auto", "numpy", "native"], name, '"auto", "numpy" or "native"')
+            settings = attrs.evolve(settings, backend=str(value))
+        elif name == "simplify":
+            expect(value, bool, name, "True or False")
+            settings = attrs.evolve(settings, simplify=bool(value))
+        elif name == "threads":
+            expect_count(value, name)
+            settings = attrs.evolve(settings, threads=int(real_array(value, name)))
+        else:
+            expect(value, numbers.Real, name, "a number")
+            settings = attrs.evolve(settings, rtol=float(real_array(value, name)))
+            if not 1e-13 <= settings.rtol < 1:
+                raise InputError(f"rtol must be at least 1e-13 and below 1, not {settings.rtol:g}")
+    return settings
+
+
+def _as_state(value: object) -> State:
+    return value if isinstance(value, State) else State(as_measure(value))
+
+
+def _label(stages: Sequence[pipeline.Stage]) -> str:
+    return " ◇ ".join(stage.label for stage in reversed(stages)) or "id"
+
+
+def compiled_for(map: Map, state: State, part: _Part = None, width: int | None = None) -> Compiled:
+    """`width` is that of the whole map's input, where the state is the input of a later `part`."""
+    found = state.context.points.shape[1]
+    widths = {name: measure.points.shape[1] for name, measure in state.memory.items()}
+    key = (found, part, *widths.items())
+    compiled = map._programs.get(key)
+    if compiled is None:
+        elaborated = elaborate.concrete(map._term, width or found, widths)
+        stages = elaborated.stages[slice(*part)] if part else elaborated.stages
+        if stages[0].incoming.shape != (found,):
+            raise InputError(
+                f"the stage takes points in R^{stages[0].incoming.shape[0]}, but the context is in R^{found}"
+            )
+        declared = [key for key, input in elaborated.inputs.items() if input.keyword == "memory"]
+        _check_spelling(elaborated, declared, state)
+        elaborate.check_memories(elaborated.inputs, [*elaborated.values, *widths], [stage.result for stage in stages])
+        program = Program(lowered(stages, map._settings.simplify), elaborated.values, map._settings)
+        compiled = Compiled(elaborated, program, tuple(name for name in declared if name in widths))
+        if len(map._programs) >= _KEPT_PROGRAMS:
+            map._programs.clear()
+        map._programs[key] = compiled
+    return compiled
+
+
+def _check_spelling(elaborated: Elaborated, declared: list[str], state: State) -> None:
+    """A state may carry memories that the map doesn't read, but not in the place of one that it does."""
+    unknown = [name for name in state.memory if name not in declared]
+    wanted = [name for name in declared if name in elaborated.signature.memories and name not in state.memory]
+    if unknown and wanted:
+        hints = suggestion(unknown[0], wanted) or [f"it reads {', '.join(wanted)}"]
+        raise InputError(f"the map has no memory {unknown[0]}", hints=hints)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Stage:
+    """One step of a pipeline: a plain function from `State` to `State`."""
+
+    _map: Map
+    _part: _Part
+    _label: str
+    _source: Size
+
+    def __call__(self, state: State) -> State:
+        width = self._source if isinstance(self._source, int) and self._part else None
+        return self._map._lift(_as_state(state), self._part, width)
+
+    def __repr__(self) -> str:
+        return self._label

@@ -1,0 +1,153 @@
+"""`Model`: a checked file, with the values that were set from outside."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+from dia.api.edge import expect
+from dia.api.evaluation import evaluated, term_of
+from dia.api.expression import Expression, given, normalised
+from dia.api.map import Map
+from dia.check import elaborate
+from dia.check.builtins import BUILTINS
+from dia.check.names import suggestion
+from dia.check.recipes import Datum, Given, Module, Term, file_of, names_in, prelude
+from dia.syntax import tree
+from dia.syntax.builder import plain
+from dia.syntax.parser import read_source, source_of
+from dia_runtime.errors import InputError, Source
+from dia_runtime.ir.forms import is_whole
+from dia_runtime.state import Measure, as_measure
+
+
+class Model:
+    """The definitions of a file. `dia.load` and `dia.loads` make one."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._maps: dict[str, Expression] = {}  # kept, since a map keeps what it has compiled
+
+    def __getitem__(self, name: str) -> Any:
+        """A `Map`, a callable for a definition with parameters, a `Measure`, an array or a float."""
+        if not isinstance(name, str):
+            expect(name, str, "a name", "text")
+        name = plain(name)
+        if name in self._maps:
+            return self._maps[name]
+        if name not in self and name not in BUILTINS and name not in prelude():
+            raise InputError(f"the model has no {name}", hints=suggestion(name, names_of(self)))
+        value = evaluated(Term(source_of(name, "<name>"), self._module))
+        return self._maps.setdefault(name, value) if isinstance(value, Expression) else value
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and plain(name) in names_of(self)
+
+    __iter__ = None  # or Python would iterate by model[0], model[1], …
+
+    @property
+    def main(self) -> Map:
+        if not isinstance(self._maps.get("main"), Map):
+            if "main" not in self:
+                raise InputError("the model has no map main", hints=["write: map main = …"])
+            self._maps["main"] = map_in(self, "main")
+        main = self._maps["main"]
+        assert isinstance(main, Map)
+        return main
+
+    def eval(self, text: str, /, **values: object) -> Any:
+        """The value of an expression among the model's names, and any further ones given as keywords."""
+        expect(text, str, "the expression", "text")
+        return evaluated(term_of(text, self._module, values))
+
+    def bind(self, /, **values: object) -> Model:
+        """A new model, with these dims, params and memories set."""
+        return Model(elaborate.checked(bound(self._module, values)))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Model, (self._module,)
+
+    def __repr__(self) -> str:
+        names = list(names_of(self))
+        return f"<Model with {', '.join(names[:12]) or 'no names'}{', …' * (len(names) > 12)}>"
+
+
+def load(path: str | os.PathLike[str], /, **values: object) -> Model:
+    """The model in a `.dia` file. The keywords set its dims, params and memories."""
+    expect(path, str | os.PathLike, "the path", "text or a path")
+    return model_of(read_source(Path(path)), Path(path), values)
+
+
+def loads(text: str, /, **values: object) -> Model:
+    """The model in a text. Its imports are relative to the working directory."""
+    expect(text, str, "the source", "text")
+    return model_of(source_of(text, "<text>"), None, values)
+
+
+def model_of(source: Source, path: Path | None, values: Mapping[str, object]) -> Model:
+    return Model(elaborate.checked(bound(Module((file_of(source, path),)), values)))
+
+
+def bound(module: Module, values: Mapping[str, object]) -> Module:
+    """The module with more values set, and not yet checked."""
+    declarations, added = module.declarations(), dict(module.values)
+    for name, value in normalised(values).items():
+        if name not in declarations:
+            known = ", ".join(list(declarations)[:20]) or "none"
+            hints = suggestion(name, declarations) or [f"those that can be set are: {known}"]
+            if name in names_of(Model(module)):
+                hints = [f"{name} is a definition: to set it from outside, declare it with param"]
+            raise InputError(f"the model has no dim, param or memory {name}", hints=hints)
+        file, statement = declarations[name]
+        added[file, name] = _for_declaration(name, value, statement)
+    return attrs.evolve(module, values=added)
+
+
+def _for_declaration(name: str, value: object, statement: tree.Statement) -> Given:
+    if isinstance(statement, tree.Memory):
+        return as_measure(value)
+    array = given(value, name)
+    if isinstance(array, Term | Measure):
+        raise InputError(f"{name} must be a number or an array, not a {type(value).__name__}")
+    if isinstance(statement, tree.Dim) and (array.shape or not is_whole(np, array) or array < 0.5):
+        raise InputError(
+            f"the dim {name} must be a whole number, at least 1, not {'an array' if array.shape else array}"
+        )
+    return array
+
+
+def map_in(model: Model, text: str, name: str = "<expression>") -> Map:
+    """An expression that must be a map; a function of one parameter will do."""
+    term = term_of(text, model._module, {}, name)
+    return Map(term, text if text.isidentifier() else "f", None, elaborate.type_of(term))
+
+
+def names_of(model: Model) -> dict[str, tree.Statement | None]:
+    """The model's names, imported ones too, in order of definition; a name for data has no statement."""
+    names: dict[str, tree.Statement | None] = {}
+    for unit in model._module.units:
+        if isinstance(unit, Datum):
+            names[unit.name] = None
+            continue
+        statements = [statement for _, statement in Module((unit,)).statements()] + list(unit.statements)
+        names.update({name.name: statement for statement in statements for name in names_in(statement)})
+    return names
+
+
+def extended(model: Model, source: Source, path: Path | None = None) -> Model:
+    """The model with further statements, which may shadow its names without changing what used them."""
+    units = model._module.units
+    return Model(
+        elaborate.checked(attrs.evolve(model._module, units=(*units, file_of(source, path))), since=len(units))
+    )
+
+
+def with_datum(model: Model, name: str, value: object) -> Model:
+    """The model with a name for a value from Python."""
+    ((name, value),) = normalised({name: value}).items()
+    return Model(attrs.evolve(model._module, units=(*model._module.units, Datum(name, given(value, name)))))

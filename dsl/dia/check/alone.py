@@ -1,0 +1,63 @@
+"""Checks a definition by itself, where its annotations say enough to make up its arguments."""
+
+from __future__ import annotations
+
+from dia.check.checker import Checker, Input
+from dia.check.comprehensions import mean_of
+from dia.check.functions import entered, shape_of, width_of
+from dia.check.names import bare_sizes
+from dia.check.values import Closure, Formula, MapValue, MeasureValue, Operand, Rows, Scope, Value
+from dia.syntax import tree
+from dia_runtime.ir import build
+from dia_runtime.ir.node import Kind, Node, make
+
+
+def check_alone(checker: Checker, value: Value) -> None:
+    while isinstance(value, Closure) and all(parameter.type for parameters in value.lists for parameter in parameters):
+        parameters, scope = value.lists[0], dict(value.scope)
+        names = {parameter.name.name for parameter in parameters}
+        for name in bare_sizes(parameter.type for parameter in parameters):
+            if name.name not in scope and name.name not in names:
+                scope[name.name] = build.size(checker.solver.fresh(name.name, flexible=False))
+        # Numbers first, since any other annotation may name one.
+        for parameter in sorted(
+            parameters, key=lambda parameter: parameter.type is None or not _is_number(parameter.type)
+        ):
+            scope[parameter.name.name] = _made_up(checker, parameter, scope)
+        value = entered(
+            checker, value, [Operand(scope[parameter.name.name], parameter.name.span) for parameter in parameters]
+        )
+    if isinstance(value, MapValue):
+        checker.signature(value, checker.solver.fresh("d"))
+
+
+def _is_number(type: tree.Type) -> bool:
+    return isinstance(type, tree.Space) and not type.sizes
+
+
+def _made_up(checker: Checker, parameter: tree.Parameter, scope: Scope) -> Value:
+    """A value about which only its type is known."""
+    type, name, span = parameter.type, parameter.name.name, parameter.name.span
+    key = f"{name} "  # no real input has a space in its key
+    if isinstance(type, tree.Space):
+        node = make("param", (), shape_of(checker, type, scope), key)
+        checker.inputs[key] = Input("param", name, span, node)
+        return node
+    if isinstance(type, tree.MeasureType):
+        carrier = make("memory", attribute=key, kind=Kind.CARRIER)
+        return MeasureValue(
+            Rows.of(make("points", (carrier,), (width_of(checker, type.space, scope),), key, Kind.TABLE))
+        )
+    assert isinstance(type, tree.MapType)
+    source, target = width_of(checker, type.source, scope), width_of(checker, type.target, scope)
+
+    def value_at(measure: MeasureValue, point: Node, position: Node) -> Node:
+        if not checker.solver.unify(source, point.shape[0]):
+            raise checker.error(f"{name} doesn't take {checker.space(point)}", type.span)
+        number = build.apply("sum", point)
+        if type.arrow == "~>":
+            seen = MeasureValue(measure.rows, position) if type.causal else measure
+            number = build.apply("add", number, build.apply("sum", mean_of(checker, seen, span)))
+        return build.filled(number, (target,))
+
+    return Formula(span, frozenset(), value_at)

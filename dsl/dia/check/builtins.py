@@ -1,0 +1,286 @@
+"""The built-in names, each with its signature, its meaning and its shape rule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from dia.check import maps
+from dia.check.arithmetic import check_same_space, entrywise, product
+from dia.check.checker import Checker
+from dia.check.comprehensions import mean_of
+from dia.check.indexing import concatenated
+from dia.check.kinds import as_array, as_map, as_measure, as_number, cloud
+from dia.check.statics import as_size, check_fits, value_if_known, whole_if_known
+from dia.check.values import Builtin, MeasureValue, Operand, Rows, Value, tokens_in
+from dia_runtime.errors import Span
+from dia_runtime.ir import build
+from dia_runtime.ir.node import Node, make
+from dia_runtime.ir.primitives import PRIMITIVES
+from dia_runtime.ir.size import Shape, entries, space
+
+BUILTINS: dict[str, Value] = {"pi": build.constant(math.pi)}
+
+_Rule = TypeVar("_Rule", bound=Callable[..., Value])
+
+
+def _builtin(signature: str, meaning: str) -> Callable[[_Rule], _Rule]:
+    name, _, parameters = signature.removesuffix(")").partition("(")
+
+    def register(function: _Rule) -> _Rule:
+        BUILTINS[name] = Builtin(name, tuple(parameters.split(", ")), meaning, function)
+        return function
+
+    return register
+
+
+def _entrywise(name: str, arity: int) -> None:
+    @_builtin(f"{name}({'x' if arity == 1 else 'y, x'})", f"{name}, entry by entry")
+    def rule(checker: Checker, span: Span, *operands: Operand) -> Node:
+        return entrywise(checker, name, operands, name)
+
+
+def _extreme(name: str, pairwise: str, overall: str) -> None:
+    @_builtin(f"{name}(a, b=…)", f"the {overall} entry of a; with b, the {pairwise} entry by entry; also an integral")
+    def rule(checker: Checker, span: Span, a: Operand, b: Operand | None) -> Node:
+        if b is None:
+            return build.apply(overall, as_array(checker, a, f"what {name} is given"))
+        return entrywise(checker, pairwise, [a, b], name)
+
+
+def _filled(name: str, entry: float) -> None:
+    @_builtin(f"{name}(m, …)", f"an array of {name}")
+    def rule(checker: Checker, span: Span, sizes: list[Operand]) -> Node:
+        return build.filled(build.constant(entry), _shape(checker, sizes, span))
+
+
+def _drawn_cloud(name: str, method: str, meaning: str) -> None:
+    @_builtin(f"{name}(n, d, seed=0)", meaning)
+    def rule(checker: Checker, span: Span, n: Operand, d: Operand, seed: Operand | None) -> MeasureValue:
+        measure = cloud(_draws(checker, span, [n, d], seed, method))
+        if name != "sphere":
+            return measure
+        token = build.token(measure.rows.carrier)
+        point = build.at(measure.rows.read(), token)
+        return MeasureValue(Rows.of(build.table(token, build.apply("divide", point, build.apply("norm", point)))))
+
+
+def _only_with_for(name: str, usage: str, meaning: str) -> None:
+    @_builtin(f"{name}(body, …)", f"{name}({usage}): {meaning}")
+    def rule(checker: Checker, span: Span, operands: list[Operand]) -> Value:
+        raise checker.error(f"{name} needs a for", span, hints=[f"as in: {name}({usage})"])
+
+
+for _primitive in PRIMITIVES.values():
+    if _primitive.arity:
+        _entrywise(_primitive.name, _primitive.arity)
+_extreme("min", "minimum", "smallest")
+_extreme("max", "maximum", "largest")
+_filled("zeros", 0)
+_filled("ones", 1)
+_drawn_cloud("gaussian", "standard_normal", "n draws from the standard Gaussian on R^d")
+_drawn_cloud("uniform", "random", "n uniform draws from the unit cube in R^d")
+_drawn_cloud("sphere", "standard_normal", "n uniform draws from the unit sphere in R^d")
+_only_with_for("logmeanexp", "… for y in μ", "the logarithm of the mean of exp, which never overflows")
+_only_with_for("stack", "f(l) for l in 0..L", "the composition of layers, the first of the range first")
+_only_with_for("ode", "v(t) for t in a..b", "the exact flow of a velocity from depth a to depth b")
+
+
+def _shape(checker: Checker, sizes: list[Operand], span: Span) -> Shape:
+    shape = tuple(as_size(checker, size) for size in sizes)
+    check_fits(checker, shape, span)
+    return shape
+
+
+def _square(checker: Checker, operand: Operand, what: str) -> Node:
+    matrix = as_array(checker, operand, what, 2)
+    if not checker.solver.unify(matrix.shape[0], matrix.shape[1]):
+        raise checker.error(f"{what} must be square", checker.label(operand))
+    return matrix
+
+
+def _draws(checker: Checker, span: Span, sizes: list[Operand], seed: Operand | None, method: str) -> Node:
+    number = build.constant(0)
+    if seed is not None:
+        number = as_number(checker, seed, "a seed")
+        if any(variable.op != "step" for variable in number.free):
+            raise checker.error("a seed can't depend on a token or on the context", seed.span)
+        whole_if_known(checker, seed, "a seed", least=0, keyed=False)
+    return build.apply("random", number, shape=_shape(checker, sizes, span), attribute=method)
+
+
+@_builtin("sum(a)", "the sum of an array's entries; also over a range")
+def _sum(checker: Checker, span: Span, a: Operand) -> Node:
+    _refuse_counting(checker, "sum", a)
+    return build.apply("sum", as_array(checker, a, "what sum is given", empty=True))
+
+
+@_builtin("len(a)", "the size of an array's first axis")
+def _len(checker: Checker, span: Span, a: Operand) -> Node:
+    _refuse_counting(checker, "len", a)
+    array = as_array(checker, a, "what len is given", empty=True)
+    if not array.shape:
+        raise checker.error("a number has no length", checker.label(a))
+    return build.size(checker.solver.resolve(array.shape[0]))
+
+
+def _refuse_counting(checker: Checker, name: str, a: Operand) -> None:
+    if isinstance(a.value, MeasureValue):
+        hints = ["write mean: a measure has mass 1, however many tokens carry it"]
+        raise checker.error(f"{name} can't count the tokens of a measure", a.span, hints=hints)
+
+
+@_builtin("mean(a)", "the mean of a measure, or of an array's entries; also an integral, and over a range")
+def _mean(checker: Checker, span: Span, a: Operand) -> Node:
+    if isinstance(a.value, MeasureValue):
+        return mean_of(checker, a.value, span)
+    array = as_array(checker, a, "what mean is given")
+    return build.apply("divide", build.apply("sum", array), build.size(entries(checker.solver.shape(array))))
+
+
+@_builtin("norm(a)", "the Euclidean norm of an array's entries")
+def _norm(checker: Checker, span: Span, a: Operand) -> Node:
+    array = as_array(checker, a, "what norm is given")
+    return build.apply("norm" if array.shape else "abs", array)
+
+
+@_builtin("dot(a, b)", "the inner product of two vectors")
+def _dot(checker: Checker, span: Span, a: Operand, b: Operand) -> Node:
+    return product(checker, a, b, "dot")
+
+
+@_builtin("outer(a, b)", "the matrix of the products a[i] * b[j]")
+def _outer(checker: Checker, span: Span, a: Operand, b: Operand) -> Node:
+    left, right = (as_array(checker, side, "what outer is given", 1) for side in (a, b))
+    check_fits(checker, (*left.shape, *right.shape), span)
+    return build.apply("outer", left, right)
+
+
+@_builtin("transpose(A)", "the transpose of a matrix")
+def _transpose(checker: Checker, span: Span, matrix: Operand) -> Node:
+    return build.apply("transpose", as_array(checker, matrix, "what transpose is given", 2))
+
+
+@_builtin("diag(a)", "the diagonal matrix of a vector, or the diagonal of a square matrix")
+def _diag(checker: Checker, span: Span, a: Operand) -> Node:
+    array = as_array(checker, a, "what diag is given", 1, 2)
+    check_fits(checker, array.shape[:1] * 2, span)
+    return build.apply("diag", array if len(array.shape) == 1 else _square(checker, a, "a matrix given to diag"))
+
+
+@_builtin("solve(A, b)", "the x for which A @ x is b, a vector or a matrix")
+def _solve(checker: Checker, span: Span, matrix: Operand, b: Operand) -> Node:
+    left, right = _square(checker, matrix, "the matrix given to solve"), as_array(checker, b, "the right side", 1, 2)
+    if not checker.solver.unify(left.shape[0], right.shape[0], (left, right)):
+        message = f"solve can't take {checker.space(left)} with {checker.space(right)}"
+        raise checker.error(message, checker.label(matrix), checker.label(b))
+    return build.apply("solve", left, right)
+
+
+@_builtin("expm(A)", "the exponential of a square matrix")
+def _expm(checker: Checker, span: Span, matrix: Operand) -> Node:
+    return build.apply("expm", _square(checker, matrix, "the matrix given to expm"))
+
+
+@_builtin("concat(a, …)", "numbers and vectors end to end, or maps side by side; also over a range")
+def _concat(checker: Checker, span: Span, parts: list[Operand]) -> Value:
+    return maps.lifted(checker, parts, lambda values: concatenated(checker, values), span)
+
+
+@_builtin("reshape(a, m, …)", "the same entries in another shape, row by row")
+def _reshape(checker: Checker, span: Span, a: Operand, sizes: list[Operand]) -> Node:
+    array, shape = as_array(checker, a, "what reshape is given"), _shape(checker, sizes, span)
+    if not checker.solver.unify(entries(array.shape), entries(shape)):
+        raise checker.error(f"the entries of {checker.space(array)} don't fill {space(shape)}", checker.label(a))
+    return build.apply("reshape", array, shape=shape)
+
+
+@_builtin("eye(n)", "the identity matrix")
+def _eye(checker: Checker, span: Span, n: Operand) -> Node:
+    return build.apply("eye", shape=_shape(checker, [n, n], span))
+
+
+@_builtin("linspace(a, b, n)", "n evenly spaced numbers from a to b, both included")
+def _linspace(checker: Checker, span: Span, a: Operand, b: Operand, n: Operand) -> Node:
+    ends = [as_number(checker, end, "an end of linspace") for end in (a, b)]
+    return build.apply("linspace", *ends, shape=_shape(checker, [n], span))
+
+
+@_builtin("randn(m, …, seed=0)", "an array of standard Gaussian draws")
+def _randn(checker: Checker, span: Span, sizes: list[Operand], seed: Operand | None) -> Node:
+    return _draws(checker, span, sizes, seed, "standard_normal")
+
+
+@_builtin("cloud(points, weights=…, positions=…)", "the measure on the rows of a matrix")
+def _cloud(
+    checker: Checker, span: Span, points: Operand, weights: Operand | None, positions: Operand | None
+) -> MeasureValue:
+    rows = as_array(checker, points, "the points of a cloud", 1, 2)
+
+    def per_point(operand: Operand | None, what: str) -> Node | None:
+        if operand is None:
+            return None
+        node = as_array(checker, operand, f"the {what} of a cloud", 1)
+        if not checker.solver.unify(node.shape[0], rows.shape[0]):
+            raise checker.error(
+                f"a cloud needs as many {what} as points", checker.label(operand), checker.label(points)
+            )
+        if tokens_in(node.free):
+            hints = ["to weigh tokens for each query, write: mean(… for y in ν weighted …)"]
+            raise checker.error(f"the {what} of a cloud can't depend on a token", operand.span, hints=hints)
+        return node
+
+    masses = per_point(weights, "weights")
+    known = None if masses is None else value_if_known(checker, masses)
+    if weights is not None and known is not None and not (np.all(known >= 0) and np.any(known > 0)):
+        raise checker.error("the weights of a cloud can't be negative, or all zero", weights.span)
+    return cloud(rows, masses, per_point(positions, "positions"))
+
+
+@_builtin("push(f, μ)", "the pushforward: the measure on the points f(μ, y)")
+def _push(checker: Checker, span: Span, f: Operand, μ: Operand) -> MeasureValue:
+    map = as_map(checker, f, "what push moves a measure by")
+    result = maps.pushed(checker, map, as_measure(checker, μ, "what push moves"), span)
+    result.rows.read()
+    return result
+
+
+@_builtin("causal(f)", "f, with the context cut to the tokens no later than the query")
+def _causal(checker: Checker, span: Span, f: Operand) -> Value:
+    return maps.causal(checker, as_map(checker, f, "what causal is given"), span)
+
+
+@_builtin("cross(f, ν)", "f, with the fixed measure ν as its context")
+def _cross(checker: Checker, span: Span, f: Operand, ν: Operand) -> Value:
+    map = as_map(checker, f, "the first argument of cross")
+    return maps.cross(checker, map, as_measure(checker, ν, "the second argument of cross"), span)
+
+
+@_builtin("wasserstein(μ, ν)", "the exact W₁ distance between two measures")
+def _wasserstein(checker: Checker, span: Span, μ: Operand, ν: Operand) -> Node:
+    first, second = (as_measure(checker, side, "what wasserstein is given") for side in (μ, ν))
+    check_same_space(checker, first, second, span)
+    return _outside_maps(checker, span, "wasserstein", *_parts(first), *_parts(second))
+
+
+@_builtin("clusters(μ, ε)", "how many groups the points form, linking those within ε")
+def _clusters(checker: Checker, span: Span, μ: Operand, ε: Operand) -> Node:
+    measure, reach = as_measure(checker, μ, "what clusters is given"), as_number(checker, ε, "the distance ε")
+    if (known := value_if_known(checker, reach)) is not None and known < 0:
+        raise checker.error(f"the distance ε can't be negative, but is {known:g}", ε.span)
+    return _outside_maps(checker, span, "clusters", *_parts(measure), reach)
+
+
+def _parts(measure: MeasureValue) -> tuple[Node, Node]:
+    return measure.rows.carrier, measure.rows.read()
+
+
+def _outside_maps(checker: Checker, span: Span, op: str, *args: Node) -> Node:
+    node = make(op, args)
+    if checker.applying or node.depth:
+        hints = ["use it on measures: in a let, an assert or an observable"]
+        raise checker.error(f"{op} can't be used inside a map or an integral", span, hints=hints)
+    return node

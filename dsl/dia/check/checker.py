@@ -1,0 +1,124 @@
+"""The state of one check, and how it reports: what every rule shares."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import attrs
+
+from dia.check.limits import MAX_STEPS
+from dia.check.reads import Reads, Signature
+from dia.check.recipes import Given
+from dia.check.solver import Solver
+from dia.check.values import Builtin, Closure, MapValue, MeasureValue, Operand, Scope, Value
+from dia.syntax import tree
+from dia_runtime.errors import CheckError, Label, Source, Span
+from dia_runtime.ir.node import Kind, Node
+from dia_runtime.ir.size import Polynomial, Size, space
+
+
+@attrs.frozen
+class Input:
+    """A param, a memory or a value from Python. `node` is its array or its table."""
+
+    keyword: str  # param, memory, or nothing for a value from Python
+    name: str
+    span: Span
+    node: Node
+
+
+class Checker(ABC):
+    def __init__(self) -> None:
+        self.solver = Solver()
+        # By key, which is the name unless two inputs share one.
+        self.inputs: dict[str, Input] = {}
+        self.values: dict[str, Given] = {}
+        self.size_keys: set[str] = set()  # the params whose values the graph was built for
+        self.guessed = False  # a condition on sizes had no value, and the graph doesn't show it
+        self.forked = False  # such a condition chooses between maps, so a chain may come to have other factors
+
+        self.steps, self.budget = 0, MAX_STEPS
+        self.source: Source | None = None  # the file being checked, whose spans are shown even if it is a library
+        self.site: Span | None = None  # the innermost call that the user wrote
+        self.applying = 0
+        self.places: dict[Node, Span] = {}  # of integrals
+
+        self.results: dict[Hashable, Any] = {}
+        self.signatures: dict[tuple[MapValue, Size | None], Any] = {}
+        self.placeholders: dict[tuple[Node, Size], MeasureValue] = {}
+        self.reads: dict[Node, Reads] = {}
+        self.statics: dict[Node, Any] = {}
+        self.spare_width: Polynomial | None = None
+
+    @abstractmethod
+    def evaluate(self, expression: tree.Expression, scope: Scope) -> Value: ...
+
+    @abstractmethod
+    def call(self, callee: Operand, arguments: Sequence[Operand], named: dict[str, Operand], span: Span) -> Value: ...
+
+    @abstractmethod
+    def signature(self, map: MapValue, width: Size) -> Signature: ...
+
+    def operand(self, expression: tree.Expression, scope: Scope) -> Operand:
+        return Operand(self.evaluate(expression, scope), expression.span)
+
+    def spend(self, span: Span) -> None:
+        self.steps += 1
+        if self.steps > self.budget:
+            raise self.error(
+                f"this takes over {self.budget:,} operations once its definitions are inlined, which is the limit",
+                span,
+                hints=["f^k and stack(…) repeat a map without copying it"],
+            )
+
+    def is_visible(self, span: Span) -> bool:
+        return not span.source.library or span.source is self.source
+
+    def visible(self, span: Span) -> Span:
+        """The span, or the user's call if it lies in a library."""
+        return span if self.is_visible(span) else self.site or span
+
+    def error(self, message: str, *places: Span | Label, hints: Sequence[str] = ()) -> CheckError:
+        labels = [place if isinstance(place, Label) else Label(place) for place in places]
+        if self.site is None or self.is_visible(labels[0].span):
+            return CheckError(message, labels, hints)
+        first = labels[0].span
+        notes = [f"{label.span.excerpt()} {label.text}" for label in labels if label.text]
+        where = "; ".join(notes) or first.excerpt()
+        return CheckError(message, [Label(self.site)], [f"in {first.source.name}, line {first.line}: {where}", *hints])
+
+    @contextmanager
+    def tentatively(self, keep: bool = True) -> Iterator[None]:
+        """Forgets the sizes solved within, on an error or where they aren't to be kept."""
+        count, kept = len(self.solver.solved), False
+        try:
+            yield
+            kept = keep
+        finally:
+            if not kept and len(self.solver.solved) > count:
+                while len(self.solver.solved) > count:
+                    self.solver.solved.popitem()
+                self.results.clear()
+                self.signatures.clear()
+
+    def space(self, node: Node) -> str:
+        return space(self.solver.shape(node))
+
+    def describe(self, value: Value) -> str:
+        """What a value is, to follow "is" in a message."""
+        match value:
+            case Node(kind=Kind.ARRAY):
+                return f"in {self.space(value)}" if value.shape else "a number"
+            case MeasureValue():
+                return "a measure"
+            case MapValue():
+                return "a map"
+            case Closure() | Builtin():
+                return "a function"
+        return "a truth value"
+
+    def label(self, operand: Operand) -> Label:
+        return Label(operand.span, f"is {self.describe(operand.value)}")

@@ -1,0 +1,223 @@
+"""`… for y in μ` and `… for i in a..b`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from dia.check.arithmetic import entrywise
+from dia.check.checker import Checker
+from dia.check.indexing import array_of, concatenated
+from dia.check.kinds import as_array, as_map, as_measure, as_number, as_point, as_truth
+from dia.check.limits import MAX_UNROLLED
+from dia.check.loops import iterated
+from dia.check.maps import apply, lifted
+from dia.check.names import uses
+from dia.check.solver import symbols
+from dia.check.statics import as_count, as_depth, as_size, is_static, whole_if_known
+from dia.check.values import (
+    Builtin,
+    Formula,
+    MapValue,
+    MeasureValue,
+    Operand,
+    Scope,
+    Value,
+    Variables,
+    free_in,
+    fresh_step,
+    fresh_token,
+    is_map,
+)
+from dia.syntax import tree
+from dia_runtime.errors import CheckError, Label, Span
+from dia_runtime.ir import build
+from dia_runtime.ir.node import ABSENT, Loop, Node, level
+
+_OVER_MEASURES = ("mean", "logmeanexp", "max", "min")
+_OVER_RANGES = ("sum", "mean", "concat", "stack", "ode")
+_LONG_SUM = 256  # a longer one is a loop, where it can be
+_END = "an end of a range"
+
+
+def comprehended(checker: Checker, expression: tree.Comprehension, scope: Scope) -> Value:
+    callee = None if expression.callee is None else checker.evaluate(expression.callee, scope)
+    name = "[…]" if callee is None else callee.name if isinstance(callee, Builtin) else ""
+    free, loop = free_in(scope[used] for used in uses(expression) if used in scope), expression.loop
+    if isinstance(loop, tree.OverMeasure):
+        if name in _OVER_MEASURES:
+            return _integral(checker, name, expression, loop, scope, free)
+        hints = [f"an integral is one of: {', '.join(_OVER_MEASURES)}"]
+        if name == "sum":
+            hints = ["write mean: a measure has mass 1, however many tokens carry it"]
+        raise checker.error(f"{name or 'this'} can't run over a measure", expression.span, hints=hints)
+    if name not in (*_OVER_RANGES, "[…]"):
+        hints = [f"a range goes in […], or in one of: {', '.join(_OVER_RANGES)}"]
+        hints += [f"for the entries of an array, write {name}([… for i in a..b])"] * (name in ("max", "min"))
+        raise checker.error(f"{name or 'this'} can't run over a range", expression.span, hints=hints)
+
+    def term(index: Node) -> Operand:
+        return checker.operand(expression.body, {**scope, loop.variable.name: index})
+
+    ends = [checker.operand(end, scope) for end in (loop.start, loop.stop)]
+    if name in ("stack", "ode"):
+        what = "a layer of a stack" if name == "stack" else "the velocity of an ode"
+        start, stop = [(as_count if name == "stack" else as_depth)(checker, end, _END) for end in ends]
+        op = "loop" if name == "stack" else "ode"
+        return iterated(checker, op, lambda step: as_map(checker, term(step), what), start, stop, free, expression.span)
+    return _Range(checker, name, term, ends, free, expression.span).value()
+
+
+def _integral(
+    checker: Checker,
+    reduction: str,
+    expression: tree.Comprehension,
+    loop: tree.OverMeasure,
+    scope: Scope,
+    free: Variables,
+) -> Node:
+    measure = as_measure(checker, checker.operand(loop.measure, scope), "what an integral runs over")
+    table, token = measure.rows.read(), fresh_token(measure.rows.carrier, free)
+    inner = {**scope, loop.point.name: build.at(table, token)}
+    if loop.position is not None:
+        if loop.position.name == loop.point.name:
+            raise checker.error(f"{loop.point.name} names both the point and its position", loop.position.span)
+        inner[loop.position.name] = build.position(token)
+    operand = checker.operand(expression.body, inner)
+    body = as_array(checker, operand, "the body of an integral")
+    condition = weight = score = otherwise = ABSENT
+    if loop.condition:
+        condition = as_truth(checker, checker.operand(loop.condition, inner), "the condition of an integral")
+    if loop.weight:
+        weight = as_number(checker, checker.operand(loop.weight, inner), "the weight after weighted")
+    if loop.score:
+        score = as_number(checker, checker.operand(loop.score, inner), "the score after softmax")
+    if loop.otherwise:
+        fallback = checker.operand(loop.otherwise, scope)
+        otherwise = as_array(checker, fallback, "the value after else")
+        if otherwise.shape and not checker.solver.unify_shapes(body.shape, otherwise.shape):
+            message = "the value after else must be a number, or have the body's shape"
+            raise checker.error(message, checker.label(fallback), checker.label(operand))
+    result = build.integral(reduction, token, body, measure.horizon, condition, weight, score, otherwise)
+    checker.places.setdefault(result, checker.visible(expression.span))
+    return result
+
+
+def mean_of(checker: Checker, measure: MeasureValue, span: Span) -> Node:
+    token = fresh_token(measure.rows.carrier, measure.free)
+    result = build.integral("mean", token, build.at(measure.rows.read(), token), measure.horizon)
+    checker.places.setdefault(result, checker.visible(span))
+    return result
+
+
+class _Range:
+    """`sum`, `mean`, `concat` or `[…]` over a range. It is unrolled, so that each term may have sizes of its own."""
+
+    def __init__(
+        self,
+        checker: Checker,
+        name: str,
+        term: Callable[[Node], Operand],
+        ends: list[Operand],
+        free: Variables,
+        span: Span,
+    ) -> None:
+        self.checker, self.name, self.term, self.ends, self.free, self.span = checker, name, term, ends, free, span
+        self.adds = name in ("sum", "mean")
+        if not self.adds:
+            for end in ends:
+                as_size(checker, end, _END, None)
+        self.start, self.stop = [as_count(checker, end, _END) for end in ends]
+
+    def value(self) -> Value:
+        checker = self.checker
+        if not (is_static(checker, self.start) and is_static(checker, self.stop)):
+            return self._looped()
+        start, stop = [whole_if_known(checker, end, _END) for end in self.ends]
+        if start is None or stop is None:
+            return self._symbolic()
+        if stop <= start:
+            return self._empty(start, stop)
+        if self.adds and stop - start > _LONG_SUM:
+            try:
+                with checker.tentatively():
+                    if stop - start > MAX_UNROLLED or not is_map(self.term(fresh_step(self.free)).value):
+                        return self._looped()
+            except CheckError:
+                if stop - start > MAX_UNROLLED:
+                    raise
+        if stop - start > MAX_UNROLLED:
+            raise checker.error(
+                f"this range has {stop - start:,} terms, and the limit for {self.name} is {MAX_UNROLLED:,}",
+                self.span,
+                hints=["linspace(a, b, n) makes a long array at once, and operators act on all its entries"],
+            )
+        return self._lifted([self.term(build.constant(index)) for index in range(start, stop)], self._joined)
+
+    def _lifted(self, terms: list[Operand], combine: Callable[[list[Operand]], Node]) -> Value:
+        if self.name == "[…]":
+            return combine(terms)
+        return lifted(self.checker, terms, combine, self.span)
+
+    def _joined(self, terms: list[Operand]) -> Node:
+        checker = self.checker
+        if not self.adds:
+            return concatenated(checker, terms) if self.name == "concat" else array_of(checker, terms, self.span)
+        total = as_array(checker, terms[0], f"a term of {self.name}")
+        for term in terms[1:]:
+            total = entrywise(checker, "add", [Operand(total, self.span), term], self.name)
+        return total if self.name == "sum" else build.apply("divide", total, build.constant(len(terms)))
+
+    def _empty(self, start: int, stop: int) -> Value:
+        checker = self.checker
+        if self.name != "sum":
+            raise checker.error(
+                f"{self.name} over an empty range has no value", Label(self.span, f"runs over {start}..{stop}")
+            )
+
+        def zero(terms: list[Operand]) -> Node:
+            return build.filled(build.constant(0), as_array(checker, terms[0], "a term of sum").shape)
+
+        try:
+            with checker.tentatively():
+                return self._lifted([self.term(fresh_step(self.free))], zero)
+        except CheckError:  # the term has no shape but for a particular index
+            return build.constant(0)
+
+    def _symbolic(self) -> Value:
+        """Ends that have no value yet. One term stands for all, to give the result a shape."""
+        checker, solver = self.checker, self.checker.solver
+        index = solver.unknown(object())
+        count = as_size(checker, self.ends[1], _END, None) - as_size(checker, self.ends[0], _END, None)
+
+        def combine(terms: list[Operand]) -> Node:
+            one = self._joined(terms)
+            shape = solver.shape(one) if self.adds else (count * solver.resolve(one.shape[0]), *solver.shape(one)[1:])
+            shape = tuple(solver.unknown(object()) if index.symbols & symbols(size) else size for size in shape)
+            return build.symbolic_range(self.name, fresh_step(one.free), self.start, self.stop, one, shape)
+
+        return self._lifted([self.term(build.size(index))], combine)
+
+    def _looped(self) -> Value:
+        checker = self.checker
+        if not is_map(self.term(fresh_step(self.free)).value):
+            return self._summed(self.free, lambda step: as_array(checker, self.term(step), f"a term of {self.name}"))
+
+        def value_at(measure: MeasureValue, point: Node, position: Node) -> Node:
+            def value(step: Node) -> Node:
+                map: MapValue = as_map(checker, self.term(step), f"a term of {self.name}")
+                return apply(checker, map, measure, point, position)
+
+            total = self._summed(self.free | measure.free | point.free | position.free, value)
+            return as_point(checker, Operand(total, self.span))
+
+        return Formula(checker.visible(self.span), self.free, value_at)
+
+    def _summed(self, free: Variables, term_at: Callable[[Node], Node]) -> Node:
+        step, zero = fresh_step(free), build.constant(0)
+        term = term_at(step)
+        initial = build.filled(zero, term.shape)
+        state = build.state(level(step), 0, initial, term.precision)
+        parts = Loop(step, (state,), self.start, self.stop, (initial,), (build.apply("add", state, term),))
+        total = build.loop("loop", parts)
+        count = build.apply("maximum", build.apply("subtract", self.stop, self.start), zero)
+        return total if self.name == "sum" else build.apply("divide", total, count)

@@ -1,0 +1,217 @@
+"""The ways into the checker: a module's check, a term's type, and its graph once every size is known."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeVar
+
+import attrs
+
+from dia.check import maps
+from dia.check.checker import Input
+from dia.check.kinds import as_map
+from dia.check.limits import MAX_FRAMES
+from dia.check.reads import Signature
+from dia.check.recipes import File, Given, Module, Term
+from dia.check.signatures import check_one_space, printed
+from dia.check.solver import symbols
+from dia.check.statements import Elaborator
+from dia.check.values import Chain, Deferred, MapValue
+from dia.syntax import tree
+from dia_runtime.errors import CheckError, DiaError, InputError, Label, Span
+from dia_runtime.ir.node import Node
+from dia_runtime.ir.size import Size, Symbol, space
+from dia_runtime.ir.walk import ordered
+from dia_runtime.pipeline import Stage
+
+_Result = TypeVar("_Result")
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+@contextmanager
+def checking() -> Iterator[None]:
+    """All evaluation happens inside this: it makes room for definitions that nest deeply."""
+    with _lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, MAX_FRAMES))
+        try:
+            yield
+        except RecursionError:
+            hints = ["f^k and stack(…) repeat a map without nesting it"]
+            raise CheckError("calls nest too deeply: the limit is a few thousand levels", hints=hints) from None
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def checked(module: Module, since: int = 0) -> Module:
+    """The module with the dims that its values give. The units from `since` on are checked whole."""
+    module = attrs.evolve(module, inferred={})
+    with checking():
+        if any(_may_leave_unset(statement) for _, statement in module.statements()):
+            inference = Elaborator(inferring=True)
+            inference.forgiving = True
+            inference.module(module)
+            inferred = {key[1:]: size for key, size in inference.solved_dims().items() if key[0] is module}
+            module = attrs.evolve(module, inferred=inferred)
+        elaborator = Elaborator()
+        elaborator.checked = files_of(attrs.evolve(module, units=module.units[since:]))
+        elaborator.module(module)
+    return module
+
+
+def files_of(module: Module) -> set[File]:
+    return {file for file, _ in module.statements()}
+
+
+def _may_leave_unset(statement: tree.Statement) -> bool:
+    if isinstance(statement, tree.Dim):
+        return any(default is None for _, default in statement.entries)
+    return isinstance(statement, tree.Param | tree.Memory)
+
+
+def with_sizes(work: Callable[[Elaborator], _Result], memory_widths: Mapping[str, int] | None = None) -> _Result:
+    """Does the work once to learn the dims that its own sizes give, and, if there are any such, again with them."""
+    with checking():
+        inference = Elaborator(memory_widths=memory_widths, inferring=True)
+        result = work(inference)
+        return work(Elaborator(inference.solved_dims(), memory_widths)) if inference.unset_dims else result
+
+
+@attrs.frozen(eq=False)
+class Elaborated:
+    """A map as the factors of its outermost chain, in running order, with the inputs that they may read.
+
+    The graph holds for any values of the params, but for those in `size_keys`. `divisible` is false where other
+    sizes may give other factors.
+    """
+
+    stages: tuple[Stage, ...]
+    signature: Signature
+    type: str
+    inputs: Mapping[str, Input]
+    values: Mapping[str, Given]
+    size_keys: frozenset[str]
+    divisible: bool
+
+
+def map_of(elaborator: Elaborator, term: Term) -> MapValue:
+    operand = elaborator.term(term)
+    elaborator.site = operand.span
+    return as_map(elaborator, operand, operand.span.excerpt())
+
+
+def type_of(term: Term) -> str:
+    with checking():
+        elaborator = Elaborator()
+        return printed(elaborator, elaborator.signature(map_of(elaborator, term), elaborator.solver.fresh("d")))
+
+
+def symbolic(term: Term) -> Elaborated:
+    """The map before it has an input, with sizes that may be symbols."""
+    with checking():
+        elaborator = Elaborator()
+        return elaborated(elaborator, map_of(elaborator, term), elaborator.solver.fresh("d"), term.expression.span)
+
+
+def concrete(term: Term, width: int, memory_widths: Mapping[str, int]) -> Elaborated:
+    """The map on R^width, ready to run but for its memories."""
+
+    def work(elaborator: Elaborator) -> tuple[Elaborator, Elaborated]:
+        map = map_of(elaborator, term)
+        try:
+            return elaborator, elaborated(elaborator, map, width, term.expression.span)
+        except CheckError as error:
+            raise _on_input(elaborator, map, width, error) from None
+
+    elaborator, result = with_sizes(work, memory_widths)
+    check_complete(elaborator, [stage.result for stage in result.stages])
+    return result
+
+
+def _on_input(elaborator: Elaborator, map: MapValue, width: int, error: CheckError) -> DiaError:
+    try:
+        source = elaborator.signature(map, elaborator.solver.fresh("d")).source
+    except CheckError:
+        return error
+    if not elaborator.solver.unify(source, width):
+        return InputError(f"the map takes points in {space((source,))}, but the context is in R^{width}")
+    return CheckError(error.message, error._labels, [*error._hints, f"the context is in R^{width}"])
+
+
+def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span) -> Elaborated:
+    signature = elaborator.signature(map, width)
+    check_one_space(elaborator, signature, span, "run")
+    stages: list[Stage] = []
+    waiting: list[tuple[MapValue, Span | None, str]] = [(map, None, "")]
+    width = signature.source
+    while waiting:
+        factor, place, part = waiting.pop()
+        if isinstance(factor, Deferred):
+            waiting.append((maps.opened(elaborator, factor, width), place, part))
+            continue
+        place = place or (factor.span if elaborator.is_visible(factor.span) else span)
+        if isinstance(factor, Chain):
+            for inner, written in reversed(factor.factors):
+                waiting.append(
+                    (inner, written, "") if elaborator.is_visible(written) else (inner, place, written.excerpt())
+                )
+            continue
+        rows = maps.placeholder(elaborator, width, frozenset()).rows
+        table = maps.moved_table(elaborator, factor, rows, place)
+        label = f"{part} in {place.excerpt()}" if part else place.excerpt()
+        stages.append(Stage(rows.read(), table, label, place, (len(stages), len(stages) + 1)))
+        width = elaborator.solver.resolve(table.shape[0])
+    return Elaborated(
+        tuple(stages),
+        signature,
+        printed(elaborator, signature),
+        elaborator.inputs,
+        elaborator.values,
+        frozenset(elaborator.size_keys),
+        not elaborator.forked,
+    )
+
+
+def check_complete(elaborator: Elaborator, roots: Iterable[Node]) -> None:
+    """Names the params and dims that the graph needs, and that have no value."""
+    params: dict[str, None] = {}
+    unknown: set[Symbol] = set()
+    for node in ordered(roots):
+        if node.op == "param" and not node.args and node.attribute not in elaborator.values:
+            params[node.attribute] = None
+        for size in (*node.shape, *[node.attribute] * (node.op == "size")):
+            unknown |= symbols(size)
+    if not (params or unknown or elaborator.guessed):
+        return
+    dims = {key[2]: symbol for key, symbol in elaborator.unset_dims.items()}
+    unset = [key for key, given in elaborator.inputs.items() if given.node.op == "param" and not given.node.args]
+    unset = [key for key in unset if key not in elaborator.values]
+    named = {symbol.name for symbol in unknown}
+    missing = [key for key in unset if key in params or key in named] or [name for name in dims if name in named]
+    missing = missing or [*dims, *unset]
+    if not missing:
+        raise CheckError(
+            f"nothing decides the size {', '.join(sorted(named))}", hints=["annotate the map with its spaces"]
+        )
+    labels = [Label(elaborator.inputs[key].span) for key in missing[:5] if key in elaborator.inputs]
+    names = [elaborator.inputs[key].name if key in elaborator.inputs else key for key in missing]
+    raise InputError(
+        f"{', '.join(names)} {'has' if len(names) == 1 else 'have'} no value",
+        labels,
+        [f"give one with --set {names[0]}=…, with --params FILE, or in Python with bind({names[0]}=…)"],
+    )
+
+
+def check_memories(inputs: Mapping[str, Input], given: Iterable[str], roots: Iterable[Node]) -> None:
+    """`given` are the keys that have a measure, from the model or from the state."""
+    needed = {node.attribute for node in ordered(roots) if node.op == "memory" and not node.args}.difference(given)
+    for key, input in inputs.items():
+        if key in needed:
+            hint = f'give it with --memory {key}=FILE, or in Python with memory={{"{key}": points}}'
+            raise InputError(f"the memory {key} has no measure", [Label(input.span)], [hint])

@@ -1,0 +1,102 @@
+"""`f^k`, `stack` and `ode`: maps that move the whole state again and again."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import attrs
+
+from dia.check.checker import Checker
+from dia.check.maps import apply, masks_the_whole, moved_table, moves_memory, per_query
+from dia.check.reads import Reading
+from dia.check.statics import as_count, is_static
+from dia.check.values import Formula, MapValue, MeasureValue, Operand, Rows, Variables, fresh_step, tokens_in
+from dia_runtime.errors import Label, Span
+from dia_runtime.ir import build
+from dia_runtime.ir.node import ABSENT, Loop, Node, Precision, carrier_of, level, make
+
+
+def power(checker: Checker, map: MapValue, exponent: Operand, span: Span) -> MapValue:
+    zero, count = build.constant(0), as_count(checker, exponent, "the number of steps", least=0)
+    if not is_static(checker, count):  # a negative count is then a fault
+        count = build.apply("select", build.apply("less", count, zero), build.constant(math.nan), count)
+    return iterated(checker, "loop", lambda _: map, zero, count, map.free, span)
+
+
+def iterated(
+    checker: Checker,
+    op: str,
+    layer_at: Callable[[Node], MapValue],
+    start: Node,
+    stop: Node,
+    free: Variables,
+    span: Span,
+) -> MapValue:
+    """A `loop` of layers or an `ode` of velocities. `free` covers all that a layer varies over, but its step."""
+    place, free = checker.visible(span), free | start.free | stop.free
+
+    def value_at(measure: MeasureValue, point: Node, position: Node) -> Node:
+        step = fresh_step(free | measure.free | point.free | position.free)
+        return _Iteration(checker, op, step, layer_at(step), start, stop, place).result(measure, point, position)
+
+    return Formula(place, free, value_at)
+
+
+@attrs.frozen
+class _Iteration:
+    checker: Checker
+    op: str
+    step: Node
+    layer: MapValue
+    start: Node
+    stop: Node
+    span: Span
+
+    def result(self, measure: MeasureValue, point: Node, position: Node) -> Node:
+        """Moves the table alone where the point is one of its rows, and the point alone where no table is read."""
+        checker, rows = self.checker, measure.rows
+        plain = measure.masked_by is None and measure.fixed_by is None
+        if not (plain and self._is_row(rows, point, position)):
+            reading = checker.signature(self.layer, point.shape[0]).reading
+            if reading is Reading.NOTHING:
+                return self._loop([self._point(measure, point, position)])
+            if measure.fixed_by is not None:
+                raise moves_memory(checker, measure, self.span)
+            if measure.masked_by is not None and reading is Reading.EVERYTHING:
+                raise masks_the_whole(checker, measure, self.span)
+        table = self._table(rows.read())
+        if measure.horizon in (ABSENT, position) and self._is_row(rows, point, position):
+            return build.at(self._loop([table]), position.args[0])
+        moving = attrs.evolve(measure, rows=Rows.of(table[0]))
+        return self._loop([table, self._point(moving, point, position)])
+
+    def _is_row(self, rows: Rows, point: Node, position: Node) -> bool:
+        if rows.table is None or position.op != "position" or tokens_in(rows.free | self.layer.free):
+            return False
+        token = position.args[0]
+        return carrier_of(token) is rows.carrier and build.at(rows.table, token) is point
+
+    def _table(self, initial: Node) -> tuple[Node, Node, Node]:
+        state = build.state(level(self.step), 0, initial)
+        update = self._kept(state, moved_table(self.checker, self.layer, Rows.of(state)))
+        if initial.depth or update.depth:
+            raise per_query(self.checker, self.span)
+        return state, initial, update
+
+    def _point(self, measure: MeasureValue, initial: Node, position: Node) -> tuple[Node, Node, Node]:
+        varied = tuple(tokens_in(initial.free | self.layer.free))
+        state = make("state", varied, initial.shape, (level(self.step), 1, int(Precision.RUN)))
+        return state, initial, self._kept(state, apply(self.checker, self.layer, measure, state, position))
+
+    def _kept(self, state: Node, update: Node) -> Node:
+        checker = self.checker
+        if not checker.solver.unify(state.shape[0], update.shape[0]):
+            what = "a velocity" if self.op == "ode" else "a map that is repeated"
+            label = Label(self.span, f"takes {checker.space(state)} to {checker.space(update)}")
+            raise checker.error(f"{what} must keep the dimension", label)
+        return update
+
+    def _loop(self, parts: list[tuple[Node, Node, Node]]) -> Node:
+        states, initial, updates = zip(*parts, strict=True)
+        return build.loop(self.op, Loop(self.step, states, self.start, self.stop, initial, updates))

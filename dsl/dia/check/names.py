@@ -1,0 +1,129 @@
+"""Which names a piece of the tree uses, so that a misspelt one is found even where nothing evaluates it."""
+
+from __future__ import annotations
+
+import difflib
+import unicodedata
+import weakref
+from collections.abc import Collection, Iterable, Iterator
+
+from dia.syntax import tree
+
+Uses = dict[str, tuple[tree.Name, bool]]
+"""For each free name, a place where it stands, and whether it is a generic size if nothing defines it."""
+
+_uses: weakref.WeakKeyDictionary[object, Uses] = weakref.WeakKeyDictionary()
+
+
+def uses(node: tree.Expression | tree.Binding) -> Uses:
+    if isinstance(node, tree.Name):
+        return {node.name: (node, False)}
+    if isinstance(node, tree.Number):
+        return {}
+    found = _uses.get(node)
+    if found is None:
+        found = _uses[node] = _found(node)
+    return found
+
+
+def _found(node: tree.Expression | tree.Binding) -> Uses:
+    match node:
+        case tree.Binding():
+            return _in_binding(node)
+        case tree.Let():
+            return _merged([uses(node.binding), _without(uses(node.body), [node.binding.name.name])])
+        case tree.Lambda():
+            return _without(uses(node.body), [parameter.name for parameter in node.parameters])
+        case tree.Comprehension(loop=tree.OverRange() as loop):
+            inside = _without(uses(node.body), [loop.variable.name])
+            return _merged([used_by([node.callee]), inside, used_by([loop.start, loop.stop])])
+        case tree.Comprehension(loop=tree.OverMeasure() as loop):
+            bound = [name.name for name in (loop.point, loop.position) if name]
+            inside = _without(used_by([node.body, loop.condition, loop.weight, loop.score]), bound)
+            return _merged([used_by([node.callee]), inside, used_by([loop.measure, loop.otherwise])])
+    return used_by(_parts(node))
+
+
+def _parts(node: tree.Expression | tree.Slice) -> list[tree.Expression | None]:
+    match node:
+        case tree.Unary():
+            return [node.operand]
+        case tree.Operation():
+            return list(node.operands)
+        case tree.Parenthesised():
+            return [node.inner]
+        case tree.If():
+            return [node.condition, node.then, node.otherwise]
+        case tree.Call():
+            return [node.callee, *[argument.value for argument in node.arguments]]
+        case tree.Slice():
+            return [node.start, node.stop, node.stride]
+        case tree.Index():
+            indices = [_parts(index) if isinstance(index, tree.Slice) else [index] for index in node.indices]
+            return [node.array, *[part for index in indices for part in index]]
+        case tree.Array():
+            return [entry for entry in node.entries if number_in(entry) is None]
+    return []
+
+
+def number_in(node: tree.Expression) -> float | None:
+    """The value of a literal such as `2` or `-0.5`."""
+    if isinstance(node, tree.Unary) and node.operator == "-" and isinstance(node.operand, tree.Number):
+        return -node.operand.value
+    return node.value if isinstance(node, tree.Number) else None
+
+
+def _in_binding(binding: tree.Binding) -> Uses:
+    parameters = [parameter for parameters in binding.lists for parameter in parameters]
+    names = [parameter.name.name for parameter in parameters]
+    types = [*[parameter.type for parameter in parameters], binding.type]
+    generic = {name.name: (name, True) for name in bare_sizes(types)}
+    parts = [_without(used_by([size for type in types for size in sizes_in(type)]), names)]
+    parts += [_without(used_by([parameter.default]), names[:k]) for k, parameter in enumerate(parameters)]
+    parts.append(_without(uses(binding.body), names))
+    return {**_merged(parts), **generic}
+
+
+def used_by(nodes: Iterable[tree.Expression | None]) -> Uses:
+    return _merged([uses(node) for node in nodes if node is not None])
+
+
+def _merged(parts: list[Uses]) -> Uses:
+    merged: Uses = {}
+    for part in parts:
+        for name, use in part.items():
+            if name not in merged or merged[name][1] > use[1]:
+                merged[name] = use
+    return merged
+
+
+def _without(found: Uses, bound: Collection[str]) -> Uses:
+    return {name: use for name, use in found.items() if name not in bound}
+
+
+def sizes_in(type: tree.Type | None) -> tuple[tree.Expression, ...]:
+    match type:
+        case tree.Space():
+            return type.sizes
+        case tree.MeasureType():
+            return type.space.sizes
+        case tree.MapType():
+            return (*type.source.sizes, *type.target.sizes)
+    return ()
+
+
+def bare_sizes(types: Iterable[tree.Type | None]) -> Iterator[tree.Name]:
+    return (size for type in types for size in sizes_in(type) if isinstance(size, tree.Name))
+
+
+def suggestion(name: str, candidates: Iterable[str]) -> list[str]:
+    """A "did you mean" hint, if some name is close. `beta` is close to `β`."""
+    spellings = {_spelt_out(candidate): candidate for candidate in candidates}
+    close = difflib.get_close_matches(_spelt_out(name), spellings, n=1, cutoff=0.65)
+    return [f"did you mean {spellings[close[0]]}?"] if close else []
+
+
+def _spelt_out(name: str) -> str:
+    titles = [unicodedata.name(letter, "") for letter in name]
+    letters = [title.split()[-1] if title.startswith("GREEK") else c for c, title in zip(name, titles, strict=True)]
+    return "".join(letters).lower().replace("lamda", "lambda")

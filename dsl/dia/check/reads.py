@@ -1,0 +1,130 @@
+"""What a result depends on: its own point, its position, memories, and how much of the context."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import TypeAlias
+
+import attrs
+
+from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, carrier_of
+from dia_runtime.ir.size import Size
+from dia_runtime.ir.walk import ordered
+
+
+class Reading(IntEnum):
+    NOTHING = 0
+    CAUSAL = 1
+    EVERYTHING = 2
+
+
+@attrs.frozen
+class Signature:
+    """A map's type. `context` is the size of a context that lives in another space than the query."""
+
+    source: Size
+    target: Size
+    reading: Reading
+    point: bool
+    position: bool
+    memories: frozenset[str]
+    context: Size | None = None
+    witnesses: tuple[Node, ...] = ()  # the arrays that decided `source`
+
+    def then(self, later: Signature) -> Signature:
+        """The type of later ◇ self."""
+        used = later.point or later.reading > Reading.NOTHING
+        return Signature(
+            self.source,
+            later.target,
+            max(later.reading, self.reading) if used else later.reading,
+            later.point and self.point,
+            later.position or (later.point and self.position),
+            later.memories | self.memories if used else later.memories,
+            witnesses=self.witnesses or later.witnesses,
+        )
+
+
+_Fact: TypeAlias = tuple[str, frozenset[Node]]
+"""A kind and some tokens: the `point` or the `position` of one; a `memory`, by its node; or the context `up to`
+the position of whichever comes first, which is all of it if there are none. In a table, `_OWN` is each row's token."""
+
+_OWN = ABSENT
+
+
+class Reads:
+    """The facts about nodes, where the context is `carrier`."""
+
+    def __init__(self, carrier: Node) -> None:
+        self.carrier = carrier
+        self.facts: dict[Node, frozenset[_Fact]] = {}
+
+    def signature(self, result: Node, token: Node, source: Size, target: Size) -> Signature:
+        facts = self.of(result)
+        readings = [
+            Reading.CAUSAL if token in tokens else Reading.EVERYTHING for kind, tokens in facts if kind == "up to"
+        ]
+        return Signature(
+            source,
+            target,
+            max(readings, default=Reading.NOTHING),
+            ("point", frozenset({token})) in facts,
+            ("position", frozenset({token})) in facts,
+            frozenset(node.attribute for kind, nodes in facts if kind == "memory" for node in nodes),
+        )
+
+    def culprit(self, result: Node, allowed: Reading) -> Node | None:
+        """The first integral that reads more than is allowed."""
+        for node in ordered([result]):
+            on_context = node.op == "integral" and carrier_of(node.args[0]) is self.carrier
+            if on_context and (allowed is Reading.NOTHING or not _bounds(Integral(*node.args).horizon)):
+                return node
+        return None
+
+    def of(self, root: Node) -> frozenset[_Fact]:
+        for node in ordered([root], lambda node: () if node in self.facts else node.args):
+            if node not in self.facts:
+                self.facts[node] = self._derived(node)
+        return self.facts[root]
+
+    def _derived(self, node: Node) -> frozenset[_Fact]:
+        facts: frozenset[_Fact] = frozenset()
+        for argument in node.args:
+            facts = self.facts[argument] if facts <= self.facts[argument] else facts | self.facts[argument]
+        match node.op:
+            case "incoming":
+                return frozenset({("point", frozenset({_OWN}))})
+            case "memory":
+                return facts | {("memory", frozenset({node}))}
+            case "position":
+                return facts | {("position", frozenset(node.args))}
+            case "at":
+                return _renamed(facts, _OWN, node.args[1])
+            case "table":
+                return _renamed(facts, node.args[0], _OWN)
+            case "integral" if carrier_of(node.args[0]) is self.carrier:
+                token, horizon = node.args[0], Integral(*node.args).horizon
+                return frozenset(fact for fact in facts if token not in fact[1]) | {("up to", _bounds(horizon))}
+            case "integral":
+                return _forgotten(facts, node.args[0])
+            case "loop" | "ode" if node.kind is not Kind.TABLE and node.attribute > 1:
+                # The point reads the table only through integrals, which have bounds of their own.
+                if carrier_of(Loop.of(node).states[0]) is self.carrier:
+                    return frozenset(fact for fact in facts if _OWN not in fact[1])
+                return _forgotten(facts, _OWN)
+        return facts
+
+
+def _bounds(horizon: Node) -> frozenset[Node]:
+    """The tokens whose position the horizon is at most."""
+    parts = ordered([horizon], lambda node: node.args if node.op == "minimum" else ())
+    return frozenset(part.args[0] for part in parts if part.op == "position")
+
+
+def _renamed(facts: frozenset[_Fact], old: Node, new: Node) -> frozenset[_Fact]:
+    return frozenset((kind, tokens - {old} | {new} if old in tokens else tokens) for kind, tokens in facts)
+
+
+def _forgotten(facts: frozenset[_Fact], token: Node) -> frozenset[_Fact]:
+    """The facts once a token of another measure has run over all its values."""
+    return frozenset((kind, tokens - {token}) for kind, tokens in facts if kind == "up to" or token not in tokens)

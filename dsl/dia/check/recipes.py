@@ -1,0 +1,154 @@
+"""What a model or a map is made from: source and values. Recipes pickle, and are checked anew for each size."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import TypeAlias
+
+import attrs
+
+from dia.check.limits import MAX_IMPORT_DEPTH
+from dia.syntax import tree
+from dia.syntax.parser import parse_expression, parse_file, read_source, source_of
+from dia_runtime.errors import CheckError, InputError, Label, Source
+from dia_runtime.state import Floats, Measure
+
+Given: TypeAlias = Floats | Measure
+
+
+@attrs.frozen(eq=False)
+class File:
+    """Parsed source, with the files that it imports by the paths that it gives."""
+
+    source: Source
+    statements: tuple[tree.Statement, ...]
+    imports: Mapping[str, File]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _reparsed, (self.source, self.imports)
+
+
+def _reparsed(source: Source, imports: Mapping[str, File]) -> File:
+    return File(source, parse_file(source), imports)
+
+
+def file_of(source: Source, path: Path | None = None) -> File:
+    """Imports are relative to the file at `path`, or to the working directory."""
+    return _with_imports(source, path, [] if path is None else [path.resolve()], {})
+
+
+def _with_imports(source: Source, path: Path | None, trail: list[Path], read: dict[Path, File]) -> File:
+    statements, imports = parse_file(source), {}
+    for statement in statements:
+        if not isinstance(statement, tree.Import):
+            continue
+        place, target = [Label(statement.span)], (Path() if path is None else path.parent) / statement.path
+        try:
+            real = target.resolve()
+            if real in trail:
+                names = [step.name for step in (*trail[trail.index(real) :], real)]
+                raise CheckError("these files import each other", place, [" → ".join(names)])
+            if len(trail) > MAX_IMPORT_DEPTH:
+                raise CheckError(f"imports are nested over {MAX_IMPORT_DEPTH} deep, which is the limit", place)
+            imported = None if real in read else read_source(target, library=True)
+        except (InputError, OSError, ValueError, RuntimeError) as error:
+            message = error.message if isinstance(error, InputError) else f"can't read {statement.path}: {error}"
+            raise CheckError(message, place, ["the path is relative to the importing file"]) from None
+        if imported is not None:
+            read[real] = _with_imports(imported, target, [*trail, real], read)
+        imports[statement.path] = read[real]
+    return File(source, statements, imports)
+
+
+@functools.cache
+def prelude() -> Mapping[str, tree.Definition]:
+    source = source_of(resources.files("dia").joinpath("prelude.dia").read_text("utf-8"), "the prelude", library=True)
+    definitions = [statement for statement in parse_file(source) if isinstance(statement, tree.Definition)]
+    return {definition.binding.name.name: definition for definition in definitions}
+
+
+@attrs.frozen(eq=False)
+class Datum:
+    """A name for a value from Python."""
+
+    name: str
+    value: Given | Term
+
+
+Declaration: TypeAlias = tuple[File, str]
+
+
+@attrs.frozen(eq=False)
+class Module:
+    """Files and data, where a later name shadows an earlier one; the values set from outside; and the dims
+    that follow from their shapes."""
+
+    units: tuple[File | Datum, ...] = ()
+    values: Mapping[Declaration, Given] = attrs.field(factory=dict)
+    inferred: Mapping[Declaration, int] = attrs.field(factory=dict)
+
+    def statements(self) -> Iterator[tuple[File, tree.Statement]]:
+        """Every statement once, in the order of evaluation: an imported file's come at its first import."""
+        seen: set[File] = set()
+
+        def within(file: File) -> Iterator[tuple[File, tree.Statement]]:
+            seen.add(file)
+            for statement in file.statements:
+                if isinstance(statement, tree.Import) and file.imports[statement.path] not in seen:
+                    yield from within(file.imports[statement.path])
+                yield file, statement
+
+        for unit in self.units:
+            if isinstance(unit, File):
+                yield from within(unit)
+
+    def declarations(self) -> dict[str, tuple[File, tree.Statement]]:
+        """The dims, params and memories that can be set: the last of each name, or the importing file's own."""
+        found: dict[str, tuple[File, tree.Statement]] = {}
+        for file, statement in self.statements():
+            if isinstance(statement, tree.Dim | tree.Param | tree.Memory):
+                for name in names_in(statement):
+                    if name.name not in found or file in self.units or file not in _reached(found[name.name][0]):
+                        found[name.name] = file, statement
+        return found
+
+
+def _reached(file: File) -> set[File]:
+    reached, waiting = set[File](), [file]
+    while waiting:
+        new = set(waiting.pop().imports.values()) - reached
+        reached |= new
+        waiting += new
+    return reached
+
+
+def names_in(statement: tree.Statement) -> list[tree.Name]:
+    """The names that a statement defines."""
+    match statement:
+        case tree.Dim():
+            return [name for name, _ in statement.entries]
+        case tree.Param():
+            return list(statement.names)
+        case tree.Memory():
+            return [statement.name]
+        case tree.Definition():
+            return [statement.binding.name]
+    return []
+
+
+@attrs.frozen(eq=False)
+class Term:
+    """An expression, among a module's names and some values from Python."""
+
+    source: Source
+    module: Module | None = None
+    values: Mapping[str, Given | Term] = attrs.field(factory=dict)
+    expression: tree.Expression = attrs.field(
+        init=False, default=attrs.Factory(lambda term: parse_expression(term.source), takes_self=True)
+    )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Term, (self.source, self.module, self.values)

@@ -1,0 +1,303 @@
+"""Evaluates statements, files and modules, and terms among their names."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import TypeAlias
+
+import attrs
+
+from dia.check.alone import check_alone
+from dia.check.builtins import BUILTINS
+from dia.check.checker import Input
+from dia.check.expressions import Expressions
+from dia.check.functions import conformed, defined, shape_of, width_of, with_call
+from dia.check.kinds import as_array, as_map, as_measure, is_claim
+from dia.check.limits import MAX_STEPS, STEPS_PER_CHARACTER
+from dia.check.names import Uses, bare_sizes, sizes_in, suggestion, used_by, uses
+from dia.check.recipes import Datum, File, Given, Module, Term, names_in, prelude
+from dia.check.statics import as_size, check_fits
+from dia.check.values import MeasureValue, Operand, Rows, Scope, Value
+from dia.syntax import tree
+from dia_runtime.errors import CheckError, DiaError, InputError, Label, Source, Span
+from dia_runtime.ir import build
+from dia_runtime.ir.node import Kind, Node, make
+from dia_runtime.ir.size import Polynomial, Shape, Size, space
+from dia_runtime.state import Measure
+
+DimKey: TypeAlias = tuple[Module, File, str]
+
+
+@attrs.define
+class _Place:
+    """A file being evaluated: the names that it sees, and where it defined its own."""
+
+    module: Module
+    file: File
+    scope: dict[str, Value]
+    own: dict[str, Span] = attrs.field(factory=dict)
+
+
+class Elaborator(Expressions):
+    """One pass. An `inferring` one lets dims without a value be solved, and is run only to learn their values."""
+
+    def __init__(
+        self,
+        sizes: Mapping[DimKey, int] | None = None,
+        memory_widths: Mapping[str, int] | None = None,
+        inferring: bool = False,
+    ) -> None:
+        super().__init__()
+        self.sizes, self.memory_widths, self.inferring = sizes or {}, memory_widths or {}, inferring
+        self.unset_dims: dict[DimKey, Polynomial] = {}
+        self.claims: list[tuple[tree.Assert, Value]] = []
+        self.checked: set[File] = set()  # these are checked whole: each definition by itself, and the asserts
+        self.forgiving = False  # goes on past a statement that fails
+        self._done: dict[object, dict[str, Value]] = {}
+        self._terms: dict[Term, Operand] = {}
+        self._library: dict[str, Value] = dict(BUILTINS)
+
+    def solved_dims(self) -> dict[DimKey, int]:
+        sizes = {key: self.solver.resolve(symbol) for key, symbol in self.unset_dims.items()}
+        return {key: size for key, size in sizes.items() if isinstance(size, int)}
+
+    def term(self, term: Term) -> Operand:
+        if term not in self._terms:
+            scope = {} if term.module is None else self.module(term.module)
+            span = term.expression.span
+            if term.values:
+                scope = {**scope, **{name: self._given(name, value, span) for name, value in term.values.items()}}
+            self._begin(term.source)
+            self._terms[term] = self.operand(term.expression, self._resolved(uses(term.expression), scope))
+        return self._terms[term]
+
+    def module(self, module: Module) -> dict[str, Value]:
+        if module not in self._done:
+            scope: dict[str, Value] = {}
+            for unit in module.units:
+                if isinstance(unit, Datum):
+                    scope[unit.name] = self._given(
+                        unit.name, unit.value, Span(Source(unit.name, unit.name), 0, len(unit.name))
+                    )
+                else:
+                    self._file(_Place(module, unit, scope))
+            self._done[module] = scope
+        return self._done[module]
+
+    def _begin(self, source: Source) -> None:
+        self.source, self.site, self.steps = source, None, 0
+        self.budget = max(self.budget, MAX_STEPS + STEPS_PER_CHARACTER * len(source.text))
+
+    def _file(self, place: _Place) -> None:
+        for statement in place.file.statements:
+            if isinstance(statement, tree.Import):
+                self._import(place, statement)
+            elif self.forgiving:
+                with suppress(DiaError):
+                    self._statement(place, statement)
+            else:
+                self._statement(place, statement)
+
+    def _import(self, place: _Place, statement: tree.Import) -> None:
+        file = place.file.imports[statement.path]
+        if (place.module, file) not in self._done:
+            imported = _Place(place.module, file, {})
+            self._file(imported)
+            self._done[place.module, file] = imported.scope
+        place.scope.update(
+            {name: value for name, value in self._done[place.module, file].items() if name not in place.own}
+        )
+
+    def _statement(self, place: _Place, statement: tree.Statement) -> None:
+        self._begin(place.file.source)
+        checked = place.file in self.checked
+        match statement:
+            case tree.Dim():
+                for name, default in statement.entries:
+                    self._define(place, name, build.size(self._dim(place, name, default)))
+            case tree.Param():
+                values = [self._param(place, name, statement) for name in statement.names]
+                for name, value in zip(statement.names, values, strict=True):
+                    self._define(place, name, value)
+            case tree.Memory():
+                self._define(place, statement.name, self._memory(place, statement))
+            case tree.Definition():
+                self._define(place, statement.binding.name, self._definition(place, statement, checked))
+            case tree.Assert() if checked:
+                claim = self.operand(statement.claim, self._resolved(uses(statement.claim), place.scope, place))
+                if not is_claim(claim.value):
+                    raise self.error("an assert needs a comparison", self.label(claim), hints=["as in: assert f == g"])
+                self.claims.append((statement, claim.value))
+
+    def _define(self, place: _Place, name: tree.Name, value: Value) -> None:
+        if name.name in place.own:
+            labels = Label(name.span), Label(place.own[name.name], "is the first")
+            raise self.error(f"{name.name} is defined twice", *labels)
+        place.scope[name.name], place.own[name.name] = value, name.span
+
+    def _definition(self, place: _Place, statement: tree.Definition, checked: bool) -> Value:
+        binding = statement.binding
+        scope = self._resolved(uses(binding), place.scope, place)
+        self.site = binding.body.span
+        try:
+            value = defined(self, binding, statement.keyword, scope)
+            if statement.keyword == "map" and not binding.lists:
+                value = as_map(self, Operand(value, binding.body.span), binding.name.name)
+            if checked:
+                check_alone(self, value)
+        except CheckError as error:
+            span = statement.span
+            here = any(
+                label.span.source is span.source and span.start <= label.span.start < span.end
+                for label in error._labels
+            )
+            raise error if here else with_call(error, binding.body.span) from None
+        return value
+
+    def _resolved(self, used: Uses, scope: Scope, place: _Place | None = None) -> dict[str, Value]:
+        """The values of the names. One that nothing defines is an error, unless it may be a generic size."""
+        resolved = {}
+        for name, (use, generic) in used.items():
+            value = scope.get(name) or self._from_library(name)
+            if value is not None:
+                resolved[name] = value
+            elif not generic:
+                raise self._unknown(use, scope, place)
+        return resolved
+
+    def _from_library(self, name: str) -> Value | None:
+        if name not in self._library and name in prelude():
+            definition = prelude()[name]
+            site, self.site = self.site, None
+            value = defined(self, definition.binding, definition.keyword, self._resolved(uses(definition.binding), {}))
+            self._library[name], self.site = value, site
+        return self._library.get(name)
+
+    def _unknown(self, use: tree.Name, scope: Scope, place: _Place | None) -> CheckError:
+        statements = () if place is None else place.file.statements
+        for statement in statements:
+            for name in names_in(statement):
+                if name.name == use.name and statement.span.start <= use.span.start < statement.span.end:
+                    hints = ["a definition can't be recursive: f^k and stack(…) repeat a map"]
+                    return self.error(f"{use.name} is used in its own definition", use.span, hints=hints)
+                if name.name == use.name:
+                    later = Label(name.span, "is defined here")
+                    return self.error(f"{use.name} is used before it is defined", use.span, later)
+        around = next((statement.span for statement in statements if statement.span.end > use.span.start), use.span)
+        words = "".join(c if c.isidentifier() or c.isdigit() else " " for c in around.text[:2000]).split()
+        local = [word for word in words if word != use.name and word.isidentifier() and len(word) > 2]
+        hints = suggestion(use.name, [*local, *BUILTINS, *prelude(), *scope])
+        if use.name in ("μ", "mu", "x"):
+            hints = ["a map names its context and its query: map f(μ, x) = …, or (μ, x) => …"]
+        return self.error(f"{use.name} is not defined", use.span, hints=hints)
+
+    def _dim(self, place: _Place, name: tree.Name, default: tree.Expression | None) -> Size:
+        scope = self._resolved(used_by([default]), place.scope, place)
+        given = place.module.values.get((place.file, name.name))
+        if given is not None:
+            assert not isinstance(given, Measure)
+            return round(float(given))
+        if default is not None:
+            return as_size(self, self.operand(default, scope), f"the dim {name.name}")
+        return self._unset_dim(place, name.name)
+
+    def _unset_dim(self, place: _Place, name: str) -> Size:
+        key = (place.module, place.file, name)
+        known = place.module.inferred.get(key[1:]) or self.sizes.get(key)
+        if known is None and key not in self.unset_dims:
+            self.unset_dims[key] = self.solver.fresh(name, flexible=self.inferring)
+        return known or self.unset_dims[key]
+
+    def _declared(self, place: _Place, type: tree.Type | None, default: tree.Expression | None) -> Scope:
+        """The scope of a declaration. A generic size in it acts as a dim that only the declarations share."""
+        generic = {name.name: (name, True) for name in bare_sizes([type])}
+        scope = self._resolved({**used_by([*sizes_in(type), default]), **generic}, place.scope, place)
+        return {**{name: build.size(self._unset_dim(place, name)) for name in generic if name not in scope}, **scope}
+
+    def _param(self, place: _Place, name: tree.Name, statement: tree.Param) -> Node:
+        type, given = statement.type, place.module.values.get((place.file, name.name))
+        scope, default = self._declared(place, type, statement.default), None
+        if type is not None and not isinstance(type, tree.Space):
+            hints = ["for a measure, write: memory source : P(R^d)"] * isinstance(type, tree.MeasureType)
+            raise self.error("a param is a number or an array", type.span, hints=hints)
+        if statement.default is not None and (given is None or type is None):
+            operand = self.operand(statement.default, scope)
+            default = as_array(self, operand, f"the default of {name.name}")
+            shape = default.shape
+            if type is not None:
+                conformed(self, operand, type, scope, name.name)
+        elif type is None:
+            raise self.error(
+                f"the param {name.name} needs a type or a default", name.span, hints=[f"as in: param {name.name} : R"]
+            )
+        if type is not None:
+            shape = shape_of(self, type, scope)
+            check_fits(self, shape, type.span)
+        if given is not None:
+            assert not isinstance(given, Measure)
+            self._check_given(name, given.shape, shape, "{}")
+        key = self._key(name.name, given)
+        args = () if given is not None or default is None else (default,)
+        node = make("param", args, tuple(map(self.solver.resolve, shape)), key)
+        self.inputs[key] = Input("param", name.name, name.span, node)
+        return node
+
+    def _memory(self, place: _Place, statement: tree.Memory) -> MeasureValue:
+        name, type = statement.name, statement.type
+        if not isinstance(type, tree.MeasureType):
+            raise self.error("a memory is a measure", type.span, hints=[f"as in: memory {name.name} : P(R^d)"])
+        scope, given = self._declared(place, type, statement.default), place.module.values.get((place.file, name.name))
+        width, earlier = width_of(self, type.space, scope), self.inputs.get(name.name)
+        # Memories that only the state can give are one memory if they have one name, whichever model declares them.
+        shared = earlier is not None and earlier.keyword == "memory" and len(earlier.node.args) == 1
+        shared = shared and name.name not in self.values and given is None and statement.default is None
+        key, default = name.name if shared else self._key(name.name, given), None
+        if isinstance(given, Measure):
+            self._check_given(name, given.points.shape[1:], (width,), "P({})")
+        if key in self.memory_widths:
+            self._check_given(name, (self.memory_widths[key],), (width,), "P({})")
+        elif given is None and statement.default is not None:
+            operand = self.operand(statement.default, scope)
+            conformed(self, operand, type, scope, name.name)
+            default = as_measure(self, operand, name.name).rows
+        return self._measure("memory", name.name, name.span, width, key, default)
+
+    def _measure(
+        self, keyword: str, name: str, span: Span, width: Size, key: str, default: Rows | None
+    ) -> MeasureValue:
+        carrier = make("memory", () if default is None else (default.carrier,), attribute=key, kind=Kind.CARRIER)
+        args = (carrier,) if default is None else (carrier, default.read())
+        table = make("points", args, (self.solver.resolve(width),), key, Kind.TABLE)
+        self.inputs[key] = Input(keyword, name, span, table)
+        return MeasureValue(Rows.of(table))
+
+    def _check_given(self, name: tree.Name, actual: tuple[int, ...], shape: Shape, form: str) -> None:
+        if not self.solver.unify_shapes(shape, actual):
+            wanted, found = form.format(space(tuple(map(self.solver.resolve, shape)))), form.format(space(actual))
+            message = f"{name.name} must be in {wanted}, but the value given is in {found}"
+            raise InputError(message, [Label(name.span, "is declared here")])
+
+    def _given(self, name: str, value: Given | Term, span: Span) -> Value:
+        if isinstance(value, Term):
+            return self.term(value).value
+        key = self._key(name, value)
+        if isinstance(value, Measure):
+            return self._measure("", name, span, value.points.shape[1], key, None)
+        self.inputs[key] = Input("", name, span, make("param", (), value.shape, key))
+        return self.inputs[key].node
+
+    def _key(self, name: str, value: Given | None) -> str:
+        key = unique(name, self.inputs)
+        if value is not None:
+            self.values[key] = value
+        return key
+
+
+def unique(name: str, taken: Collection[str]) -> str:
+    """The name, or the name with a number."""
+    key, number = name, 1
+    while key in taken:
+        number = number + 1 if number < 100 else max(number + 1, len(taken))  # no long search
+        key = f"{name}_{number}"
+    return key

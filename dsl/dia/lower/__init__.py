@@ -1,0 +1,30 @@
+"""From the checker's stages to the pipeline that runs.
+
+The checker has done the lifting: each stage is already a table over all rows, with integrals over the context's
+rows alone. What is left is to share passes, and to take out of each pair what belongs to one token.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from dia.lower.hoisting import hoisted
+from dia.lower.merging import merged
+from dia.lower.squares import without_roots
+from dia_runtime.ir.node import Node
+from dia_runtime.pipeline import Pipeline, Stage
+
+
+def lowered_node(node: Node) -> Node:
+    return hoisted(merged(without_roots(node)))
+
+
+def lowered(stages: Sequence[Stage], simplify: bool) -> Pipeline:
+    """Without `simplify`, the pipeline has one stage for each that it is given."""
+    pipeline = Pipeline(tuple(stages))
+    results = {result: lowered_node(result) for result in {stage.result for stage in pipeline.stages}}
+    return attrs.evolve(
+        pipeline, stages=tuple(attrs.evolve(stage, result=results[stage.result]) for stage in pipeline.stages)
+    )
