@@ -90,8 +90,7 @@ class Run:
 
     def stage(self, stage: Stage, table: Array) -> Array:
         if stage.result.op == "loop" and stage.loop:
-            for _, table in self.iterations(stage, table, None):  # noqa: B020
-                pass
+            ((_, table),) = self.iterations(stage, table, None)
             return table
         return self.settled(stage, stage.result, self.unchecked(stage, table), {**self.shared, stage.incoming: table})
 

@@ -23,7 +23,10 @@ def available(wanted: int | None) -> int:
 @cache
 def nap() -> int:
     """The address of a C function that gives up the processor for some microseconds."""
-    function = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).usleep
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).usleep
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 

@@ -69,6 +69,20 @@ def _scalef(x: Value, exponent: Value) -> Value:
     return _avx512("mask.scalef", lambda every, a, b: [a, b, a, every, current_rounding], x, exponent)
 
 
+def _fraction(x: Value, bits: int) -> Value:
+    """What x has above the multiple of 2^−bits below it; 0 for an infinity."""
+    down, current_rounding = x.code.constant(16 * bits + 9, INT32), x.code.constant(4, INT32)
+    return _avx512("mask.reduce", lambda every, a: [a, down, a, every, current_rounding], x)
+
+
+def _sixteenths(x: Value) -> Value:
+    """2^(k/16) from a table in two registers, where k/16 is x's fraction rounded down. For float64."""
+    register, down = shaped(x.element, 8), x.code.constant(9, INT32)
+    low, high = (Value(x.code, register([2 ** (k / 16) for k in range(first, first + 8)])) for first in (0, 8))
+    shifted = _avx512("add", lambda _, a: [a, a.like(format_of(x).rounder / 16), down], x)
+    return _avx512("vpermi2var", lambda _, a: [low, a.read_as(INT64), high], shifted)
+
+
 def _two_to(whole: Value) -> Value:
     """2^whole for a normal result, 0 just below that range and ∞ just above it."""
     form = format_of(whole)
@@ -82,10 +96,12 @@ def _rounded(x: Value, factor: float) -> Value:
 
 def decay(x: Value) -> Value:
     """2^x for x ≤ 0, the inner loop of every softmax. It is exactly 1 at 0 and 0 at −∞."""
+    if _has_avx512(x) and x.element is FLOAT32:
+        r = _fraction(x, 0)
+        return _scalef(_polynomial(r, series.exp2, 0, 1, (5, 10)).fma(r, 1), x)
     if _has_avx512(x):
-        down, current_rounding = x.code.constant(9, INT32), x.code.constant(4, INT32)
-        r = _avx512("mask.reduce", lambda every, a: [a, down, a, every, current_rounding], x)
-        return _scalef(_polynomial(r, series.exp2, 0, 1, (4, 10)).fma(r, 1), x)
+        r, step = _fraction(x, 4), _sixteenths(x)
+        return _scalef(_polynomial(r, series.exp2, 0, 1 / 16, (0, 5)).fma(r * step, step), x)
     x = x.at_least(-format_of(x).bias)
     whole = _rounded(x, 1)
     r = x - whole
@@ -187,14 +203,15 @@ def atan2(y: Value, x: Value) -> Value:
     return (x.read_as(format_of(x).integer) < 0).where(math.pi - angle, angle).call("copysign", y)
 
 
-def inverse_root(x: Value) -> Value:
-    """1 / sqrt(x), from the processor's estimate and one step of its series where there is one."""
+def inverse_root(x: Value) -> tuple[Value, float]:
+    """1 / sqrt(x) as a value and a factor, which a sum can take once. It refines the processor's 14-bit estimate."""
     if not _has_avx512(x):
-        return 1 / x.call("sqrt")
+        return 1 / x.call("sqrt"), 1.0
     estimate = _avx512("rsqrt14", lambda every, a: [a, a, every], x)
+    if x.element is FLOAT32:
+        return estimate * (x * estimate).fma(-estimate, 3), 1 / 2
     error = (x * estimate).fma(-estimate, 1)
-    series = 0.5 if x.element is FLOAT32 else error.fma(5 / 16, 3 / 8).fma(error, 0.5)
-    return (estimate * error).fma(series, estimate)
+    return estimate * (error + 6 / 5).fma(error, 8 / 5).fma(error, 16 / 5), 5 / 16
 
 
 def power(base: Value, exponent: Value) -> Value:

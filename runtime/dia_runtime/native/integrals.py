@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from dia_runtime.ir.node import ABSENT, Node, carrier_of
 from dia_runtime.ir.size import known
@@ -20,7 +20,7 @@ from dia_runtime.native.entrywise import verdict
 from dia_runtime.native.integrand import Integrand, Piece, under_root
 from dia_runtime.native.lanes import Lanes
 from dia_runtime.native.sums import Share, least_mass, lowest, merged, sums_for
-from dia_runtime.native.tensors import Place, Stored, Tensor, buffer, flattened, places
+from dia_runtime.native.tensors import Place, Stored, Tensor, buffer, flattened, fold, places
 
 _BLOCK = 64  # tokens
 _GROUP = 6  # tokens of a contraction, or channels of a piece, whose sums are in registers together
@@ -47,6 +47,7 @@ class _Integral:
         self.seen = Variable(self._number(0))  # 1 once a token counts
         self.poison = Variable(self._number(0))  # NaN once a clause of such a token is faulty
         self.kept: dict[Node, Stored] = {}  # numbers of each pair in the block
+        self.scales: dict[Piece, float] = {}  # what `_factor` leaves out
         self.selects = self.horizon is not None or not self.tokens.even
         self.chosen = self.code.stack(INT64, self.block + 1)
 
@@ -167,20 +168,33 @@ class _Integral:
         return Share(amount, score.differs(-math.inf) if self.is_masked else None)
 
     def _factor(self, token: Lanes, piece: Piece) -> Value | None:
+        self.scales[piece] = 1.0
         factors = [token.number(factor).to(self.element) for factor in piece.factors]
         for divisor in piece.divisors:
             square = under_root(divisor) if self.integrand.is_paired(divisor) else None
-            inverse = 1 / token.number(divisor) if square is None else inverse_root(token.number(square))
+            inverse, scale = (
+                (1 / token.number(divisor), 1) if square is None else inverse_root(self._sum(token, square))
+            )
             factors.append(inverse.to(self.element))
+            self.scales[piece] *= scale
         return math.prod(factors[1:], start=factors[0]) if factors else None
+
+    def _sum(self, token: Lanes, node: Node) -> Value:
+        """The number. If it is ε + ‖v‖², as in a softened potential, the squares are added on to ε."""
+        for start, square in (node.args, node.args[::-1]) if node.op == "add" else ():
+            is_square = square.op == "matmul" and square.args[0] is square.args[1] and square not in self.kept
+            if is_square and self.integrand.is_paired(square) and not self.integrand.varies(start):
+                total, vector = token.number(start).to(self.lanes.setting.element_of(node)), token[square.args[0]]
+                return fold(self.code, vector.shape, total, partial(forms.summed, square, [vector]))
+        return token.number(node)
 
     def _shares(self, shrink: Value | None) -> Iterator[tuple[Piece, Stored]]:
         """Sums the narrow pieces. Then yields each of the others, with the shares that it is to be summed with."""
         code, pieces = self.code, self.integrand.pieces
         direct = {p: self.sums.open(math.prod(known(p.node.shape))) for p in pieces if not p.by_channel}
         # Pieces without a factor share one array, which may as well be that of the scores.
-        shares = {(): self.scores} if self.integrand.scored else {}
-        later = {p: shares.setdefault(p.numbers and p, self._per_token()) for p in pieces if p.by_channel}
+        plain = self.scores if self.integrand.scored else self._per_token()
+        later = {piece: self._per_token() if piece.numbers else plain for piece in pieces if piece.by_channel}
         numbers = [n for piece in later for n in self.integrand.numbers_in(piece.node) if n not in self.kept]
         kept = {node: self._per_token(self.lanes.setting.element_of(node)) for node in numbers}
         mass = Variable(self._number(0))
@@ -204,7 +218,7 @@ class _Integral:
             merged(self.mass.get(), shrink, mass.get().like(self.count.to(self.element)) if is_plain else mass.get())
         )
         for piece, sums in direct.items():
-            self.sums.close(sums, piece.start, shrink)
+            self.sums.close(sums, piece.start, shrink, self.scales[piece])
         yield from later.items()
 
     def _channels(self, piece: Piece, amounts: Stored, shrink: Value | None) -> None:
@@ -215,7 +229,7 @@ class _Integral:
                 share = Share(amount, None)
                 for k in range(size):
                     self.sums.add(sums, 0, k, body[first + k,], None, share)
-            self.sums.close(sums, piece.start + first, shrink)
+            self.sums.close(sums, piece.start + first, shrink, self.scales[piece])
 
         (length,) = known(piece.node.shape)
         size = min(range(_GROUP, _GROUP - 3, -1), key=lambda size: 0 < length % size < 3)

@@ -104,7 +104,9 @@ class Integrand:
 
     def _peeled(self, node: Node, is_factor: Callable[[Node], bool]) -> tuple[Node, list[Node], list[Node], int]:
         """The node as core · factors / divisors · sign."""
-        factors, divisors, sign, precision = [], [], 1, node.precision
+        factors: list[Node] = []
+        divisors: list[Node] = []
+        sign, precision = 1, node.precision
         while self.is_paired(node):
             first, last = node.args[0], node.args[-1]
             if node.op == "negative":

@@ -64,7 +64,8 @@ def _tile_width(region: Region, element: Type, vectors: Vectors) -> int:
     summed = [sum(math.prod(known(p.node.shape)) for p in each.pieces if not p.by_channel) for each in integrands]
     is_wide = any(each.contractions or any(piece.by_channel for piece in each.pieces) for each in integrands)
     lanes = vectors.bits // 8 // bytes_of(element)
-    if vectors.registers < 32 or (not is_wide and (max(summed, default=0) > 3 or lanes > 8)):
+    held = max(summed, default=0) + any(each.scored for each in integrands)
+    if vectors.registers < 32 or (not is_wide and (held > 3 or lanes > 8)):
         return 2 * lanes
     return 4 * lanes
 

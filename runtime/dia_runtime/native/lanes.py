@@ -174,7 +174,8 @@ def strict_nodes(nodes: Iterable[Node]) -> set[Node]:
     def below(node: Node) -> tuple[Node, ...]:
         return node.args if node.op in PRIMITIVES or node.op in ("at", "table") else ()
 
-    jumps, orders = [], []
+    jumps: list[Node] = []
+    orders: list[Node] = []
     for node in nodes:
         if node.op in ("floor", "remainder", "equal", "not_equal", "index", "slice"):
             jumps += node.args[1:] if node.op in ("index", "slice") else node.args

@@ -73,7 +73,7 @@ class Launch:
 
     def _input(self, node: Node) -> Array:
         """Laid out exactly as the kernel reads it, so that it can't read past the end."""
-        value, shape = self.scope[node], node.shape
+        value, shape = self.scope[node], known(node.shape)
         if node.depth:
             shape = (self.rows, *shape)
         elif node.kind is Kind.TABLE:

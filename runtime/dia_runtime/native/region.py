@@ -44,7 +44,7 @@ class Region:
         given = {*given, *self.taken}
         order = ordered([*roots, *self.taken], lambda node: () if node in given else needs(node))
         self.nodes = tuple(node for node in order if node not in given and not is_literal(node))
-        (self.carrier,) = row_carriers([*self.nodes, *self.observing]) or (None,)
+        self.carrier = next(iter(row_carriers([*self.nodes, *self.observing])), None)
 
         outside = [node for node in order if node in given and not is_literal(node)]
         outside += [self.carrier] if self.carrier and self.carrier in given else []

@@ -101,7 +101,7 @@ def region_of(binder: Node, known_carrier: Node | None = None) -> Region | None:
     """That of a pairwise integral or a loop by itself. With the carrier of its rows, it knows which are padding."""
     if pairwise_obstacle(binder) if is_pairwise(binder) else loop_obstacle(binder):
         return None
-    return Region([binder], {*block_of(binder).captures, known_carrier})
+    return Region([binder], [*block_of(binder).captures, *filter(None, [known_carrier])])
 
 
 # What stands for the ends of a stage's loop and for its first table, so that one kernel runs any stretch of it.

@@ -47,9 +47,9 @@ class Mean:
     def add(self, sums: Stored, start: int, entry: Index, term: Value, factor: Value | None, share: Share) -> None:
         sums[entry,] = share.added(sums[entry,], term, factor)
 
-    def close(self, sums: Stored, start: Index, shrink: Value | None) -> None:
+    def close(self, sums: Stored, start: Index, shrink: Value | None, scale: float) -> None:
         for (entry,) in places(self.code, sums.shape):
-            self.totals[start + entry,] = merged(self.totals[start + entry,], shrink, sums[entry,])
+            self.totals[start + entry,] = merged(self.totals[start + entry,], shrink, sums[entry,] * scale)
 
     def result(self, entry: Index, mass: Value) -> Value:
         mean = self.totals[entry,] * (1 / mass).to(self.totals.element)
@@ -72,7 +72,7 @@ class LogMeanExp(Mean):
         sums[entry,] = share.updated(total, (term > top).where(total.fma(ratio, amount), ratio.fma(amount, total)))
         self.tops[start + entry,] = share.updated(top, top.at_least(term))
 
-    def close(self, sums: Stored, start: Index, shrink: Value | None) -> None:
+    def close(self, sums: Stored, start: Index, shrink: Value | None, scale: float) -> None:
         for (entry,) in places(self.code, sums.shape):
             place = (start + entry,)
             ratio = decay((self.closed_tops[place] - self.tops[place]) * LOG2_E)
@@ -98,7 +98,7 @@ class Extreme(Mean):
         best = self.totals[start + entry,]
         self.totals[start + entry,] = share.updated(best, self.better(best, term))
 
-    def close(self, sums: Stored, start: Index, shrink: Value | None) -> None:
+    def close(self, sums: Stored, start: Index, shrink: Value | None, scale: float) -> None:
         pass
 
     def result(self, entry: Index, mass: Value) -> Value:

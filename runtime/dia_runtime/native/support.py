@@ -108,7 +108,7 @@ def node_obstacle(root: Node) -> str | None:
 
 def row_carriers(nodes: Iterable[Node]) -> set[Node]:
     """The carriers over whose rows the nodes are computed."""
-    carriers = set()
+    carriers: set[Node] = set()
     for node in within(nodes):
         carriers.update(carrier_of(token) for token in tokens(node) if not level(token))
         if _is_collective(node):

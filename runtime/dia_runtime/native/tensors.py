@@ -46,7 +46,7 @@ class Tensor:
 
 
 class Stored(Tensor):
-    """Entries in memory, `pitch` numbers apart. Each is a whole vector if `varies`, and else one number for all lanes."""
+    """Entries in memory, `pitch` numbers apart. Each is a vector if it `varies`, and else one number for all lanes."""
 
     def __init__(self, pointer: Pointer, shape: Shape, pitch: int, varies: bool) -> None:
         super().__init__(pointer.code, shape, pointer.element, self._load)
