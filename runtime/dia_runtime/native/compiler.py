@@ -44,8 +44,11 @@ def _optimised(text: str, machine: Any, context: Any) -> Any:
     with llvm.create_pipeline_tuning_options(speed_level=2) as tuning:
         tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
         tuning.loop_unrolling = False
-        with llvm.create_pass_builder(machine, tuning) as builder, builder.getModulePassManager() as passes:
+        with llvm.create_pass_builder(machine, tuning) as builder:
+            passes = builder.getModulePassManager()
             passes.run(module, builder)
+            llvm.NewPassManager._dispose(passes)  # llvmlite's `close` misses this method, and leaks 350 kB
+            passes.detach()
     return module
 
 
