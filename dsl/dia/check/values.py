@@ -152,9 +152,8 @@ Value: TypeAlias = Node | MeasureValue | MapValue | Closure | Builtin | Equality
 Scope: TypeAlias = Mapping[str, Value]
 
 
-class Operand(NamedTuple):
-    value: Value
-    span: Span
+# Not a class, whose annotations would be strings that typeguard can't resolve in other modules.
+Operand = NamedTuple("Operand", [("value", Value), ("span", Span)])  # noqa: UP014
 
 
 def free_in(values: Iterable[Value]) -> Variables:
