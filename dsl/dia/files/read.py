@@ -110,27 +110,36 @@ def read_array(
         if suffix == ".npy":
             return real_array(read_npy(file), "the array"), []
         if suffix == ".npz":
-            arrays = read_npz(file)
-            if name == "query" and name not in arrays and "points" in arrays:
-                return real_array(arrays["points"], "the array"), [
-                    f"{file}: it has no query, so its points are the queries"
-                ]
-            return real_array(_take(file, arrays, name), "the array"), []
+            return real_array(_take(file, read_npz(file), name), "the array"), []
         table = _table(file)
         array = table.coordinates
         if name == "query_positions" and table.positions is not None:
             return table.positions, table.notices
         if table.weights is not None or table.positions is not None:
             column = "position" if table.weights is None else "weight"
-            if name != "query" or not array.size:
-                raise InputError(
-                    f"{file} has a column of {column}s, which a plain array can't have",
-                    hints=["rename or delete the column"],
-                )
-            table.notices.append(f"{file}: the column of {column}s is no part of the queries' coordinates")
+            hints = ["rename or delete the column"]
+            raise InputError(f"{file} has a column of {column}s, which a plain array can't have", hints=hints)
         if (rank == 1 and 1 in array.shape) or (rank == 0 and array.size == 1):
             array = array.reshape((-1,) * rank)
         return real_array(array, "the array"), table.notices
+
+
+def read_query(path: str | os.PathLike[str]) -> tuple[tuple[Floats, Floats | None], list[str]]:
+    """Queries with their positions, if the file gives any, and notices."""
+    with _reading(path, _DATA) as (file, suffix):
+        if suffix == ".npy":
+            return (real_array(read_npy(file), "the query"), None), []
+        if suffix in _TABLES:
+            table = _table(file)
+            if table.weights is not None:
+                table.notices.append(f"{file}: skipped the weights, which queries don't have")
+            return (table.coordinates, table.positions), table.notices
+        arrays = read_npz(file)
+        if "query" not in arrays and "points" in arrays:
+            notice = f"{file}: it has no query, so its points are the queries"
+            return (real_array(arrays["points"], "the query"), arrays.get("positions")), [notice]
+        positions = arrays.pop("query_positions", None)
+        return (real_array(_take(file, arrays, "query"), "the query"), positions), []
 
 
 def read_params(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:

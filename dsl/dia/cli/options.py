@@ -1,0 +1,91 @@
+"""The flags that commands share, and the model, map and settings that they describe."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dia import files
+from dia.api.map import Map, changed
+from dia.api.model import Model, map_in
+from dia.check.recipes import Module, file_of
+from dia.cli.console import noticing
+from dia.interactive.inputs import with_values
+from dia.syntax.builder import plain
+from dia.syntax.parser import read_source
+from dia_runtime.errors import InputError, printable
+from dia_runtime.pipeline import Settings
+
+
+class Backend(StrEnum):
+    auto = "auto"
+    numpy = "numpy"
+    native = "native"
+
+
+class Dtype(StrEnum):
+    float32 = "float32"
+    float64 = "float64"
+
+
+FileArgument = Annotated[str, typer.Argument(metavar="FILE", help="A .dia file.", show_default=False)]
+MapOption = Annotated[str | None, typer.Option("--map", metavar="EXPR", help="The map, if it isn't main.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Set a dim, param or memory to a file or an expression."),
+]
+ParamsOption = Annotated[
+    list[str] | None, typer.Option("--params", metavar="FILE", help="Set values from an .npz or a .safetensors file.")
+]
+BackendOption = Annotated[Backend, typer.Option("--backend", help="How integrals run.")]
+DtypeOption = Annotated[Dtype | None, typer.Option("--dtype", help="The precision; by default the context's.")]
+ThreadsOption = Annotated[int | None, typer.Option("--threads", min=1, metavar="N", help="By default, every core.")]
+NoSimplifyOption = Annotated[bool, typer.Option("--no-simplify", help="Turn the rewrite rules off.")]
+RtolOption = Annotated[float | None, typer.Option("--rtol", metavar="TOL", help="The tolerance of ode; 1e-8.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON, with every digit.")]
+
+
+def assignments(flag: str, texts: Iterable[str] | None, optional_name: bool = False) -> list[tuple[str, str]]:
+    """The two sides of each NAME=VALUE. Where the name is optional, a value without one is its own name."""
+    pairs = []
+    for text in texts or ():
+        match = re.fullmatch(r"\s*([^=\s]+)\s*=(?![=>])\s*(\S.*)", text, re.DOTALL)
+        if match and match[1].isidentifier():
+            pairs.append((plain(match[1]), match[2].rstrip()))
+        elif optional_name and text.strip():
+            pairs.append((text.strip(), text))
+        else:
+            raise typer.BadParameter(f"write NAME=VALUE, not {printable(text)!r}", param_hint=flag)
+    return pairs
+
+
+def settings_of(
+    backend: Backend = Backend.auto, threads: int | None = None, no_simplify: bool = False, rtol: float | None = None
+) -> Settings:
+    settings = Settings(backend.value, not no_simplify, threads)
+    try:
+        return settings if rtol is None else changed(settings, {"rtol": rtol})
+    except InputError as error:
+        raise typer.BadParameter(error.message, param_hint="--rtol") from None
+
+
+def model_of(file: str, sets: list[str] | None = None, params: list[str] | None = None) -> Model:
+    """The file's model, with `--params` and then `--set` applied."""
+    texts, path = assignments("--set", sets), Path(file)
+    module = Module((file_of(read_source(path), path),))
+    with noticing() as notices:
+        values = {name: array for archive in params or () for name, array in files.read_params(archive).items()}
+        return with_values(module, values, texts, notices)
+
+
+def map_of(model: Model, text: str | None, settings: Settings) -> Map:
+    """The map that `--map` gives, or `main`."""
+    if text is None and "main" not in model:
+        raise InputError("the model has no map main", hints=["write: map main = …, or choose a map with --map EXPR"])
+    map = map_in(model, "main" if text is None else text, "<map>")
+    return Map(map._term, map._name, settings, map._type)

@@ -1,0 +1,87 @@
+"""`dia run`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dia import files
+from dia.api.model import Model
+from dia.cli import options, results
+from dia.cli.console import noticing, notify, say
+from dia.cli.progress import progress_bar
+from dia.interactive.experiment import experiment
+from dia.interactive.inputs import Inputs
+from dia.pictures import check_picture_path
+from dia.syntax import tree
+from dia_runtime.errors import InputError
+
+
+def command(
+    file: options.FileArgument,
+    map: options.MapOption = None,
+    context: Annotated[str | None, typer.Option(metavar="VALUE", help="The context: a file or an expression.")] = None,
+    query: Annotated[str | None, typer.Option(metavar="VALUE", help="One query, or a row for each.")] = None,
+    query_positions: Annotated[str | None, typer.Option(metavar="VALUE", help="A position for each query.")] = None,
+    memory: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A memory.")] = None,
+    sets: options.SetOption = None,
+    params: options.ParamsOption = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Save the result: .npz, .csv, .tsv or .npy.")] = None,
+    json: options.JsonOption = False,
+    plot: Annotated[str | None, typer.Option(metavar="FILE", help="Draw the run: .png, .svg, .pdf or .gif.")] = None,
+    observe: Annotated[list[str] | None, typer.Option(metavar="NAME=EXPR", help="A value of μ at each frame.")] = None,
+    every: Annotated[int | None, typer.Option(min=1, metavar="N", help="Observe and draw every Nth frame.")] = None,
+    backend: options.BackendOption = options.Backend.auto,
+    dtype: options.DtypeOption = None,
+    threads: options.ThreadsOption = None,
+    no_simplify: options.NoSimplifyOption = False,
+    rtol: options.RtolOption = None,
+) -> None:
+    """Apply a file's main map to its context and query."""
+    settings = options.settings_of(backend, threads, no_simplify, rtol)
+    memories, observed = options.assignments("--memory", memory), _observed(observe)
+    if out is not None:
+        files.check_result_path(out)
+    if plot is not None:
+        check_picture_path(plot)
+
+    model = options.model_of(file, [*(sets or ()), *(memory or ())], params)
+    _check_memories(model, memories)
+    chosen = options.map_of(model, map, settings)
+    if context is None and "context" not in model:
+        hints = ["give --context FILE or --context 'gaussian(100, 2)', or write in the file: let context = …"]
+        raise InputError("there is no context to move", hints=hints)
+    with noticing() as notices, progress_bar():
+        start = Inputs(model, settings, dtype and dtype.value, notices).state(context, query, query_positions)
+    if out is not None:
+        files.check_result_path(out, start)
+
+    with progress_bar():
+        outcome = experiment(model, chosen, start, observed, every or 1, plot, map or Path(file).name)
+    if out is not None:
+        notify(files.write_state(out, outcome.state))
+    if json:
+        results.print_json(results.as_json(outcome, str(chosen.type)))
+        return
+    say(results.summary(chosen, start, outcome.state))
+    if observed:
+        say()
+        results.print_observed(outcome, thin=every is None)
+    for written in filter(None, (out, plot)):
+        say(f"wrote {written}")
+
+
+def _observed(texts: list[str] | None) -> dict[str, str]:
+    observed: dict[str, str] = {}
+    for name, text in options.assignments("--observe", texts, optional_name=True):
+        if observed.setdefault(name, text) != text:
+            raise typer.BadParameter(f"{name} is given twice", param_hint="--observe")
+    return observed
+
+
+def _check_memories(model: Model, memories: list[tuple[str, str]]) -> None:
+    for name, _ in memories:
+        if not isinstance(model._module.declarations()[name][1], tree.Memory):
+            raise InputError(f"{name} is no memory", hints=[f"set it with --set {name}=…"])

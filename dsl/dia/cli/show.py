@@ -1,0 +1,25 @@
+"""`dia show`."""
+
+from __future__ import annotations
+
+from dia.cli import options
+from dia.cli.answers import value_text
+from dia.cli.console import say
+from dia.interactive.stages import stage_rows
+from dia_runtime.summary import rows_text
+
+
+def command(
+    file: options.FileArgument,
+    map: options.MapOption = None,
+    sets: options.SetOption = None,
+    params: options.ParamsOption = None,
+    backend: options.BackendOption = options.Backend.auto,
+    dtype: options.DtypeOption = None,
+    threads: options.ThreadsOption = None,
+    no_simplify: options.NoSimplifyOption = False,
+) -> None:
+    """Print the state that a map needs, and its stages with their kernels and costs."""
+    settings = options.settings_of(backend, threads, no_simplify)
+    chosen = options.map_of(options.model_of(file, sets, params), map, settings)
+    say(f"{value_text(chosen)}\n{rows_text(stage_rows(chosen))}")

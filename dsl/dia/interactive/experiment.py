@@ -1,0 +1,89 @@
+"""One run of a map, with what is observed along the way and its picture."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import attrs
+import numpy as np
+
+from dia.api.evaluation import evaluated, term_of
+from dia.api.map import Map
+from dia.api.model import Model
+from dia_runtime.errors import InputError, RunError
+from dia_runtime.frame import Frame
+from dia_runtime.state import Measure, State
+
+
+@attrs.define
+class Outcome:
+    """The last state. Where anything was observed, each list has an entry for each frame."""
+
+    state: State
+    observed: dict[str, list[Any]] = attrs.Factory(dict)
+    steps: list[int] = attrs.Factory(list)
+    times: list[float | None] = attrs.Factory(list)
+
+
+def experiment(
+    model: Model,
+    map: Map,
+    state: State,
+    observe: Mapping[str, str],
+    every: int = 1,
+    picture: str | None = None,
+    title: str | None = None,
+    labels: Sequence[str] | None = None,
+) -> Outcome:
+    """`observe` maps names to expressions in μ, and `labels` name the tokens in the picture."""
+    if picture is None and not observe:
+        return Outcome(map.lift(state))
+    outcome = Outcome(state, {name: [] for name in observe})
+    reads = str(map.type).partition(" with ")[2].split(", ")
+
+    def frames(start: State) -> Iterator[Frame]:
+        for frame in map.trace(start, every=every):
+            outcome.state = frame.state
+            if observe:
+                outcome.steps.append(frame.step)
+                outcome.times.append(frame.time)
+            for name, text in observe.items():
+                outcome.observed[name].append(_observed(model, map, name, text, frame))
+            yield frame
+
+    if picture is None:
+        deque(frames(state), maxlen=0)
+        return outcome
+
+    from dia.pictures import plot
+
+    causal = "position" in reads or str(map.type).startswith("causal")
+    start = _with_memories(model, state, reads)
+    plot(frames(start), path=picture, observe=outcome.observed, title=title, labels=labels, causal=causal)
+    return outcome
+
+
+def _with_memories(model: Model, state: State, names: Sequence[str]) -> State:
+    """The state with the memories that the model holds itself, so that the picture shows them."""
+    memory = {}
+    for name in names:
+        with suppress(InputError):  # the run says better what is missing
+            if name in model and isinstance(model[name], Measure) and names.count(name) == 1:
+                memory[name] = model[name]
+    return State(state.context, state.query, state.query_positions, memory | dict(state.memory))
+
+
+def _observed(model: Model, map: Map, name: str, text: str, frame: Frame) -> Any:
+    names = ["μ"] if "mu" in model else ["μ", "mu"]
+    term = term_of(text, model._module, dict.fromkeys(names, frame.state.context), f"<observe {name}>")
+    try:
+        value = evaluated(term, map._settings)
+    except RunError as error:
+        raise RunError(error.message, error._labels, [*error._hints, f"at step {frame.step}"]) from None
+    if not isinstance(value, float | bool | np.ndarray):
+        hints = ["μ is the context at each frame, as in: mean(norm(y) for y in μ)"]
+        raise InputError(f"what is observed must be a number or an array, and {text} is not", hints=hints)
+    return value
