@@ -109,7 +109,7 @@ def floor():
             add, exponential, ours = np.median([[median(run, 0.1) for run in runs] for _ in range(5)], axis=0)
             least = n * n * (2 * d * add / add_count + exponential / exponential_count)
             print(
-                f"attention, n = {n}, d = {d}, {dtype.__name__}: {ours * 1e3:.0f} ms, {ours / least:.2f} times the floor"
+                f"n = {n}, d = {d}, {dtype.__name__}: {ours * 1e3:.0f} ms, {ours / least:.2f} times the floor"
                 f" ({2e-9 * add_count / add:.0f} GFLOP/s, {1e-9 * exponential_count / exponential:.1f} G exp/s)"
             )
 

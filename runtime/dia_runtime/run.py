@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 from dia_runtime import progress
@@ -156,13 +155,16 @@ class Run:
         """The table with its padding made finite. A fault in any other row is raised; `node` made it from `before`."""
         if np.isfinite(table).all():
             return table
-        faulty = self.faulty(table)[0]
+        evaluator, faulty = self.evaluator, self.faulty(table)[0]
+        if faulty.any() and isinstance(evaluator, NativeEvaluator):  # a kernel may have flushed a divisor to zero
+            evaluator = evaluator.careful()
+            table = evaluator.cast(evaluator.evaluate([node], before)[0], stage.incoming.precision)
+            faulty = self.faulty(table)[0]
         if not faulty.any():
             return np.where(np.isfinite(table), table, 0)
         row = int(faulty.argmax())
         who = f"token {row}" if row < self.carrier.count else f"query {row - self.carrier.count}"
-        settings = attrs.evolve(self.program.settings, backend=self.program.settings.backend.replace("native", "auto"))
-        cause = explain(evaluator_for(self.evaluator.dtype, self.evaluator.inputs, settings), node, before, row)
+        cause = explain(evaluator, node, before, row)
         stages = self.program.pipeline.stages
         where = f"in stage {stages.index(stage) + 1} of {len(stages)}, {stage.label}" + (f", at {when}" if when else "")
         raise RunError(f"{who} has no finite value: {cause}", [Label(stage.span)] if stage.span else [], [where])

@@ -281,15 +281,15 @@ class Code:
         self.arguments, self.shared, self._private = (Pointer(self, raw, BYTE) for raw in self.function.args)
         self._entry, self._first, self.exit = ir.IRBuilder(self.block()), self.block(), self.block()
         self.builder = ir.IRBuilder(self._first)
-        self._mode = self._flush_denormals() if vectors.x86 else None
+        self._mode: Pointer | None = None
 
-    def _flush_denormals(self) -> Pointer:
-        """Some x86 processors are thirty times slower on them. Returns where the caller's mode is kept."""
-        kept, flushing = self.stack(INT32, 1), self.stack(INT32, 1)
-        self.call("llvm.x86.sse.stmxcsr", VOID, Value(self, kept.raw))
-        flushing.store(kept.load() | 0x8000)
-        self.call("llvm.x86.sse.ldmxcsr", VOID, Value(self, flushing.raw))
-        return kept
+    def flush_denormals(self, wanted: Value) -> None:
+        """Some x86 processors are thirty times slower on them. The caller's mode comes back at the exit."""
+        if self.vectors.x86:
+            self._mode, flushing = self.stack(INT32, 1), self.stack(INT32, 1)
+            self.call("llvm.x86.sse.stmxcsr", VOID, Value(self, self._mode.raw))
+            flushing.store(self._mode.load() | (wanted.to(INT32) << 15))
+            self.call("llvm.x86.sse.ldmxcsr", VOID, Value(self, flushing.raw))
 
     def finished(self) -> str:
         self._entry.branch(self._first)

@@ -26,14 +26,15 @@ from dia_runtime.pipeline import Settings
 from dia_runtime.progress import Task
 
 _SECONDS_TO_COMPILE = 0.1
+_SAMPLED_PAIRS = 2**22
 
 
 class NativeEvaluator(Evaluator):
     """Unless it is `eager`, it compiles a region only once arrays have had as long on it as compiling would take."""
 
-    def __init__(self, dtype: Any, inputs: Inputs, settings: Settings, eager: bool) -> None:
+    def __init__(self, dtype: Any, inputs: Inputs, settings: Settings, eager: bool, flushes: bool = True) -> None:
         super().__init__(np.dtype(dtype), inputs, settings)
-        self.eager = eager
+        self.eager, self.flushes = eager, flushes
 
     def follow(self, steps: Plan, scope: Scope) -> None:
         if not steps:
@@ -43,7 +44,7 @@ class NativeEvaluator(Evaluator):
         if route.whole is not None:
             launch = self._launched(route.whole, scope)
             if launch is None or launch.faults is not None:
-                self._patient()._take(route.instead, scope)
+                self.careful()._take(route.instead, scope)
             else:
                 scope.update(zip(route.whole.roots, launch.outputs, strict=True))
 
@@ -87,8 +88,9 @@ class NativeEvaluator(Evaluator):
         with cores.serial_blas():
             return super().integral(node, scope)
 
-    def _patient(self) -> NativeEvaluator:
-        return NativeEvaluator(self.dtype, self.inputs, self.settings, eager=False)
+    def careful(self) -> NativeEvaluator:
+        """For a second look at what isn't finite: it compiles only for much work, and keeps denormal numbers."""
+        return NativeEvaluator(self.dtype, self.inputs, self.settings, eager=False, flushes=False)
 
     def _on_arrays(self) -> Evaluator:
         return Evaluator(self.dtype, self.inputs, self.settings)
@@ -105,7 +107,7 @@ class NativeEvaluator(Evaluator):
                 del scope[node]
 
     def _ready(self, region: Region, scope: Scope, stops: Sequence[int] = ()) -> Launch | None:
-        launch = Launch(region, scope, self.dtype, stops)
+        launch = Launch(region, scope, self.dtype, self.flushes, stops)
         if launch.kernel is None:
             if not self.eager and not launch.has_waited(_SECONDS_TO_COMPILE):
                 return None
@@ -148,8 +150,12 @@ class NativeEvaluator(Evaluator):
             if carrier is not None:
                 faulty[:, : carrier.count] &= carrier.weights != 0
             rows = np.flatnonzero(faulty.any(0))
-            some = {capture: _rows_of(scope[capture], capture, rows) for capture in block_of(node).captures}
-            result[:, rows] = self._on_arrays().pairwise(node, some)
+            sample = max(1, _SAMPLED_PAIRS // scope[carrier_of(node.args[0])].count) if len(result) == 1 else len(rows)
+            for part in filter(len, (rows[:sample], rows[sample:])):
+                some = {capture: _rows_of(scope[capture], capture, part) for capture in block_of(node).captures}
+                result[:, part] = self._on_arrays().pairwise(node, some)
+                if np.isnan(result[:, part].reshape(len(result), len(part), -1)).any(-1).all():
+                    break  # the faults are real, and confirming each one would only delay the error
         return result
 
 

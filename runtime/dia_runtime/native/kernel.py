@@ -79,8 +79,12 @@ class _Kernel:
         self.rows = team.word(layout.ROWS)
         self.tiles = (self.rows + (self.width - 1)) // self.width
         with team.members():
+            counts = {carrier: team.next_word() for carrier in region.carriers}
             homes: Homes = {node: self._outside(node) for node in region.arrays}
-            carriers = {carrier: self._tokens(even) for carrier in region.carriers}
+            carriers = {
+                carrier: Tokens(team.next_address(FLOAT64), team.next_address(FLOAT64), count, even)
+                for carrier, count in counts.items()
+            }
             stores = [_Store(root, self._outside(root), lambda: team.fault(None)) for root in region.roots]
             self.observed = [self.team.next_address(self._element(node)) for node in region.observables]
             strict = strict_nodes(within([*region.nodes, *region.observing]))
@@ -94,10 +98,6 @@ class _Kernel:
     def _outside(self, node: Node) -> Home:
         pointer, shape = self.team.next_address(self._element(node)), known(node.shape)
         return RowMajor(pointer, shape, self.rows) if has_rows(node) else Uniform(pointer, shape)
-
-    def _tokens(self, even: bool) -> Tokens:
-        weights, positions = self.team.next_address(FLOAT64), self.team.next_address(FLOAT64)
-        return Tokens(weights, positions, self.team.next_word(), even)
 
     def _scratch(self, node: Node) -> Tiled | Uniform:
         element, shape = self._element(node), known(node.shape)

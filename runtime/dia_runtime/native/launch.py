@@ -1,8 +1,9 @@
-"""Calls a region's kernel on the values in a scope."""
+"""Calls a region's kernel on the values in a scope. A small call is mostly this module, so it does little."""
 
 from __future__ import annotations
 
 import ctypes
+import struct
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,11 +12,9 @@ import numpy as np
 
 from dia_runtime.arrays.values import Scope
 from dia_runtime.ir.forms import Array
-from dia_runtime.ir.node import Kind, Node, Precision, carrier_of
-from dia_runtime.ir.size import known
 from dia_runtime.native import cache, cores, layout
 from dia_runtime.native.fusion import Chain
-from dia_runtime.native.region import Region, has_rows
+from dia_runtime.native.region import Region
 from dia_runtime.progress import Task
 
 # In operations, of which a core does about thirty in a nanosecond at best, and one at worst.
@@ -24,7 +23,7 @@ _WORTH_A_PHASE = 3e5
 _WATCHED = 4e8
 
 _FLOAT64 = np.dtype(np.float64)
-_BLANK_HEADER = [0] * layout.BATCH
+_LINE = 128  # bytes that no two threads should share
 
 
 class Launch:
@@ -33,23 +32,22 @@ class Launch:
     `faults` is None if all are finite but for padding, and else as `layout.FAULTS` says.
     """
 
-    def __init__(self, region: Region, scope: Scope, dtype: np.dtype[Any], stops: Sequence[int] = ()) -> None:
-        self.region, self.scope, self.dtype, self.stops = region, scope, dtype, stops
+    def __init__(
+        self, region: Region, scope: Scope, dtype: np.dtype[Any], flushes: bool, stops: Sequence[int] = ()
+    ) -> None:
+        self.region, self.scope, self.dtype, self.flushes, self.stops = region, scope, dtype, flushes, stops
+        self.values = [scope[node] for node in region.arrays]
         self.carriers = [scope[source] for source in region.carriers.values()]
-        batch, rows, even = 1, 1, True
-        for node in region.arrays:
-            shape = scope[node].shape
-            batch = max(batch, shape[0])
-            if node.depth or (node.kind is Kind.TABLE and carrier_of(node) is region.carrier):
-                rows = max(rows, shape[1])
-        for node, carrier in zip(region.carriers, self.carriers, strict=True):
-            batch = max(batch, len(carrier.weights), len(carrier.positions))
-            rows = carrier.rows if node is region.carrier else rows
-            even = even and bool((carrier.weights == carrier.weights[0, 0]).all())
-        self.batch, self.rows, self.even = batch, rows, even
-        self.key = region.signature, dtype.itemsize, even
+        self.weighings = [array for carrier in self.carriers for array in (carrier.weights, carrier.positions)]
+        self.batch = max(map(len, self.values + self.weighings), default=1)
+        if region.carrier in region.carriers:
+            self.rows: int = scope[region.carriers[region.carrier]].rows
+        else:
+            self.rows = max([scope[node].shape[1] for node in region.by_row], default=1)
+        self.even = all(_is_even(carrier.weights) for carrier in self.carriers)
+        self.key = region.signature, dtype.itemsize, self.even
         self.kernel = cache.found(self.key)
-        self.operations = region.total(region.operations, scope, rows)
+        self.operations = region.total(region.operations, scope, self.rows)
         self.outputs: list[Array] = []
         self.faults: Array | None = None
 
@@ -68,100 +66,88 @@ class Launch:
     def is_short(self) -> bool:
         return self.operations * self.batch < _WATCHED
 
-    def _dtype_of(self, node: Node) -> np.dtype[Any]:
-        return self.dtype if node.precision is Precision.RUN else _FLOAT64
-
-    def _input(self, node: Node) -> Array:
-        """Laid out exactly as the kernel reads it, so that it can't read past the end."""
-        value, shape = self.scope[node], known(node.shape)
-        if node.depth:
-            shape = (self.rows, *shape)
-        elif node.kind is Kind.TABLE:
-            source = self.region.carriers.get(carrier_of(node))
-            shape = (self.rows if source is None else self.scope[source].rows, *shape)
-        if value.shape[1:] != shape:
-            value = np.broadcast_to(value, (len(value), *shape))
-        return np.ascontiguousarray(value, self._dtype_of(node))
-
     def _words(self) -> list[int]:
-        region, batch = self.region, self.batch
-        self.outputs = [
-            np.empty(
-                (batch, self.rows, *known(root.shape)) if has_rows(root) else (batch, *known(root.shape)),
-                self._dtype_of(root),
-            )
-            for root in region.roots
-        ]
-        self.outputs += [
-            np.empty((batch, len(self.stops), *known(o.shape)), self._dtype_of(o)) for o in region.observables
-        ]
-        self._held: list[Array] = []
-        words: list[int] = []
-
-        def add(array: Array) -> None:
+        """The arrays are laid out exactly as the kernel reads them, so that it can't read past an end."""
+        region, batch, dtypes, arrays = self.region, self.batch, (_FLOAT64, self.dtype), []
+        for value, (shape, is_run, has_rows, source) in zip(self.values, region.inputs, strict=True):
+            if has_rows:
+                shape = (self.rows if source is None else self.scope[source].rows, *shape)
+            if value.shape[1:] != shape:
+                value = np.broadcast_to(value, (len(value), *shape))
+            arrays.append(np.ascontiguousarray(value, dtypes[is_run]))
+        arrays += [np.ascontiguousarray(array, _FLOAT64) for array in self.weighings]
+        for k, (shape, is_run, has_rows, _) in enumerate(region.outputs):
+            axes = (batch, self.rows) if has_rows else (batch,) if k < len(region.roots) else (batch, len(self.stops))
+            self.outputs.append(np.empty(axes + shape, dtypes[is_run]))
+        self._held = arrays = arrays + self.outputs
+        words = [carrier.count for carrier in self.carriers]
+        for array in arrays:
             assert len(array) in (1, batch)
-            self._held.append(array)
-            words.extend((array.ctypes.data, 0 if len(array) == 1 else array.nbytes // batch))
-
-        for node in region.arrays:
-            add(self._input(node))
-        for carrier in self.carriers:
-            add(np.ascontiguousarray(carrier.weights, _FLOAT64))
-            add(np.ascontiguousarray(carrier.positions, _FLOAT64))
-            words.append(carrier.count)
-        for output in self.outputs:
-            add(output)
+            words += array.ctypes.data, 0 if len(array) == 1 else array.nbytes // batch
         return words
 
     def run(self, threads: int | None, task: Task | None = None) -> None:
         """A stage's loop advances the task by its steps."""
         assert self.kernel is not None
-        needs, region = self.kernel.needs, self.region
+        needs, batch = self.kernel.needs, self.batch
         tiles = -(-self.rows // needs.width)
-        threads = cores.available(threads) if self.operations * self.batch >= _WORTH_A_THREAD else 1
-        phases = region.total(region.phases, self.scope, 1) if threads > 1 else 1
-        team = threads > 1 and self.batch == 1 and tiles > 1 and self.operations >= _WORTH_A_PHASE * phases
-        threads = min(threads, tiles if team else self.batch)
+        threads, team = self._threads(threads, tiles) if self.operations * batch >= _WORTH_A_THREAD else (1, False)
 
-        faults = (ctypes.c_int64 * self.batch)()
-        stops = (ctypes.c_int64 * (len(self.stops) + 1))(*self.stops, -1)
-        header = [self.batch, self.rows, team, ctypes.addressof(faults), ctypes.addressof(stops), cores.nap()]
-        words = [*_BLANK_HEADER, *header, *self._words()]
-        self._arguments = arguments = (ctypes.c_int64 * len(words))(*words)
+        # One allocation: the arguments, the stops and the faults, then what is shared, then what is private.
+        words = self._words()
+        stops = layout.HEADER + len(words)
+        faults = stops + len(self.stops) + 1
+        shared, private = _lines(needs.uniform + needs.per_tile * tiles), _lines(needs.private)
+        head, members = _lines(8 * (faults + batch)), 1 if team else threads
+        memory = np.empty(_LINE + head + shared * members + private * threads, np.uint8)
+        start = _lines(base := ctypes.addressof(ctypes.c_char.from_buffer(memory.data)))
+        header = batch, self.rows, team, start + 8 * faults, start + 8 * stops, cores.nap(), self.flushes
+        form = f"{8 * layout.BATCH}x{faults - layout.BATCH}q{8 * batch}x"
+        struct.pack_into(form, memory.data, start - base, *header, *words, *self.stops, -1)
+        self._arguments = arguments = memory.data[start - base : start - base + head].cast("q")
 
-        shared = -(-(needs.uniform + needs.per_tile * tiles) // 128) * 128
-        private, members = -(-needs.private // 128) * 128, 1 if team else threads
-        memory = np.empty(128 + shared * members + private * threads, np.uint8)
-        self._held += [memory, faults, stops]
-        start = -(-memory.ctypes.data // 128) * 128
-        works = [
-            partial(self._call, start + shared * (k % members) + needs.uniform, start + shared * members + private * k)
-            for k in range(threads)
-        ]
-        self._carry_out(works, task)
+        first, second = start + head + needs.uniform, start + head + shared * members
+        if threads == 1 and self.is_short():
+            self._call(start, first, second)
+        else:
+            places = [(start, first + shared * (k % members), second + private * k) for k in range(threads)]
+            self._carry_out([partial(self._call, *addresses) for addresses in places], task)
         if arguments[layout.FAULTED]:
-            self.faults = np.array(faults)
+            self.faults = np.array(arguments[faults : faults + batch])
 
-    def _call(self, shared: int, private: int) -> None:
+    def _threads(self, wanted: int | None, tiles: int) -> tuple[int, bool]:
+        """How many, and whether they work as a team."""
+        threads, phases = cores.available(wanted), self.region.total(self.region.phases, self.scope, 1)
+        team = threads > 1 and self.batch == 1 and tiles > 1 and self.operations >= _WORTH_A_PHASE * phases
+        return min(threads, tiles if team else self.batch), team
+
+    def _call(self, arguments: int, shared: int, private: int) -> None:
         """A thread that runs this keeps the launch, and so the kernel and all its memory, alive."""
         assert self.kernel is not None
-        self.kernel.function(self._arguments, shared, private)
+        self.kernel.function(arguments, shared, private)
 
     def _carry_out(self, works: Sequence[partial[None]], task: Task | None) -> None:
         arguments, before = self._arguments, task.done if task else 0
 
         def report() -> None:
-            if task is not None and self.batch == 1:
+            if task is not None:
                 task.done = before + arguments[layout.STEPS]
 
         try:
-            if not self.is_short():
-                cores.watched(works, report)
-            elif len(works) > 1:
+            if self.is_short():
                 cores.together(works)
             else:
-                works[0]()
+                cores.watched(works, report)
         finally:
             arguments[layout.HALT] = 1
             if task is not None:
                 task.done = before
+
+
+def _lines(count: int) -> int:
+    return -(-count // _LINE) * _LINE
+
+
+def _is_even(weights: Array) -> bool:
+    content = weights.tobytes()
+    return bool(content == content[:8] * weights.size and weights.item(0) > 0)

@@ -1,7 +1,7 @@
 """The words of a kernel's first argument. Those that threads write lie on cache lines of their own.
 
-After the header come, in the region's order: for each array its address and the bytes from one member of the batch
-to the next; for each carrier the same for its weights and its positions, and its count; and the same for each output.
+After the header comes the count of each carrier. Then, for each array, its address and the bytes from one member of
+the batch to the next: first the inputs, then each carrier's weights and positions, then the outputs.
 """
 
 HALT = 0  # set to make all threads leave
@@ -15,4 +15,5 @@ TEAM = 34  # 1 if the threads share one member
 FAULTS = 35  # for each member: 0, the step of a stage's loop that faulted (from 1), or −1 for any other fault
 STOPS = 36  # the counts of steps after which to observe, then −1
 NAP = 37  # a function that gives up the processor for a moment
-HEADER = 38
+FLUSHES = 38  # 1 if results too small to be normal become 0
+HEADER = 39

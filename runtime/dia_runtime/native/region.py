@@ -6,11 +6,11 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from dia_runtime.arrays.values import Scope
 from dia_runtime.ir.block import block_of, has_block, is_pairwise, needs
-from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, bound, carrier_of, number_of, value_of
+from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, Precision, bound, carrier_of, number_of, value_of
 from dia_runtime.ir.size import known
 from dia_runtime.ir.walk import ordered
 from dia_runtime.native.support import operations, row_carriers
@@ -27,6 +27,15 @@ def is_literal(node: Node) -> bool:
 
 def has_rows(node: Node) -> bool:
     return node.depth > 0 or node.kind is Kind.TABLE
+
+
+class Port(NamedTuple):
+    """An input or an output. If it has rows, they are those of the carrier in `source`, or else the region's."""
+
+    shape: tuple[int, ...]
+    is_run: bool
+    has_rows: bool
+    source: Node | None
 
 
 class Region:
@@ -51,12 +60,19 @@ class Region:
         self.arrays = tuple(node for node in outside if node.kind not in (Kind.TOKEN, Kind.CARRIER))
         # Each carrier, and the node in whose value it is found.
         self.carriers = {carrier_of(node): node for node in outside if node.kind in (Kind.TOKEN, Kind.CARRIER)}
+        self.inputs = [self._port(node) for node in self.arrays]
+        self.outputs = [self._port(node) for node in (*self.roots, *self.observables)]
+        self.by_row = [node for node in self.arrays if has_rows(node) and self._port(node).source is None]
 
         self.array_calls: Counter[_Repeats] = Counter()
         self.operations: Counter[_Repeats] = Counter()
         self.phases: Counter[_Repeats] = Counter()  # about how often threads must meet
         self.signature = self._signature()
         self.spent = 0.0  # the seconds that arrays are thought to have taken on it
+
+    def _port(self, node: Node) -> Port:
+        source = self.carriers.get(carrier_of(node)) if node.kind is Kind.TABLE else None
+        return Port(known(node.shape), node.precision is Precision.RUN, has_rows(node), source)
 
     def _signature(self) -> bytes:
         lines: list[object] = [

@@ -22,6 +22,7 @@ class Team:
     def __init__(self, code: Code) -> None:
         self.code, self.words = code, code.arguments.of(INT64)
         self.unread = layout.HEADER
+        code.flush_denormals(self.word(layout.FLUSHES))
         self.together = self.word(layout.TEAM).differs(0)
         self.ticket, self.finished = Variable(code.integer(0)), Variable(code.integer(0))
 
