@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from dia.api.model import load as load
     from dia.api.model import loads as loads
     from dia.pictures import plot as plot
+    from dia.sweeps import Sweep as Sweep
+    from dia.sweeps import sweep as sweep
     from dia_runtime.errors import CheckError as CheckError
     from dia_runtime.errors import DiaError as DiaError
     from dia_runtime.errors import InputError as InputError
@@ -33,10 +35,12 @@ _HOMES = {
     "ParseError": "dia_runtime.errors",
     "RunError": "dia_runtime.errors",
     "State": "dia_runtime.state",
+    "Sweep": "dia.sweeps",
     "expr": "dia.api.evaluation",
     "load": "dia.api.model",
     "loads": "dia.api.model",
     "plot": "dia.pictures",
+    "sweep": "dia.sweeps",
 }
 __all__ = [*_HOMES, "prelude"]  # noqa: PLE0604
 

@@ -1,0 +1,6 @@
+"""Many runs of one model over a grid of values, observed at each frame and averaged on the way."""
+
+from dia.sweeps.driver import sweep
+from dia.sweeps.result import Failure, Sweep
+
+__all__ = ["Failure", "Sweep", "sweep"]

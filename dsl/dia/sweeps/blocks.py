@@ -1,0 +1,180 @@
+"""Runs one block of a sweep's grid, and sums it over the axes that are averaged."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from dia.sweeps.result import MAX_FAILURES, Failure
+from dia.sweeps.sized import Sized
+from dia_runtime import progress
+from dia_runtime.arrays.values import Carrier
+from dia_runtime.batch import run_batch
+from dia_runtime.closed import measure_of
+from dia_runtime.errors import DiaError, RunError
+from dia_runtime.executors import evaluator_for
+from dia_runtime.ir import build
+from dia_runtime.ir.forms import Array
+from dia_runtime.ir.node import CONTEXT, carrier_of
+from dia_runtime.run import Program, batched
+from dia_runtime.state import Measure, State
+from dia_runtime.trace import frames
+
+Block: TypeAlias = tuple[range, ...]
+"""For each axis, the indices of some values. The block has a run for each combination."""
+
+_OBSERVED_ENTRIES = 2**18  # of the frames that are observed together
+
+
+@attrs.frozen(eq=False)
+class Part:
+    """By observable, the `sums` of the finite values and, if any weren't, how many are `missing`.
+
+    Each is (*cells, frames, *shape), for the block's own cells and frames.
+    """
+
+    sums: Mapping[str, Array]
+    missing: Mapping[str, Array]
+    failures: list[Failure]
+    failed: int
+
+
+def run_block(sized: Sized, block: Block) -> Part:
+    # The work inside reports to no one: its tasks aren't units of the sweep's.
+    with np.errstate(all="ignore"), progress.watching():
+        runs = _Runs(sized, block)
+        runs.run()
+        return runs.part()
+
+
+class _Runs:
+    def __init__(self, sized: Sized, block: Block) -> None:
+        self.sized, self.study, self.block = sized, sized.study, block
+        self.shape, self.size = tuple(map(len, block)), math.prod(map(len, block))
+        self.indices = np.indices(self.shape).reshape(len(block), self.size)
+        self.faults: dict[int, DiaError] = {}
+        self.values = [np.full((self.size, len(sized.steps), *shape), np.nan) for shape in sized.shapes.values()]
+
+    def run(self) -> None:
+        runs = np.arange(self.size)
+        if not self.sized.has_ode and self.size > 1:
+            try:
+                self._together(runs)
+                return
+            except RunError:  # one that belongs to no single run, such as a solver's
+                self.faults.clear()
+        for run in runs.tolist():
+            try:
+                if self.sized.has_ode:
+                    self._traced(run)
+                else:
+                    self._together(runs[run : run + 1])
+            except RunError as error:
+                self.faults[run] = error
+
+    def _inputs(self, runs: Array, axes: Collection[int]) -> dict[str, Any]:
+        """A value that the runs share is held once."""
+        inputs = batched(self.sized.values)
+        for axis in axes:
+            indices = self.block[axis].start + self.indices[axis, runs if self.shape[axis] > 1 else runs[:1]]
+            inputs[self.sized.keys[axis]] = self.study.axes[axis].values[indices]
+        return inputs
+
+    def _values_of(self, run: int) -> dict[str, Any]:
+        swept = {
+            key: np.asarray(self.study.axes[axis].values[self.block[axis][self.indices[axis, run]]])
+            for axis, key in self.sized.keys.items()
+        }
+        return {**self.sized.values, **swept}
+
+    def _start_of(self, run: int) -> Measure:
+        try:
+            return measure_of(self.sized.start, self._values_of(run), self.study.dtype, self.study.settings, ())
+        except RunError as error:
+            raise RunError(f"in the context, {error.message}") from None
+
+    def _starts(self, runs: Array) -> tuple[Array, Carrier, Array]:
+        """The runs that have a start, with their carrier and table. Runs that share a start draw it once."""
+        start, read = self.sized.start, sorted(self.sized.axes_read_by([self.sized.start]))
+        codes = np.zeros(len(runs), int)
+        for axis in read:
+            codes = codes * self.shape[axis] + self.indices[axis, runs]
+        _, firsts, which = np.unique(codes, return_index=True, return_inverse=True)
+        evaluator = evaluator_for(np.dtype(self.study.dtype), self._inputs(runs[firsts], read), self.study.settings)
+        table, carrier = evaluator.evaluate([start, carrier_of(start)])
+        table = np.asarray(table, self.study.dtype)
+
+        finite = np.isfinite(table)
+        sound = (finite.all(-1) | (carrier.weights == 0)).all(-1) & np.isfinite(carrier.weights).all(-1)
+        sound = np.broadcast_to(sound, len(firsts))
+        for index in np.flatnonzero(~sound):
+            fault = RunError("the context has no finite value")
+            try:
+                self._start_of(int(runs[firsts[index]]))
+            except RunError as error:
+                fault = error
+            self.faults.update(dict.fromkeys(runs[which == index].tolist(), fault))
+        runs, which = runs[sound[which]], which[sound[which]]
+        arrays = carrier.weights, carrier.positions, np.where(finite, table, 0)
+        weights, positions, table = [array if len(array) == 1 else array[which] for array in arrays]
+        return runs, Carrier(weights, positions), np.broadcast_to(table, (len(runs), *table.shape[1:]))
+
+    def _together(self, runs: Array) -> None:
+        sized, (runs, carrier, table) = self.sized, self._starts(runs)
+        if not len(runs):
+            return
+        inputs = self._inputs(runs, sized.keys)
+        outcome = run_batch(sized.pipeline, inputs, carrier, table, self.study.settings, sized.watches)
+        self.faults.update({int(runs[index]): error for index, error in outcome.faults.items()})
+        for index, values in enumerate(self.values):
+            values[runs] = np.concatenate([watched[index] for watched in outcome.values], axis=1)
+
+    def _traced(self, run: int) -> None:
+        """An `ode` chooses its steps for each run, so there is nothing to batch but the observing."""
+        program = Program(self.sized.pipeline, self._values_of(run), self.study.settings)
+        start, tables, done = self._start_of(run), list[Array](), 0
+
+        def observe() -> None:
+            nonlocal done
+            width, evaluator = tables[0].shape[1], evaluator_for(start.points.dtype, program.inputs, program.settings)
+            scope = {CONTEXT: Carrier.of_measure(start), build.incoming(width): np.stack(tables)}
+            first, done = done, done + len(tables)
+            tables.clear()
+            for values, value in zip(self.values, evaluator.evaluate(self.sized.watched[width], scope), strict=True):
+                values[run, first:done] = value
+
+        try:
+            for frame in frames(program, State(start), {}, self.study.every, None):
+                points = frame.state.context.points
+                if tables and (points.shape != tables[0].shape or points.size * len(tables) > _OBSERVED_ENTRIES):
+                    observe()
+                tables.append(points)
+        finally:
+            if tables:
+                observe()
+        assert done == len(self.sized.steps)
+
+    def part(self) -> Part:
+        averaged = tuple(index for index, axis in enumerate(self.study.axes) if axis.averaged)
+        sums, missing = {}, {}
+        causes = {run: ", ".join([error.message, *error._hints]) for run, error in self.faults.items()}
+        for name, values in zip(self.study.observables, self.values, strict=True):
+            shape, bad = (*self.shape, *values.shape[1:]), ~np.isfinite(values)
+            if bad.any():
+                values[bad] = 0
+                missing[name] = bad.reshape(shape).sum(averaged)
+                bad_frames = bad.reshape(*bad.shape[:2], -1).any(-1)
+                for run in np.flatnonzero(bad_frames.any(-1)).tolist():
+                    step = self.sized.steps[bad_frames[run].argmax()]
+                    causes.setdefault(run, f"the observable {name} has no finite value at step {step}")
+            sums[name] = values.reshape(shape).sum(averaged)
+        failures = [Failure(self._named(run), causes[run]) for run in sorted(causes)[:MAX_FAILURES]]
+        return Part(sums, missing, failures, len(causes))
+
+    def _named(self, run: int) -> dict[str, Any]:
+        places = zip(self.study.axes, self.block, self.indices[:, run], strict=True)
+        return {axis.name: axis.value(indices[index]) for axis, indices, index in places}

@@ -1,0 +1,208 @@
+"""Finds a study's sets of sizes, refuses what can't be held, and cuts the grid into blocks."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from dia.sweeps.blocks import Block
+from dia.sweeps.result import at
+from dia.sweeps.sized import Sized, sized_at, steps_up_to
+from dia.sweeps.study import Study
+from dia_runtime import progress
+from dia_runtime.errors import DiaError, InputError
+from dia_runtime.ir.block import is_pairwise
+from dia_runtime.ir.forms import Array
+from dia_runtime.ir.node import Kind, Node
+from dia_runtime.ir.size import known, space
+from dia_runtime.ir.walk import ordered
+from dia_runtime.native import cores
+from dia_runtime.state import Measure
+
+MAX_SIZES = 10_000
+
+_COPIES = 6  # of the result, at the most: sums and counts, and the values of one run on their way
+_BLOCK_RUNS = 1024
+_BLOCK_ENTRIES = 2**21  # of the widest array
+_BLOCK_WORK = 2e9  # in pairs times coordinates: about a second
+_CALL_WORK = 1e6  # what a step of a solver costs, in those units
+
+
+@attrs.frozen(eq=False)
+class Group:
+    """The runs whose axes in `point` are at these indices, which share their sizes. `tile` is a full block's shape."""
+
+    point: Mapping[int, int]
+    sized: Sized
+    tile: tuple[int, ...]
+
+    def blocks(self, skipped: int = 0) -> Iterator[Block]:
+        lengths = [len(axis) for axis in self.sized.study.axes]
+        for number in range(skipped, self.block_count):
+            corner = [place * size for place, size in zip(_digits(number, self._tiles), self.tile, strict=True)]
+            corner = [self.point.get(axis, start) for axis, start in enumerate(corner)]
+            yield tuple(range(a, min(a + size, end)) for a, size, end in zip(corner, self.tile, lengths, strict=True))
+
+    @property
+    def _tiles(self) -> list[int]:
+        axes = enumerate(zip(self.sized.study.axes, self.tile, strict=True))
+        return [1 if index in self.point else -(-len(axis) // size) for index, (axis, size) in axes]
+
+    @property
+    def block_count(self) -> int:
+        return math.prod(self._tiles)
+
+
+def _digits(number: int, bases: Sequence[int]) -> list[int]:
+    return [int(digit) for digit in np.unravel_index(number, bases)] if bases else []
+
+
+@attrs.frozen(eq=False)
+class Plan:
+    """The blocks are run, and added up, in one order, so the sums don't depend on who runs them."""
+
+    study: Study
+    groups: tuple[Group, ...]
+
+    @property
+    def steps(self) -> Array:
+        return steps_up_to(max(sum(group.sized.counts) for group in self.groups), self.study.every)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of each observable's result."""
+        lead = (*self.study.cells, len(self.steps))
+        return {name: (*lead, *shape) for name, shape in self.groups[0].sized.shapes.items()}
+
+    @property
+    def last_step(self) -> Array:
+        last = np.zeros(self.study.cells, int)
+        kept = [index for index, axis in enumerate(self.study.axes) if not axis.averaged]
+        for group in self.groups:
+            cells = tuple(group.point.get(index, slice(None)) for index in kept)
+            last[cells] = np.maximum(last[cells], sum(group.sized.counts))
+        return last
+
+    @property
+    def times(self) -> Array | None:
+        ends = set()
+        for sized in (group.sized for group in self.groups):
+            loop = sized.stages[0].loop
+            if len(sized.stages) > 1 or not sized.has_ode or not loop or sized.axes_read_by([loop.start, loop.stop]):
+                return None
+            ends.add(tuple(sized.ends(loop)))
+        steps = self.steps
+        return np.linspace(*ends.pop(), steps[-1] + 1)[steps] if len(ends) == 1 else None
+
+    @property
+    def unread(self) -> list[str]:
+        """The axes that change nothing."""
+        read = set().union(*[group.sized.baked | group.sized.axes_read_by(group.sized.roots) for group in self.groups])
+        return [axis.name for index, axis in enumerate(self.study.axes) if index not in read]
+
+    def blocks(self, skipped: int = 0) -> Iterator[tuple[Group, Block]]:
+        for group in self.groups:
+            yield from ((group, block) for block in group.blocks(skipped))
+            skipped = max(0, skipped - group.block_count)
+
+
+def plan_of(study: Study) -> Plan:
+    """Which params decide sizes may itself depend on sizes, so the search starts again when it finds another."""
+    baked = {index for index, axis in enumerate(study.axes) if axis.is_dim}
+    found: dict[frozenset[tuple[int, int]], Sized] = {}
+    while True:
+        axes, groups = sorted(baked), list[Group]()
+        count = math.prod(len(study.axes[axis]) for axis in axes)
+        if count > MAX_SIZES:
+            names = " and ".join(study.axes[axis].name for axis in axes)
+            hints = [f"each value of {names} is compiled by itself, since it decides a size or a number of steps"]
+            raise InputError(f"this sweep has {count:,} sets of sizes, and the limit is {MAX_SIZES:,}", hints=hints)
+        with progress.task("checking each set of sizes", count) as task:
+            for indices in itertools.product(*[range(len(study.axes[axis])) for axis in axes]):
+                point = dict(zip(axes, indices, strict=True))
+                key = frozenset(item for item in point.items() if item[1])
+                sized = found[key] = found.get(key) or _sized(study, point)
+                if not sized.baked <= baked:
+                    baked |= sized.baked
+                    break
+                _check_fits(sized)
+                groups.append(Group(point, sized, _tile(sized, point)))
+                _check_alike(groups[0], groups[-1])
+                task.advance(1)
+            else:
+                return Plan(study, tuple(groups))
+
+
+def _named(study: Study, point: Mapping[int, int]) -> str:
+    return at({study.axes[axis].name: study.axes[axis].value(index) for axis, index in point.items()})
+
+
+def _sized(study: Study, point: Mapping[int, int]) -> Sized:
+    try:
+        return sized_at(study, point)
+    except DiaError as error:
+        if not point:
+            raise
+        raise type(error)(error.message, error._labels, [*error._hints, f"with {_named(study, point)}"]) from None
+
+
+def _check_alike(first: Group, other: Group) -> None:
+    study = first.sized.study
+    for (name, shape), other_shape in zip(first.sized.shapes.items(), other.sized.shapes.values(), strict=True):
+        if shape != other_shape:
+            raise InputError(
+                f"the observable {name} is in {space(shape)} with {_named(study, first.point)}, "
+                f"and in {space(other_shape)} with {_named(study, other.point)}",
+                hints=["it needs one shape in all runs: take a norm, or some entries"],
+            )
+
+
+def _frames(sized: Sized) -> int:
+    return -(-sum(sized.counts) // sized.study.every) + 1
+
+
+def _check_fits(sized: Sized) -> None:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**36
+    numbers = math.prod(sized.study.cells) * _frames(sized) * sum(map(math.prod, sized.shapes.values()))
+    if 8 * _COPIES * numbers > memory:
+        raise InputError(
+            f"this sweep's result has {numbers:,} numbers, and this computer can work with {memory // 8 // _COPIES:,}",
+            hints=["average over an axis, or keep fewer frames with every"],
+        )
+
+
+def _tile(sized: Sized, point: Mapping[int, int]) -> tuple[int, ...]:
+    """Axes that the context reads are taken last, so that many runs of a block share each start."""
+    axes, drawn = sized.study.axes, sized.axes_read_by([sized.context])
+    room, tile = _runs_at_once(sized), [1] * len(axes)
+    for index in sorted(set(range(len(axes))) - set(point), key=lambda i: (i in drawn, axes[i].averaged, -i)):
+        pieces = -(-len(axes[index]) // room)
+        tile[index] = room if pieces > 1 else len(axes[index])
+        room //= tile[index]
+    return tuple(tile)
+
+
+def _runs_at_once(sized: Sized) -> int:
+    """Enough to hide Python's share and fill the cores; few enough to fit in memory and to be saved often."""
+    nodes, swept = ordered(sized.roots), set(sized.keys.values())
+    varying: set[Node] = set()
+    for node in nodes:
+        if node.free or (node.op == "param" and node.attribute in swept) or not varying.isdisjoint(node.args):
+            varying.add(node)
+    counts = [known(node.args[0].shape)[0] for node in nodes if node.op == "cloud"]
+    rows = max(counts + [len(value.points) for value in sized.values.values() if isinstance(value, Measure)])
+
+    def entries(node: Node) -> int:
+        return math.prod(known(node.shape)) * (rows if node.depth or node.kind is Kind.TABLE else 1)
+
+    frames, steps = _frames(sized), sum(sized.counts) + 1
+    widest = max([*map(entries, varying), frames * sum(map(math.prod, sized.shapes.values()))])
+    work = steps * widest if not any(map(is_pairwise, nodes)) else steps * rows**2 * known(sized.context.shape)[0]
+    work += int(_CALL_WORK) * steps * any(node.op in ("ode", "wasserstein", "clusters") for node in nodes)
+    threads = cores.available(None)
+    return max(1, min(_BLOCK_RUNS, _BLOCK_ENTRIES // widest, threads * max(1, int(_BLOCK_WORK // work) // threads)))

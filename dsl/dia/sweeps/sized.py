@@ -1,0 +1,194 @@
+"""A study compiled for one set of sizes: its start, its pipeline, and its observables at each frame."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from dia.api.model import bound
+from dia.check import elaborate, maps
+from dia.check.elaborate import Elaborated
+from dia.check.kinds import as_array, as_measure, as_truth, cloud, is_array, is_claim
+from dia.check.names import uses
+from dia.check.recipes import Given, Module, Term
+from dia.check.statements import Elaborator
+from dia.lower import lowered, lowered_node
+from dia.sweeps.study import Study
+from dia.syntax.builder import plain
+from dia.syntax.parser import source_of
+from dia_runtime.batch import Watch
+from dia_runtime.closed import array_of
+from dia_runtime.errors import CheckError, InputError, Span
+from dia_runtime.ir import build
+from dia_runtime.ir.node import Loop, Node
+from dia_runtime.ir.size import known, space
+from dia_runtime.ir.walk import ordered
+from dia_runtime.pipeline import Pipeline, Settings, Stage
+
+ODE_STEPS = 100
+
+
+@attrs.frozen(eq=False)
+class Sized:
+    """It holds for all values of the axes that aren't in `baked`. `keys` has the input that each swept param is."""
+
+    study: Study
+    context: Node
+    context_span: Span
+    stages: tuple[Stage, ...]
+    observables: Mapping[int, tuple[Node, ...]]  # by the width of the points
+    values: Mapping[str, Given]
+    keys: Mapping[int, str]
+    baked: frozenset[int]
+
+    @functools.cached_property
+    def pipeline(self) -> Pipeline:
+        return lowered(self.stages, simplify=False)  # the frames are those of a trace
+
+    @functools.cached_property
+    def start(self) -> Node:
+        return lowered_node(self.context)
+
+    @functools.cached_property
+    def watched(self) -> dict[int, tuple[Node, ...]]:
+        return {width: tuple(map(lowered_node, nodes)) for width, nodes in self.observables.items()}
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        nodes = next(iter(self.observables.values()))
+        return {name: known(node.shape) for name, node in zip(self.study.observables, nodes, strict=True)}
+
+    @property
+    def has_ode(self) -> bool:
+        return any(stage.loop and stage.result.op == "ode" for stage in self.stages)
+
+    @functools.cached_property
+    def counts(self) -> tuple[int, ...]:
+        """How many steps each stage has."""
+        return tuple(map(self._count, self.stages))
+
+    def _count(self, stage: Stage) -> int:
+        if stage.loop is None:
+            return 1
+        if stage.result.op == "ode":
+            return ODE_STEPS
+        start, stop = self.ends(stage.loop)
+        return max(0, round(stop) - round(start))
+
+    def ends(self, loop: Loop) -> list[float]:
+        how = self.values, np.float64, Settings("numpy"), ()
+        return [float(array_of(end, *how)) for end in (loop.start, loop.stop)]
+
+    @functools.cached_property
+    def steps(self) -> Any:
+        return steps_up_to(sum(self.counts), self.study.every)
+
+    @functools.cached_property
+    def watches(self) -> list[Watch]:
+        """They give the frames at `steps`, in order."""
+        watches, done = [Watch(0, self.watched[width_of(self.context)])], 0
+        for index, (stage, count) in enumerate(zip(self.stages, self.counts, strict=True)):
+            within = self.steps[(self.steps > done) & (self.steps <= done + count)] - done
+            observables = self.watched[width_of(stage.result)]
+            if len(within):
+                watches.append(Watch(index, observables, within) if stage.loop else Watch(index + 1, observables))
+            done += count
+        return watches
+
+    @property
+    def roots(self) -> list[Node]:
+        observables = [node for nodes in self.observables.values() for node in nodes]
+        return [self.context, *[stage.result for stage in self.stages], *observables]
+
+    def axes_read_by(self, roots: Iterable[Node]) -> set[int]:
+        read = {node.attribute for node in ordered(roots) if node.op == "param"}
+        return {axis for axis, key in self.keys.items() if key in read}
+
+
+def width_of(table: Node) -> int:
+    return known(table.shape)[0]
+
+
+def steps_up_to(last: int, every: int) -> Any:
+    return np.append(np.arange(0, last, min(every, last or 1)), last)
+
+
+def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
+    """`point` has an index for some axes; the others are at their first value."""
+    values = {axis.name: axis.values[point.get(index, 0)] for index, axis in enumerate(study.axes)}
+    module = elaborate.checked(bound(study.module, values), since=len(study.module.units))
+    map = Term(source_of(study.map, "<map>"), module)
+    if isinstance(study.context, str):
+        context = Term(source_of(study.context, "<context>"), module)
+    else:
+        context = Term(source_of("context", "<context>"), None, {"context": study.context})
+    terms = {name: Term(source_of(text, f"<observable {name}>"), module) for name, text in study.observables.items()}
+
+    elaborator, table, elaborated, observables = elaborate.with_sizes(
+        lambda elaborator: _elaborated(elaborator, module, map, context, terms)
+    )
+    roots = [table, *[stage.result for stage in elaborated.stages]]
+    roots += [node for nodes in observables.values() for node in nodes]
+    elaborate.check_complete(elaborator, roots)
+    elaborate.check_memories(elaborator.inputs, elaborator.values, roots)
+    _check_shapes(terms, observables)
+
+    # Two files may each have a param of one name, so an input is known by its array.
+    declarations, key_of = module.declarations(), {id(value): key for key, value in elaborator.values.items()}
+    keys = {
+        index: key_of[id(module.values[declarations[plain(axis.name)][0], plain(axis.name)])]
+        for index, axis in enumerate(study.axes)
+        if not axis.is_dim
+    }
+    baked = frozenset(
+        index for index in range(len(study.axes)) if index not in keys or keys[index] in elaborator.size_keys
+    )
+    span = context.expression.span
+    return Sized(study, table, span, elaborated.stages, observables, elaborator.values, keys, baked)
+
+
+def _elaborated(
+    elaborator: Elaborator, module: Module, map: Term, context: Term, terms: Mapping[str, Term]
+) -> tuple[Elaborator, Node, Elaborated, dict[Any, tuple[Node, ...]]]:
+    elaborator.module(module)
+    start = elaborator.term(context)
+    if is_array(start.value):
+        table = cloud(as_array(elaborator, start, "the context", 1, 2)).rows.read()
+    else:
+        table = as_measure(elaborator, start, "the context").rows.read()
+    value, width = elaborate.map_of(elaborator, map), elaborator.solver.resolve(table.shape[0])
+    try:
+        elaborated = elaborate.elaborated(elaborator, value, width, map.expression.span)
+    except CheckError as error:
+        raise elaborate._on_input(elaborator, value, width, error) if isinstance(width, int) else error from None
+    widths = [width, *[elaborator.solver.resolve(stage.result.shape[0]) for stage in elaborated.stages]]
+    observables = {
+        width: tuple(_observable(elaborator, module, term, width) for term in terms.values())
+        for width in dict.fromkeys(widths)
+    }
+    return elaborator, table, elaborated, observables
+
+
+def _observable(elaborator: Elaborator, module: Module, term: Term, width: Any) -> Node:
+    measure = maps.placeholder(elaborator, width, frozenset())
+    scope = {"mu": measure, **elaborator.module(module), "μ": measure}
+    elaborator._begin(term.source)
+    operand = elaborator.operand(term.expression, elaborator._resolved(uses(term.expression), scope))
+    if is_claim(operand.value):
+        truth = as_truth(elaborator, operand, "an observable")
+        return build.apply("select", truth, build.constant(1), build.constant(0))
+    return as_array(elaborator, operand, "an observable")
+
+
+def _check_shapes(names: Iterable[str], observables: Mapping[int, tuple[Node, ...]]) -> None:
+    for index, name in enumerate(names):
+        shapes = list(dict.fromkeys(nodes[index].shape for nodes in observables.values()))
+        if len(shapes) > 1:
+            raise InputError(
+                f"the observable {name} is in {space(shapes[0])} at the start, and in {space(shapes[1])} later",
+                hints=["it needs one shape at all frames: take a norm, or some entries"],
+            )

@@ -1,0 +1,172 @@
+"""What a sweep is asked to do, checked and in a form that pickles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sized
+from typing import Any
+
+import attrs
+import numpy as np
+
+from dia.api.edge import expect, expect_count
+from dia.api.expression import normalised
+from dia.api.model import Model, bound
+from dia.check.names import suggestion
+from dia.check.recipes import Module
+from dia.syntax import tree
+from dia.syntax.builder import plain
+from dia_runtime.errors import InputError
+from dia_runtime.executors import has_llvm
+from dia_runtime.pipeline import Settings
+from dia_runtime.state import Floats, Measure, as_measure, real_array
+
+MAX_VALUES = 10**7
+MAX_RUNS = 10**12
+OWN_PREFIX = "dia."  # of the entries in a stored sweep that are neither observables nor axes
+
+
+@attrs.frozen(eq=False)
+class Axis:
+    """`values` is (count, *shape). `name` is spelt as the user gave it."""
+
+    name: str
+    values: Floats
+    averaged: bool
+    is_dim: bool
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def value(self, index: int) -> Any:
+        """As a user would type it: a whole number is an int."""
+        value = self.values[index].tolist()
+        return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+@attrs.frozen(eq=False)
+class Study:
+    """`map`, the observables and a `context` that is text are expressions among the module's names."""
+
+    module: Module
+    map: str
+    context: str | Measure
+    axes: tuple[Axis, ...]
+    observables: Mapping[str, str]
+    every: int
+    dtype: str
+    settings: Settings
+
+    @property
+    def runs(self) -> int:
+        return math.prod(map(len, self.axes))
+
+    @property
+    def cells(self) -> tuple[int, ...]:
+        """The lengths of the axes that the result keeps."""
+        return tuple(len(axis) for axis in self.axes if not axis.averaged)
+
+    @property
+    def frame_axis(self) -> str:
+        return "frame step" if "step" in (*self.observables, *(axis.name for axis in self.axes)) else "step"
+
+
+def study_of(
+    model: Any,
+    over: Any,
+    observe: Any,
+    average: Any,
+    every: Any,
+    map: Any,
+    context: Any,
+    dtype: Any,
+    settings: Settings,
+) -> Study:
+    if not isinstance(model, Model):
+        hints = ["a sweep sets a model's params: make one with dia.load or dia.loads"]
+        raise InputError(f"a sweep needs a Model, not a {type(model).__name__}", hints=hints)
+    expect_count(every, "every")
+    expect(map, str, "the map", "an expression, as text")
+    if map == "main" and "main" not in model:
+        raise InputError("the model has no map main", hints=["write: map main = …"])
+    if context is None and "context" not in model:
+        hints = ["write one in the file, as in: let context = sphere(32, 3, seed=seed)", "or give one with the sweep"]
+        raise InputError("a sweep needs a context to start from, and the model has none", hints=hints)
+    start = "context" if context is None else context if isinstance(context, str) else as_measure(context)
+    axes = _axes(model._module, over, average)
+    # Left to itself, auto would switch executors midway, and the last digits would depend on when it did.
+    if settings.backend == "auto":
+        settings = attrs.evolve(settings, backend="native" if has_llvm() else "numpy")
+    study = Study(
+        model._module, map, start, axes, _observables(observe, axes), int(every), _dtype(dtype, start), settings
+    )
+    if study.runs > MAX_RUNS:
+        raise InputError(f"this sweep has {study.runs:,} runs, and the limit is {MAX_RUNS:,}")
+    return study
+
+
+def _axes(module: Module, over: Any, average: Any) -> tuple[Axis, ...]:
+    if not isinstance(over, Mapping) or not all(isinstance(name, str) for name in over):
+        raise InputError("over must map names to their values", hints=['as in: {"β": [1, 2], "seed": range(100)}'])
+    averaged = [average] if isinstance(average, str) or not isinstance(average, Iterable) else list(average)
+    swept = normalised(over)
+    for name in averaged:
+        expect(name, str, "what is averaged over", "a name")
+        if plain(name) not in swept:
+            hints = suggestion(name, swept) or [f"the sweep is over {', '.join(over) or 'nothing'}"]
+            raise InputError(f"can't average over {name}, which isn't swept", hints=hints)
+    declarations, axes = module.declarations(), []
+    for name, given in over.items():
+        if plain(name) not in declarations:
+            bound(module, {name: 0})  # says what can be set
+        statement = declarations[plain(name)][1]
+        if isinstance(statement, tree.Memory):
+            hints = [f"sweep a param that its default reads: memory {name} : P(R^d) = gaussian(n, d, seed=seed)"]
+            raise InputError(f"a sweep is over params and dims, and {name} is a memory", hints=hints)
+        is_averaged = plain(name) in map(plain, averaged)
+        axes.append(Axis(name, _values(name, given), is_averaged, isinstance(statement, tree.Dim)))
+    return tuple(axes)
+
+
+def _values(name: str, given: Any) -> Floats:
+    if isinstance(given, range) and given[MAX_VALUES:]:  # len overflows on a huge one
+        raise InputError(f"{name} has over {MAX_VALUES:,} values, which is the limit")
+    if isinstance(given, str):
+        raise InputError(f"the values of {name} must be numbers, not text", hints=[f"dia.expr({given!r}) evaluates it"])
+    if isinstance(given, Iterable) and not isinstance(given, Sized):
+        raise InputError(f"the values of {name} must be a list, a range or an array, not a {type(given).__name__}")
+    values = np.atleast_1d(real_array(given, f"the values of {name}"))
+    if not values.size:
+        raise InputError(f"{name} has no values")
+    if len(values) > MAX_VALUES:
+        raise InputError(f"{name} has over {MAX_VALUES:,} values, which is the limit")
+    if np.abs(values).max() >= 2**53 and np.asarray(given).dtype.kind != "f":
+        raise InputError(f"the values of {name} must be below 2^53, or they would be rounded")
+    return values
+
+
+def _observables(observe: Any, axes: tuple[Axis, ...]) -> dict[str, str]:
+    hints = ['as in: {"spread": "sum(diag(cov(μ)))"}']
+    if not isinstance(observe, Mapping) or not observe:
+        raise InputError("observe must map at least one name to an expression in μ", hints=hints)
+    for name, text in observe.items():
+        expect(name, str, "an observable's name", "text")
+        if not isinstance(text, str):
+            raise InputError(f"the observable {name} must be text, not a {type(text).__name__}", hints=hints)
+        if not name or not name.isprintable() or {*name} & {*"/\\"} or name.startswith(OWN_PREFIX):
+            raise InputError(f"{name!r} can't name an observable", hints=["use letters, digits and spaces"])
+        if name == "frame step" or any(name == axis.name for axis in axes):
+            raise InputError(f"{name} names both an observable and an axis", hints=["rename the observable"])
+    return dict(observe)
+
+
+def _dtype(dtype: Any, context: str | Measure) -> str:
+    if dtype is None:
+        return context.points.dtype.name if isinstance(context, Measure) else "float64"
+    try:
+        name = np.dtype(dtype).name
+    except (TypeError, ValueError):
+        name = ""
+    if name not in ("float32", "float64"):
+        raise InputError(f"dtype must be float32 or float64, not {dtype!r}")
+    return name
