@@ -91,6 +91,11 @@ class Run:
         if stage.result.op == "loop" and stage.loop:
             ((_, table),) = self.iterations(stage, table, None)
             return table
+        if stage.loop:
+            from dia_runtime.ode.stages import follow
+
+            (table,) = follow(self, stage, table, [1.0])
+            return table
         return self.settled(stage, stage.result, self.unchecked(stage, table), {**self.shared, stage.incoming: table})
 
     def unchecked(self, stage: Stage, table: Array) -> Array:
@@ -163,8 +168,12 @@ class Run:
         if not faulty.any():
             return np.where(np.isfinite(table), table, 0)
         row = int(faulty.argmax())
-        who = f"token {row}" if row < self.carrier.count else f"query {row - self.carrier.count}"
-        cause = explain(evaluator, node, before, row)
+        title = f"{self.name_of(row)} has no finite value: {explain(evaluator, node, before, row)}"
+        raise RunError(title, [Label(stage.span)] if stage.span else [], [self.place(stage, when)])
+
+    def name_of(self, row: int) -> str:
+        return f"token {row}" if row < self.carrier.count else f"query {row - self.carrier.count}"
+
+    def place(self, stage: Stage, when: str = "") -> str:
         stages = self.program.pipeline.stages
-        where = f"in stage {stages.index(stage) + 1} of {len(stages)}, {stage.label}" + (f", at {when}" if when else "")
-        raise RunError(f"{who} has no finite value: {cause}", [Label(stage.span)] if stage.span else [], [where])
+        return f"in stage {stages.index(stage) + 1} of {len(stages)}, {stage.label}" + (f", at {when}" if when else "")

@@ -47,6 +47,7 @@ class Value:
         self.code, self.raw = code, raw
         self.lanes: int = getattr(raw.type, "count", 0)
         self.element: Type = raw.type.element if self.lanes else raw.type
+        self.is_sound = False  # known to be no NaN
         self.verdict: tuple[Value, Value] | None = None  # of a truth value: where it holds, and where it fails
 
     def like(self, other: Operand) -> Value:
@@ -162,7 +163,7 @@ class Value:
         else:
             how = "fptosi" if self.is_float else "zext" if widens else "trunc"
         converted = self._cast(how, element)
-        converted.verdict = self.verdict
+        converted.verdict, converted.is_sound = self.verdict, self.is_sound
         return converted
 
     def read_as(self, element: Type) -> Value:

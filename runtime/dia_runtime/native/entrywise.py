@@ -23,6 +23,10 @@ def _truth(like: Value, holds: Value, fails: Value) -> Value:
     return truth
 
 
+def _compared(a: Value, b: Value, holds: Value, fails: Value) -> Value:
+    return _truth(a, holds, ~holds if a.is_sound and b.is_sound else fails)
+
+
 def _select(condition: Value, yes: Value, no: Value) -> Value:
     holds, fails = verdict(condition)
     return holds.where(yes, fails.where(no, math.nan))
@@ -49,10 +53,10 @@ _FORMS: dict[str, Callable[..., Value]] = {
     "sqrt": lambda a: a.call("sqrt"),
     "floor": lambda a: a.call("floor"),
     "sign": lambda a: (a > 0).where(1, (a < 0).where(-1, a + 0)),
-    "less": lambda a, b: _truth(a, a < b, a >= b),
-    "less_equal": lambda a, b: _truth(a, a <= b, a > b),
-    "equal": lambda a, b: _truth(a, a.equals(b), (a < b) | (a > b)),
-    "not_equal": lambda a, b: _truth(a, (a < b) | (a > b), a.equals(b)),
+    "less": lambda a, b: _compared(a, b, a < b, a >= b),
+    "less_equal": lambda a, b: _compared(a, b, a <= b, a > b),
+    "equal": lambda a, b: _compared(a, b, a.equals(b), (a < b) | (a > b)),
+    "not_equal": lambda a, b: _compared(a, b, (a < b) | (a > b), a.equals(b)),
     "and": lambda a, b: _truth(a, verdict(a)[0] & verdict(b)[0], verdict(a)[1] | verdict(b)[1]),
     "or": lambda a, b: _truth(a, verdict(a)[0] | verdict(b)[0], verdict(a)[1] & verdict(b)[1]),
     "not": lambda a: _truth(a, *reversed(verdict(a))),

@@ -102,9 +102,9 @@ class Lanes:
         setting, code = self.setting, self.setting.code
         if node in self.homes:
             tensor: Tensor = self.homes[node].tile(self.tile)
-            return tensor if node.shape else tensor.kept()
+            return tensor if node.shape else _known(tensor[()], node.op == "position")
         if (number := number_of(node)) is not None:
-            return Tensor.of(code.constant(number, FLOAT64, code.lanes))
+            return _known(code.constant(number, FLOAT64, code.lanes), math.isfinite(number))
         match node.op:
             case "table":
                 return self[node.args[1]]
@@ -113,7 +113,8 @@ class Lanes:
                 return self.homes[setting.source(node.args[0])].row(self.row)
             case "position":
                 positions = RowMajor(setting.carriers[carrier_of(node.args[0])].positions, (), setting.rows)
-                return positions.row(self.row) if self.row and level(node.args[0]) else positions.tile(self.tile)
+                tensor = positions.row(self.row) if self.row and level(node.args[0]) else positions.tile(self.tile)
+                return _known(tensor[()], is_sound=True)
             case "integral":
                 return setting.integrate(self, node)
             case "loop":
@@ -159,6 +160,12 @@ class Lanes:
         sound = forms.is_whole(start) & forms.is_whole(stop)
         count = sound.where((stop - start).call("rint"), 0).at_least(0).at_most(2.0**62)
         return start.call("rint"), count.to(INT64), sound
+
+
+def _known(number: Value, is_sound: bool) -> Tensor:
+    """A position counts as sound: a carrier with a NaN among them has NaN for its weights."""
+    number.is_sound = is_sound
+    return Tensor.of(number)
 
 
 def _is_array(node: Node) -> bool:

@@ -83,7 +83,7 @@ class Region:
         names: dict[Node, object] = {carrier: ("carrier", k) for k, carrier in enumerate(self.carriers)}
         for k, node in enumerate(self.arrays):
             names[node] = "input", k
-            lines.append((node.shape, node.kind.value, int(node.precision), node.depth))
+            lines.append((node.shape, node.kind.value, int(node.precision), node.depth, node.op == "position"))
         self._describe(self.nodes, names, lines, ((), False, None))
         lines.append([self._name(root, names) for root in self.roots])
         if self.observables:
