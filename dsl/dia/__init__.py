@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from dia.api.model import Model as Model
     from dia.api.model import load as load
     from dia.api.model import loads as loads
+    from dia.models.importing import import_model as import_model
+    from dia.models.pretrained import Pretrained as Pretrained
+    from dia.models.pretrained import load_pretrained as load_pretrained
     from dia.pictures import plot as plot
     from dia.sweeps import Sweep as Sweep
     from dia.sweeps import sweep as sweep
@@ -33,11 +36,14 @@ _HOMES = {
     "Measure": "dia_runtime.state",
     "Model": "dia.api.model",
     "ParseError": "dia_runtime.errors",
+    "Pretrained": "dia.models.pretrained",
     "RunError": "dia_runtime.errors",
     "State": "dia_runtime.state",
     "Sweep": "dia.sweeps",
     "expr": "dia.api.evaluation",
+    "import_model": "dia.models.importing",
     "load": "dia.api.model",
+    "load_pretrained": "dia.models.pretrained",
     "loads": "dia.api.model",
     "plot": "dia.pictures",
     "sweep": "dia.sweeps",
@@ -52,6 +58,11 @@ if not TYPE_CHECKING:  # or a type checker would pass any misspelt name
         if name not in _HOMES:
             raise AttributeError(f"dia has no {name}")
         return globals().setdefault(name, getattr(importlib.import_module(_HOMES[name]), name))
+
+
+def load_ipython_extension(ipython: Any) -> None:
+    """`%load_ext dia`."""
+    importlib.import_module("dia.notebook").register(ipython)
 
 
 def __dir__() -> list[str]:

@@ -22,8 +22,11 @@ def frozen(array: Floats) -> Floats:
     return array
 
 
-def real_array(value: object, what: str) -> Floats:
-    """A read-only copy of finite numbers: float32 if they are float32, and otherwise float64."""
+def real_array(value: object, what: str, copy: bool = True) -> Floats:
+    """A read-only copy of finite numbers: float32 if they are float32, and otherwise float64.
+
+    Without `copy`, an array that is so already is taken over.
+    """
     if is_frame(value):
         check_coordinates(value, what)
     elif hasattr(value, "detach"):  # a tensor, which may be recording gradients
@@ -41,7 +44,7 @@ def real_array(value: object, what: str) -> Floats:
         found = found or (type(value).__name__ if array.ndim == 0 else "other objects")
         raise InputError(f"{what} must be real numbers, not {found}")
     single = array.dtype.kind == "f" and array.dtype.itemsize == 4
-    array = np.array(array, np.float32 if single else np.float64, order="C")
+    array = np.array(array, np.float32 if single else np.float64, order="C", copy=copy or None)
     if not np.isfinite(array).all():
         place = tuple(int(i) for i in np.argwhere(~np.isfinite(array))[0])
         raise InputError(
@@ -129,6 +132,11 @@ class Measure:
         count, width = self.points.shape
         weighted = "" if (self.weights == self.weights[0]).all() else " weighted"
         return f"<Measure of {count}{weighted} point{'s' * (count != 1)} in R^{width}, {self.points.dtype}>"
+
+    def _repr_html_(self) -> str:
+        from dia_runtime.summary import measure_html
+
+        return measure_html(self)
 
 
 def as_measure(value: object) -> Measure:

@@ -73,6 +73,11 @@ class Expression:
     def __neg__(self) -> Map:
         return _operation("-{}", self)
 
+    def _repr_latex_(self) -> str:
+        from dia.interactive.display import latex
+
+        return latex(self)
+
 
 def _operation(form: str, *operands: object, at_once: bool = True) -> Map:
     from dia.api.map import Map
@@ -97,6 +102,13 @@ def settings_of(values: Any) -> Settings:
     return next(chosen, Settings())
 
 
+class Unshared:
+    """An array that nothing else holds, such as weights just read from a file, so that it needs no copy."""
+
+    def __init__(self, array: object) -> None:
+        self.array = array
+
+
 def given(value: object, what: str) -> Given | Term:
     """A value from Python, copied if it could change."""
     if isinstance(value, Expression):
@@ -107,7 +119,7 @@ def given(value: object, what: str) -> Given | Term:
         raise InputError(
             f"{what} is a Python function, which dia can't compile", hints=['write it in dia: dia.expr("x => …")']
         )
-    array = real_array(value, what)
+    array = real_array(value.array, what, copy=False) if isinstance(value, Unshared) else real_array(value, what)
     if not array.size:
         raise InputError(f"{what} is empty")
     return array

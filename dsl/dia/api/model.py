@@ -12,7 +12,7 @@ import numpy as np
 
 from dia.api.edge import expect
 from dia.api.evaluation import evaluated, term_of
-from dia.api.expression import Expression, given, normalised
+from dia.api.expression import Expression, Unshared, given, normalised
 from dia.api.map import Map
 from dia.check import elaborate
 from dia.check.builtins import BUILTINS
@@ -110,7 +110,7 @@ def bound(module: Module, values: Mapping[str, object]) -> Module:
 
 def _for_declaration(name: str, value: object, statement: tree.Statement) -> Given:
     if isinstance(statement, tree.Memory):
-        return as_measure(value)
+        return as_measure(value.array if isinstance(value, Unshared) else value)
     array = given(value, name)
     if isinstance(array, Term | Measure):
         raise InputError(f"{name} must be a number or an array, not a {type(value).__name__}")

@@ -13,6 +13,7 @@ COMMANDS = {
     "show": "dia.cli.show",
     "eval": "dia.cli.evaluate",
     "repl": "dia.cli.repl",
+    "import": "dia.cli.pretrained",
 }
 
 
@@ -38,7 +39,7 @@ def dispatch(arguments: list[str]) -> int:
     return 0
 
 
-def _version(wanted: bool) -> None:
+def _version(wanted: bool | None) -> None:
     if wanted:
         from importlib.metadata import version
 
@@ -47,6 +48,6 @@ def _version(wanted: bool) -> None:
 
 
 def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+    version: Annotated[bool | None, typer.Option("--version", callback=_version, help="Print the version.")] = False,
 ) -> None:
     """A small typed language for in-context maps. Without a command, it starts the REPL."""

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from dia import files
+from dia.api.expression import Unshared
 from dia.api.map import Map, changed
 from dia.api.model import Model, map_in
 from dia.check.recipes import Module, file_of
@@ -79,7 +80,7 @@ def model_of(file: str, sets: list[str] | None = None, params: list[str] | None 
     texts, path = assignments("--set", sets), Path(file)
     module = Module((file_of(read_source(path), path),))
     with noticing() as notices:
-        values = {name: array for archive in params or () for name, array in files.read_params(archive).items()}
+        values = {name: Unshared(array) for path in params or () for name, array in files.read_params(path).items()}
         return with_values(module, values, texts, notices)
 
 

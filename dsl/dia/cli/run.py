@@ -9,7 +9,7 @@ import typer
 
 from dia import files
 from dia.api.model import Model
-from dia.cli import options, results
+from dia.cli import options, pretrained, results
 from dia.cli.console import noticing, notify, say
 from dia.cli.progress import progress_bar
 from dia.interactive.experiment import experiment
@@ -26,6 +26,8 @@ def command(
     query: Annotated[str | None, typer.Option(metavar="VALUE", help="One query, or a row for each.")] = None,
     query_positions: Annotated[str | None, typer.Option(metavar="VALUE", help="A position for each query.")] = None,
     memory: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A memory.")] = None,
+    text: pretrained.TextOption = None,
+    memory_text: pretrained.MemoryTextOption = None,
     sets: options.SetOption = None,
     params: options.ParamsOption = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Save the result: .npz, .csv, .tsv or .npy.")] = None,
@@ -42,6 +44,7 @@ def command(
     """Apply a file's main map to its context and query."""
     settings = options.settings_of(backend, threads, no_simplify, rtol)
     memories, observed = options.assignments("--memory", memory), _observed(observe)
+    pretrained.check_texts(text, memory_text, context, memories + options.assignments("--set", sets))
     if out is not None:
         files.check_result_path(out)
     if plot is not None:
@@ -49,17 +52,18 @@ def command(
 
     model = options.model_of(file, [*(sets or ()), *(memory or ())], params)
     _check_memories(model, memories)
+    model, tokens, labels = pretrained.with_texts(model, text, memory_text, context, params)
     chosen = options.map_of(model, map, settings)
-    if context is None and "context" not in model:
+    if tokens is None and "context" not in model:
         hints = ["give --context FILE or --context 'gaussian(100, 2)', or write in the file: let context = …"]
         raise InputError("there is no context to move", hints=hints)
     with noticing() as notices, progress_bar():
-        start = Inputs(model, settings, dtype and dtype.value, notices).state(context, query, query_positions)
+        start = Inputs(model, settings, dtype and dtype.value, notices).state(tokens, query, query_positions)
     if out is not None:
         files.check_result_path(out, start)
 
     with progress_bar():
-        outcome = experiment(model, chosen, start, observed, every or 1, plot, map or Path(file).name)
+        outcome = experiment(model, chosen, start, observed, every or 1, plot, map or Path(file).name, labels)
     if out is not None:
         notify(files.write_state(out, outcome.state))
     if json:

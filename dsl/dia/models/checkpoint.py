@@ -1,0 +1,108 @@
+"""Where a checkpoint's files are: in a local folder, or on the Hugging Face hub."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import attrs
+
+from dia.models.config import Config, read_json
+from dia.models.extras import library
+from dia.models.tokenizer import TOKENIZER_FILES
+from dia_runtime.errors import InputError
+
+_CONFIG, _ADAPTER = "config.json", "adapter_config.json"
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+
+
+@attrs.frozen
+class Checkpoint:
+    """`folder` has the small files. A checkpoint on the hub has a `revision`, and fetches its weights when asked."""
+
+    name: str
+    folder: Path
+    revision: str | None = None
+
+    def config(self) -> Config:
+        if (self.folder / _ADAPTER).exists():
+            hints = ["merge the adapter into its model, and save that"]
+            raise InputError(f"can't reproduce a model with an adapter: {self.name} has {_ADAPTER}", hints=hints)
+        if not (self.folder / _CONFIG).is_file():
+            place = self.name if self.revision else f"the folder {self.folder}"
+            raise InputError(f"{place} has no {_CONFIG}", hints=["a checkpoint is what save_pretrained writes"])
+        return Config(read_json(self.folder / _CONFIG))
+
+    def weight_files(self) -> list[Path]:
+        if (self.folder / _WEIGHTS).exists() or not (self.folder / _INDEX).exists():
+            hints = [
+                "pytorch_model.bin and other pickles are never loaded, since they can run code",
+                "if you trust one, load it with transformers and save it again with save_pretrained",
+            ]
+            return [self._file(_WEIGHTS, hints)]
+        shards = read_json(self.folder / _INDEX).get("weight_map")
+        if not isinstance(shards, dict) or not all(map(_is_shard, shards.values())):
+            raise InputError(f"{self.folder / _INDEX} must have a weight_map that names .safetensors files beside it")
+        return [self._file(name, [f"{_INDEX} lists it"]) for name in sorted(set(shards.values()))]
+
+    def _file(self, name: str, hints: list[str]) -> Path:
+        missing = InputError(f"{self.name} has no {name}", hints=hints)
+        if self.revision is not None:
+            hub = library("huggingface_hub", "downloading a model")
+            with _downloading(self.name, missing):
+                return Path(hub.hf_hub_download(self.name, name, revision=self.revision))
+        if not (self.folder / name).is_file():
+            raise missing
+        return self.folder / name
+
+
+def _is_shard(name: object) -> bool:
+    return isinstance(name, str) and name.endswith(".safetensors") and name.isprintable() and Path(name).name == name
+
+
+def checkpoint_of(model: str | os.PathLike[str]) -> Checkpoint:
+    """A folder, if there is one of that name, and otherwise a name on the hub."""
+    name, folder = os.fspath(model), Path(os.path.expanduser(model))
+    if name and folder.is_dir():
+        return Checkpoint(folder.resolve().name, folder)
+    if folder.is_file():
+        raise InputError(f"{name} is a file", hints=[f"give the folder that holds {_CONFIG} and {_WEIGHTS}"])
+    if not isinstance(model, str) or folder.is_absolute() or name.startswith(".") or name.endswith("/"):
+        raise InputError(f"there is no folder {name}")
+    hub = library("huggingface_hub", "downloading a model")
+    small = [_CONFIG, _ADAPTER, _INDEX, *TOKENIZER_FILES]
+    with _downloading(name):
+        folder = Path(hub.snapshot_download(name, allow_patterns=small, tqdm_class=_hidden_bar()))
+    return Checkpoint(name, folder, folder.name)
+
+
+def _hidden_bar() -> type:
+    """Only the weights are worth a progress bar."""
+    bar = library("huggingface_hub.utils", "downloading a model").tqdm
+
+    def hidden(self: object, *arguments: object, **options: object) -> None:
+        bar.__init__(self, *arguments, **{**options, "disable": True})
+
+    return type("HiddenBar", (bar,), {"__init__": hidden})
+
+
+@contextmanager
+def _downloading(name: str, missing: InputError | None = None) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.HFValidationError:
+        hints = ["a name on the Hugging Face hub looks like openai-community/gpt2"]
+        raise InputError(f"{name!r} is neither a folder nor a model's name", hints=hints) from None
+    except errors.RepositoryNotFoundError:
+        hints = ["check the spelling; for a private or gated model, log in first: hf auth login"]
+        raise InputError(f"{name} is no folder, and no model that the hub lets you read", hints=hints) from None
+    except Exception as error:  # each version of the client has its own errors for the network
+        is_absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(error, FileNotFoundError)
+        if missing is not None and is_absent:
+            raise missing from None
+        cause = " ".join(str(error).split())[:300] or type(error).__name__
+        raise InputError(f"{name} is no folder, and can't be downloaded", hints=[cause]) from None

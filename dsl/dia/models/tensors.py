@@ -1,0 +1,94 @@
+"""A checkpoint's tensors, read one at a time. Each is accounted for, so that none is silently dropped."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dia.files.archives import check_fits
+from dia_runtime.errors import InputError
+from dia_runtime.state import Floats
+
+_PRECISIONS = {"F16": np.float32, "BF16": np.float32, "F32": np.float32, "F64": np.float64}
+_OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+
+
+class Tensors:
+    """After `enter`, names leave out the prefix that a model with a head puts before them."""
+
+    def __init__(self, paths: Sequence[Path], closing: ExitStack) -> None:
+        import ml_dtypes  # noqa: F401  # gives NumPy its bfloat16
+        from safetensors import SafetensorError, safe_open
+
+        self._places: dict[str, tuple[Any, str]] = {}
+        self._read: set[str] = set()
+        self._prefix = ""
+        check_fits(paths[0].parent, sum(path.stat().st_size for path in paths))
+        for path in paths:
+            try:
+                archive = closing.enter_context(safe_open(path, framework="np", backend="pread"))
+            except SafetensorError as error:
+                hints = [str(error)[:200], "a clone made without git-lfs holds only pointers to its weights"]
+                raise InputError(f"{path} is damaged, or is no .safetensors file", hints=hints) from None
+            for stored in archive.keys():  # noqa: SIM118
+                name = re.sub(r"LayerNorm\.\w+$", lambda end: _OLD_NAMES.get(end[0], end[0]), stored)
+                if name in self._places:
+                    raise InputError(f"the checkpoint has the tensor {name} twice")
+                self._places[name] = archive, stored
+
+    def enter(self, landmark: str) -> None:
+        """Finds the prefix from a tensor that the architecture has once."""
+        found = [name for name in self._places if name == landmark or name.endswith(f".{landmark}")]
+        if not found:
+            raise self._missing(landmark)
+        if len(found) > 1:
+            raise InputError(f"the checkpoint holds several models: it has {found[0]} and {found[1]}")
+        self._prefix = found[0].removesuffix(landmark)
+
+    def __contains__(self, name: str) -> bool:
+        return self._prefix + name in self._places
+
+    def _missing(self, name: str) -> InputError:
+        return InputError(f"the checkpoint has no tensor {name}", hints=["it doesn't match its config.json"])
+
+    def take(self, name: str, *shape: int) -> Floats:
+        """Half precision comes as float32, which holds it exactly."""
+        name = self._prefix + name
+        if name not in self._places:
+            raise self._missing(name)
+        archive, stored = self._places[name]
+        header = archive.get_slice(stored)
+        if header.get_dtype() not in _PRECISIONS:
+            hints = ["dia imports float16, bfloat16, float32 and float64"]
+            raise InputError(f"can't reproduce a model whose tensor {name} is {header.get_dtype()}", hints=hints)
+        if tuple(header.get_shape()) != shape:
+            raise InputError(f"the tensor {name} has shape {tuple(header.get_shape())}, but config.json says {shape}")
+        tensor: Floats = archive.get_tensor(stored).astype(_PRECISIONS[header.get_dtype()], copy=False)
+        if not np.isfinite(tensor).all():
+            raise InputError(f"the tensor {name} has entries that aren't finite")
+        self._read.add(name)
+        return tensor
+
+    def layers(self, pattern: str, count: int, *shape: int) -> Floats:
+        """The tensors whose names have 0, 1, … for the pattern's `{}`, along a new first axis."""
+        return np.stack([self.take(pattern.format(layer), *shape) for layer in range(count)])
+
+    def left_out(self, trunk: str, unused: str) -> list[str]:
+        """The parts, such as heads, that weren't read.
+
+        In the `trunk`, only what the architecture keeps but never reads, the `unused`, may be left. Both are patterns.
+        """
+        parts = set()
+        for name in sorted(self._places.keys() - self._read):
+            inner = name.removeprefix(self._prefix)
+            if not name.startswith(self._prefix) or not re.match(trunk, inner):
+                parts.add(inner.partition(".")[0])
+            elif not re.fullmatch(unused, inner):
+                hints = ["the architecture that config.json describes has no place for it"]
+                raise InputError(f"can't reproduce a model with the tensor {name}", hints=hints)
+        return sorted(parts)
