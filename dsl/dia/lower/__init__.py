@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from dia.lower.heads import joined
 from dia.lower.hoisting import hoisted
 from dia.lower.merging import merged
 from dia.lower.squares import without_roots
@@ -18,7 +19,7 @@ from dia_runtime.pipeline import Pipeline, Stage
 
 
 def lowered_node(node: Node) -> Node:
-    return hoisted(merged(without_roots(node)))
+    return joined(hoisted(merged(without_roots(node))))
 
 
 def lowered(stages: Sequence[Stage], simplify: bool) -> Pipeline:
