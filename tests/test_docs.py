@@ -58,11 +58,11 @@ def blocks(page):
 
 
 def same_line(shown, printed):
-    pieces = re.split(rf"(\.\.\.|{DECIMAL})", " ".join(shown.split()))
+    pieces = re.split(rf"(\.\.\.|{DECIMAL})", " ".join(shown.split()).replace("[ ", "["))
     texts, marks = pieces[::2], [*pieces[1::2], ""]
     wildcards = {"...": ".*?", "": ""}
     pattern = "".join(re.escape(text) + wildcards.get(mark, NUMBER) for text, mark in zip(texts, marks, strict=True))
-    match = re.fullmatch(pattern.replace("\\ ", r"\s*"), printed.strip())
+    match = re.fullmatch(pattern.replace("\\ ", r"\s*"), re.sub(r"\[\s+", "[", printed.strip()))
     numbers = [float(mark) for mark in marks if mark not in wildcards]
     return bool(match) and all(
         math.isclose(number, float(found), rel_tol=1e-4, abs_tol=1e-12)

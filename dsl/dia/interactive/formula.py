@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum, auto
 
 from dia.interactive.symbols import GREEK
@@ -29,7 +29,7 @@ class _Level(IntEnum):
     ATOM = auto()
 
 
-_Piece = tuple[str, _Level]
+Piece = tuple[str, _Level]
 
 _OPERATORS = {
     "or": (r"\lor", _Level.OR),
@@ -75,13 +75,16 @@ def type_tex(printed: str) -> str:
 
 
 class Formula:
-    """`defined` are the names that the user has defined, which keep no built-in notation."""
+    """`defined` are the user's names, which keep no built-in notation. `parts` are written in place of their names."""
 
-    def __init__(self, defined: Iterable[str] = (), measures: Iterable[str] = ()) -> None:
-        self._defined, self._measures = frozenset(defined), frozenset(measures)
+    def __init__(
+        self, defined: Iterable[str] = (), measures: Iterable[str] = (), parts: Mapping[str, Piece] | None = None
+    ) -> None:
+        self._defined, self._measures, self._parts = frozenset(defined), frozenset(measures), parts or {}
 
     def _inside(self, names: Sequence[str], measures: Sequence[str] = ()) -> Formula:
-        return Formula(self._defined.union(names), self._measures.difference(names).union(measures))
+        parts = {name: part for name, part in self._parts.items() if name not in names}
+        return Formula(self._defined.union(names), self._measures.difference(names).union(measures), parts)
 
     def equation(self, binding: tree.Binding) -> tuple[str, str]:
         """The two sides of a definition."""
@@ -91,9 +94,9 @@ class Formula:
         return left, self._inside(names, [name for name in names if name in _CONTEXT_NAMES]).tex(binding.body)
 
     def tex(self, node: tree.Expression, least: int = _Level.OPEN) -> str:
-        return _bracketed(self._piece(node), least)
+        return _bracketed(self.piece(node), least)
 
-    def _piece(self, node: tree.Expression) -> _Piece:
+    def piece(self, node: tree.Expression) -> Piece:
         match node:
             case tree.Number(value=value):
                 digits, _, exponent = f"{value:.15g}".partition("e")
@@ -102,9 +105,9 @@ class Formula:
                 power = f"10^{{{int(exponent)}}}"
                 return (power, _Level.POWER) if digits == "1" else (rf"{digits} \cdot {power}", _Level.PRODUCT)
             case tree.Name(name=name):
-                return name_tex(name), _Level.ATOM
+                return self._parts.get(name) or (name_tex(name), _Level.ATOM)
             case tree.Parenthesised(inner=inner):
-                return self._piece(inner)
+                return self.piece(inner)
             case tree.Unary(operator="-", operand=operand):
                 return "-" + self.tex(operand, _Level.INTEGRAL), _Level.SUM
             case tree.Unary(operand=operand):
@@ -144,7 +147,7 @@ class Formula:
         parts = [index.start, index.stop] + [index.stride] * (index.stride is not None)
         return "{:}".join("" if part is None else self.tex(part) for part in parts)
 
-    def _operation(self, node: tree.Operation) -> _Piece:
+    def _operation(self, node: tree.Operation) -> Piece:
         first, *rest = node.operands
         if node.operators == ("^",):
             return f"{{{self.tex(first, _Level.ATOM)}}}^{{{self.tex(rest[0])}}}", _Level.POWER
@@ -154,15 +157,15 @@ class Formula:
             level = _OPERATORS[node.operators[0]][1]
             tail = "".join(f" {_OPERATORS[operator][0]} {self.tex(term, level + 1)}" for operator, term in terms)
             return self.tex(first, level + (level is _Level.COMPARISON)) + tail + more, level
-        piece = self._piece(first)
+        piece = self.piece(first)
         for operator, term in terms:
             if operator == "/":
                 piece = rf"\frac{{{piece[0]}}}{{{self.tex(term)}}}", _Level.POWER
                 continue
-            factor = self._piece(term)
+            factor = self.piece(term)
             right = factor[0] if factor[1] is _Level.INTEGRAL else _bracketed(factor, _Level.POWER)
             joint = r" \bmod " if operator == "%" else r" \cdot " if right[0].isdigit() else r"\, "
-            negated = piece[1] is _Level.SUM and isinstance(first, tree.Unary) and operator != "%"
+            negated = piece[1] is _Level.SUM and isinstance(first, tree.Unary) and "%" not in node.operators
             left = piece[0] if negated else _bracketed(piece, _Level.PRODUCT)
             piece = left + joint + right, _Level.SUM if negated or operator == "%" else _Level.PRODUCT
         return piece[0] + more, piece[1]
@@ -170,7 +173,7 @@ class Formula:
     def _built_in(self, callee: tree.Expression | None) -> str:
         return callee.name if isinstance(callee, tree.Name) and callee.name not in self._defined else ""
 
-    def _call(self, node: tree.Call) -> _Piece:
+    def _call(self, node: tree.Call) -> Piece:
         values = [argument.value for argument in node.arguments]
         name = self._built_in(node.callee) if all(argument.name is None for argument in node.arguments) else ""
         match name, values:
@@ -186,7 +189,7 @@ class Formula:
         ]
         return rf"{self.tex(node.callee, _Level.ATOM)}{{\left( {', '.join(arguments)} \right)}}", _Level.ATOM
 
-    def _over_range(self, node: tree.Comprehension, loop: tree.OverRange) -> _Piece:
+    def _over_range(self, node: tree.Comprehension, loop: tree.OverRange) -> Piece:
         variable, inner = name_tex(loop.variable.name), self._inside([loop.variable.name])
         start, stop = self.tex(loop.start), self.tex(loop.stop)
         bounds = (
@@ -197,7 +200,7 @@ class Formula:
         operator = r"\sum" if self._built_in(node.callee) == "sum" else rf"\mathop{{{self.tex(node.callee)}}}\limits"
         return f"{operator}_{{{bounds}}} {inner.tex(node.body, _Level.INTEGRAL)}", _Level.SUM
 
-    def _over_measure(self, node: tree.Comprehension, loop: tree.OverMeasure) -> _Piece:
+    def _over_measure(self, node: tree.Comprehension, loop: tree.OverMeasure) -> Piece:
         names = [name.name for name in (loop.point, loop.position) if name]
         inner, kind = self._inside(names), self._built_in(node.callee)
         measure, token = self.tex(loop.measure, _Level.ATOM), ", ".join(map(name_tex, names))
@@ -226,6 +229,6 @@ class Formula:
         return piece
 
 
-def _bracketed(piece: _Piece, least: int) -> str:
+def _bracketed(piece: Piece, least: int) -> str:
     text, level = piece
     return text if level >= least else rf"\left( {text} \right)"

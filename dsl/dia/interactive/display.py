@@ -1,0 +1,63 @@
+"""A map or a function in a notebook: its type, and the formulas of the definitions that it uses."""
+
+from __future__ import annotations
+
+from dia.api.expression import Expression
+from dia.api.map import Map
+from dia.check.names import uses
+from dia.check.recipes import Term, prelude
+from dia.interactive.formula import Formula, Piece, type_tex
+from dia.interactive.names import Definition, definitions, reached
+from dia.syntax import tree
+
+_MOST_EQUATIONS, _DEEPEST, _LONGEST_PART = 8, 12, 600
+
+
+def latex(expression: Expression) -> str:
+    page = _Page()
+    head = page.piece(expression._term, 0)[0]
+    rows = [f"{head} &: {type_tex(str(expression.type))}"] if isinstance(expression, Map) else []
+    equations = page.equations()
+    rows += equations[:_MOST_EQUATIONS] + [r"&\ \ \vdots"] * (len(equations) > _MOST_EQUATIONS)
+    return r"$\displaystyle \begin{aligned} " + r" \\ ".join(rows or [head]) + r" \end{aligned}$"
+
+
+class _Page:
+    def __init__(self) -> None:
+        self._pieces: dict[Term, Piece] = {}
+        self._roots: list[Definition] = []
+        self._library: list[str] = []
+
+    def piece(self, term: Term, depth: int) -> Piece:
+        """The term, with the maps that Python put into it written in their places."""
+        if term not in self._pieces:
+            scope = definitions(term.module)[1] if term.module else {}
+            parts = {}
+            for name in uses(term.expression):
+                value = term.values.get(name)
+                if isinstance(value, Term) and depth < _DEEPEST:
+                    parts[name] = self.piece(value, depth + 1)
+                elif value is None and name in scope:
+                    self._roots.append(scope[name])
+                elif value is None:
+                    self._library.append(name)
+            short = {name: part for name, part in parts.items() if len(part[0]) < _LONGEST_PART}
+            self._pieces[term] = Formula([*scope, *term.values], parts=short).piece(term.expression)
+        return self._pieces[term]
+
+    def equations(self) -> list[str]:
+        """The user's maps and functions, nearest first; then those of the prelude."""
+        sides, library = [], list(self._library)
+        for definition in reached(self._roots):
+            origin = definition.origin
+            if isinstance(origin, tree.Definition) and (origin.keyword == "map" or origin.binding.lists):
+                sides.append(Formula(definition.reads).equation(origin.binding))
+                library += [name for name in uses(origin.binding) if name not in definition.reads]
+            if len(sides) > _MOST_EQUATIONS:
+                break
+        library = list(dict.fromkeys(library))
+        for name in library:
+            if name in prelude() and name != "id":
+                sides.append(Formula().equation(prelude()[name].binding))
+                library += [used for used in uses(prelude()[name].binding) if used not in library]
+        return [f"{left} &= {right}" for left, right in dict.fromkeys(sides)]
