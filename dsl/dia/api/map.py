@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 
@@ -139,6 +139,12 @@ class Map(Expression):
         changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol}
         settings = changed(self._settings, {name: value for name, value in changes.items() if value is not None})
         return Map(self._term, self._name, settings, self._type)
+
+    def to_torch(self, trainable: object = None) -> Any:
+        """A `torch.nn.Module`, whose parameters are the params named in `trainable`: by default, the arrays."""
+        from dia.api.trainable import module_of
+
+        return module_of(self, trainable)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Map, (self._term, self._name, self._settings, self._type)

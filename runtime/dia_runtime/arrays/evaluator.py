@@ -106,9 +106,9 @@ class Evaluator:
     def cloud(self, weights: Array, positions: Array) -> Carrier:
         """Weights that are no measure become NaN, which every integral passes on."""
         xp = self.xp
-        weights = weights / xp.amax(xp.abs(weights), axis=-1, keepdims=True)
+        weights = xp.divide(weights, xp.amax(xp.abs(weights), axis=-1, keepdims=True))
         sound = (weights >= 0).all(-1) & xp.isfinite(positions).all(-1)
-        return Carrier(faulted(xp, weights / xp.sum(weights, axis=-1, keepdims=True), sound), positions)
+        return Carrier(faulted(xp, xp.divide(weights, xp.sum(weights, axis=-1, keepdims=True)), sound), positions)
 
     def clauses(self, node: Node, scope: Scope) -> Clauses:
         parts = Integral(*node.args)
@@ -139,18 +139,22 @@ class Evaluator:
         """An integral whose clauses are all in scope."""
         return integrate(self.xp, node.attribute, self.clauses(node, scope))
 
-    def pairwise(self, node: Node, scope: Scope) -> Array:
-        """An integral that varies over a query, a few queries at a time. Its block's captures are in scope."""
+    def tiling(self, node: Node, scope: Scope, entries: int) -> tuple[list[int], int]:
+        """The leading axes of a pairwise integral's captures, and how many queries (the last) make a tile."""
         block, token = block_of(node), node.args[0]
-        outer = level(token) - 1
-        lengths = [1] * (outer + 2)
+        lengths = [1] * (level(token) + 1)
         for capture in block.captures:
             if capture.kind in (Kind.ARRAY, Kind.TRUTH, Kind.TABLE) and capture is not ABSENT:
                 for axis, length in enumerate(scope[capture].shape[: 1 + capture.depth]):
                     lengths[axis] = max(lengths[axis], length)
         paired = [math.prod(known(inner.shape)) for inner in block.inner if inner.depth > 1 and inner.op != "at"]
         per_query = math.prod(lengths[:-1]) * scope[carrier_of(token)].rows * max(paired, default=1)
-        queries = max(1, TILE_ENTRIES // per_query) if can_tile(node) else lengths[-1]
+        return lengths, max(1, entries // per_query) if can_tile(node) else lengths[-1]
+
+    def pairwise(self, node: Node, scope: Scope) -> Array:
+        """An integral that varies over a query, a few queries at a time. Its block's captures are in scope."""
+        block, outer = block_of(node), level(node.args[0]) - 1
+        lengths, queries = self.tiling(node, scope, TILE_ENTRIES)
         tiles = [
             self.tile(
                 node,

@@ -60,7 +60,7 @@ def integrate(xp: Namespace, reduction: str, clauses: Clauses) -> Array:
         shares = _shares(xp, clauses, counts)
         if not xp.isfinite(body).all():
             body = xp.where(spread(counts), body, 0)
-        result = _weighted_sum(xp, shares, body) / spread(xp.sum(shares, axis=-1))
+        result = weighted_sum(xp, shares, body) / spread(xp.sum(shares, axis=-1))
     empty = ~counts.any(-1)
     if empty.any():
         result = xp.where(spread(empty), math.nan if clauses.otherwise is None else clauses.otherwise, result)
@@ -109,7 +109,7 @@ def _logsumexp(xp: Namespace, terms: Array, axis: int) -> Array:
     return xp.log(xp.sum(xp.exp(terms - largest), axis=axis)) + xp.sum(largest, axis=axis)
 
 
-def _weighted_sum(xp: Namespace, shares: Array, body: Array) -> Array:
+def weighted_sum(xp: Namespace, shares: Array, body: Array) -> Array:
     axis = shares.ndim - 1
     columns = body.reshape(*body.shape[: axis + 1], -1)
     columns = xp.broadcast_to(columns, (*columns.shape[:axis], shares.shape[-1], columns.shape[-1]))

@@ -48,7 +48,7 @@ def select(xp: Namespace, condition: Array, yes: Array, no: Array) -> Array:
 def power(xp: Namespace, base: Array, exponent: Array) -> Array:
     if math.prod(exponent.shape) == 1 and xp is np and exponent.item() != 0:
         return base ** exponent.item()  # NumPy has fast paths for a plain number
-    return faulted(xp, base**exponent, (base == base) & (exponent == exponent))  # IEEE has NaN^0 = 1
+    return faulted(xp, xp.pow(base, exponent), (base == base) & (exponent == exponent))  # IEEE has NaN^0 = 1
 
 
 def erf(xp: Namespace, a: Array) -> Array:
