@@ -129,7 +129,9 @@ class _Search:
         if not np.isfinite(self._value(parts.initial[-1], place)).all():
             return parts.initial[-1], place
         if node.op == "ode":
-            return "an ode inside it blows up, or spends its step budget"
+            from dia_runtime.ode.stages import cause
+
+            return cause(self.evaluator, node, self.scope, place[0] if place else 0)
         ends = np.array([self._value(end, place) for end in (parts.start, parts.stop)])
         if not is_whole(np, ends).all():
             return f"a loop runs over {ends[0]:g}..{ends[1]:g}, whose ends are not whole numbers"

@@ -1,0 +1,22 @@
+"""Exact flows: `ode` nodes, integrated by SciPy's DOP853 with the error of every point under control."""
+
+from __future__ import annotations
+
+from dia_runtime import progress
+from dia_runtime.arrays.evaluator import Evaluator
+from dia_runtime.arrays.values import Scope
+from dia_runtime.ir.forms import Array
+from dia_runtime.ir.node import Node
+from dia_runtime.ode.integration import Integration
+from dia_runtime.ode.system import System
+
+
+def solve(evaluator: Evaluator, node: Node, scope: Scope) -> Array:
+    """The node's value. A point that can't be followed to the end is NaN, and the others go on without it."""
+    system = System(evaluator, node, scope)
+    integration = Integration(system)
+    with progress.task("ode", 1) as task:
+        while integration.fraction < 1:
+            integration.advance()
+            task.done = integration.fraction
+    return system.states(integration.points)[-1]

@@ -1,0 +1,109 @@
+"""An `ode` node as one system of points, over a fraction of its range that runs from 0 to 1 for the whole batch."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from dia_runtime.arrays.evaluator import Evaluator
+from dia_runtime.arrays.values import Carrier, Scope
+from dia_runtime.ir.block import block_of
+from dia_runtime.ir.forms import Array
+from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, carrier_of, level, tokens
+from dia_runtime.ir.size import known
+from dia_runtime.native.evaluator import NativeEvaluator
+
+
+class System:
+    """Its points are (batch, rows, width) in float64: the rows of the first state, then those of the second.
+
+    Two masks (batch, rows) say which stand still: the `idle` (padding, or an empty range) and the `lost` (faults).
+    """
+
+    def __init__(self, evaluator: Evaluator, node: Node, scope: Scope) -> None:
+        self.evaluator, self.node, self.scope, self.parts = evaluator, node, scope, Loop.of(node)
+        self.reads_depth = any(self.parts.step in update.free for update in self.parts.updates)
+        batch = max(_batch_of(scope[capture]) for capture in block_of(node).captures if capture is not ABSENT)
+        self.start, self.stop = (
+            np.broadcast_to(scope[end].astype(np.float64), batch) for end in (self.parts.start, self.parts.stop)
+        )
+        self.span = self.stop - self.start
+        self._shapes = [(batch, *self._axes(state), *known(state.shape)) for state in self.parts.states]
+        self.first_rows = math.prod(self._shapes[0][1:-1])
+
+        initial = self._stacked(evaluator.started(node, scope))
+        padding = np.concatenate(list(map(self._padding, self.parts.states, self._shapes)), axis=1)
+        self.lost = ~(np.isfinite(initial).all(-1) & np.isfinite(self.span)[:, None]) & ~padding
+        self.idle = padding | (self.span == 0)[:, None]
+        self.initial = np.where(np.isfinite(initial), initial, 0)
+
+        # The rows that others may read, and whose rounding errors so reach them.
+        self.is_source = ~padding
+        if self.parts.states[0].kind is Kind.TABLE:
+            self.is_source[:, scope[carrier_of(self.parts.states[0])].count :] = False
+
+    def depth(self, fraction: float) -> Array:
+        return self.stop if fraction == 1 else self.start + fraction * self.span
+
+    def states(self, points: Array) -> list[Array]:
+        """The points as the evaluator takes them."""
+        points = points.astype(self.evaluator.dtype)
+        if self.lost.any():
+            points[self.lost] = np.nan
+        parts = points[:, : self.first_rows], points[:, self.first_rows :]
+        return [
+            np.ascontiguousarray(part[..., : shape[-1]]).reshape(shape)
+            for part, shape in zip(parts, self._shapes, strict=False)
+        ]
+
+    def velocity(self, fraction: float, points: Array) -> Array:
+        velocity = self._velocity(self.evaluator, fraction, points)
+        if isinstance(self.evaluator, NativeEvaluator) and not np.isfinite(velocity).all():
+            return self._velocity(self.evaluator.careful(), fraction, points)  # a kernel flushes tiny divisors to zero
+        return velocity
+
+    def _velocity(self, evaluator: Evaluator, fraction: float, points: Array) -> Array:
+        updates = evaluator.updates(self.node, self.scope, np.array(self.depth(fraction)), self.states(points))
+        velocity = self._stacked(updates)
+        velocity *= self.span[:, None, None]
+        velocity[self.idle | self.lost] = 0
+        return velocity
+
+    def _stacked(self, states: list[Array]) -> Array:
+        stacked = np.zeros(
+            (
+                len(self.span),
+                sum(math.prod(shape[1:-1]) for shape in self._shapes),
+                max(shape[-1] for shape in self._shapes),
+            )
+        )
+        parts = stacked[:, : self.first_rows], stacked[:, self.first_rows :]
+        for part, state, shape in zip(parts, states, self._shapes, strict=False):
+            whole = state if state.shape == shape else np.broadcast_to(state, shape)
+            part[..., : shape[-1]] = whole.reshape(shape[0], -1, shape[-1])
+        return stacked
+
+    def _axes(self, state: Node) -> list[int]:
+        """The lengths of a state's axes between the batch and its width. A tile has only some of a token's rows."""
+        if state.kind is Kind.TABLE:
+            return [self.scope[carrier_of(state)].rows]
+        lengths = [1] * state.depth
+        for capture in block_of(self.node).captures:
+            for token in tokens(capture) & tokens(state) if capture.kind is not Kind.TOKEN else ():
+                lengths[level(token)] = max(lengths[level(token)], self.scope[capture].shape[1 + level(token)])
+        return lengths
+
+    def _padding(self, state: Node, shape: tuple[int, ...]) -> Array:
+        padding = np.zeros(shape[:-1], bool)
+        axes = {1: carrier_of(state)} if state.kind is Kind.TABLE else {1 + level(t): t for t in tokens(state)}
+        for axis, owner in axes.items():
+            carrier: Carrier = self.scope[owner]
+            if carrier.rows == shape[axis]:
+                unweighted = (carrier.weights == 0).reshape(len(carrier.weights), *[1] * (padding.ndim - 2), -1)
+                np.moveaxis(padding, axis, -1)[..., : carrier.count] |= unweighted
+        return padding.reshape(shape[0], -1)
+
+
+def _batch_of(value: Array | Carrier) -> int:
+    return max(len(value.weights), len(value.positions)) if isinstance(value, Carrier) else len(value)
