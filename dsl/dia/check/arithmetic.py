@@ -28,8 +28,12 @@ from dia_runtime.ir.node import Node
 OPERATORS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "remainder", "^": "power"}
 
 
+def _place_in(name: str) -> str:
+    return f"an argument of {name}" if name.isidentifier() else f"an operand of {name}"
+
+
 def entrywise(checker: Checker, op: str, operands: Sequence[Operand], name: str) -> Node:
-    nodes = [as_array(checker, operand, f"what {name} is given") for operand in operands]
+    nodes = [as_array(checker, operand, _place_in(name)) for operand in operands]
     if len(nodes) == 2:
         check_alike(checker, operands[0], operands[1], f"{name} needs equal shapes, or a number and an array")
     return build.apply(op, *nodes)
@@ -47,7 +51,7 @@ def check_alike(checker: Checker, left: Operand, right: Operand, message: str) -
 
 def product(checker: Checker, left: Operand, right: Operand, name: str = "@") -> Node:
     ranks = (1,) if name == "dot" else (1, 2)
-    a, b = (as_array(checker, side, f"what {name} is given", *ranks) for side in (left, right))
+    a, b = (as_array(checker, side, _place_in(name), *ranks) for side in (left, right))
     if not checker.solver.unify(a.shape[-1], b.shape[0], (a, b)):
         raise checker.error(
             f"{name} can't multiply {checker.space(a)} by {checker.space(b)}",

@@ -13,9 +13,10 @@ from dia.check.arithmetic import check_same_space, entrywise, product
 from dia.check.checker import Checker
 from dia.check.comprehensions import mean_of
 from dia.check.indexing import concatenated
-from dia.check.kinds import as_array, as_map, as_measure, as_number, cloud
+from dia.check.kinds import as_array, as_map, as_measure, as_number, cloud, is_from_python, read_one_way
 from dia.check.statics import as_size, check_fits, value_if_known, whole_if_known
 from dia.check.values import Builtin, MeasureValue, Operand, Rows, Value, tokens_in
+from dia.syntax.builder import plain
 from dia_runtime.errors import Span
 from dia_runtime.ir import build
 from dia_runtime.ir.node import Node, make
@@ -47,7 +48,7 @@ def _extreme(name: str, pairwise: str, overall: str) -> None:
     @_builtin(f"{name}(a, b=…)", f"the {overall} entry of a; with b, the {pairwise} entry by entry; also an integral")
     def rule(checker: Checker, span: Span, a: Operand, b: Operand | None) -> Node:
         if b is None:
-            return build.apply(overall, as_array(checker, a, f"what {name} is given"))
+            return build.apply(overall, as_array(checker, a, f"an argument of {name}"))
         return entrywise(checker, pairwise, [a, b], name)
 
 
@@ -115,13 +116,13 @@ def _draws(checker: Checker, span: Span, sizes: list[Operand], seed: Operand | N
 @_builtin("sum(a)", "the sum of an array's entries; also over a range")
 def _sum(checker: Checker, span: Span, a: Operand) -> Node:
     _refuse_counting(checker, "sum", a)
-    return build.apply("sum", as_array(checker, a, "what sum is given", empty=True))
+    return build.apply("sum", as_array(checker, a, "an argument of sum", empty=True))
 
 
 @_builtin("len(a)", "the size of an array's first axis")
 def _len(checker: Checker, span: Span, a: Operand) -> Node:
     _refuse_counting(checker, "len", a)
-    array = as_array(checker, a, "what len is given", empty=True)
+    array = as_array(checker, a, "an argument of len", empty=True)
     if not array.shape:
         raise checker.error("a number has no length", checker.label(a))
     return build.size(checker.solver.resolve(array.shape[0]))
@@ -137,13 +138,17 @@ def _refuse_counting(checker: Checker, name: str, a: Operand) -> None:
 def _mean(checker: Checker, span: Span, a: Operand) -> Node:
     if isinstance(a.value, MeasureValue):
         return mean_of(checker, a.value, span)
-    array = as_array(checker, a, "what mean is given")
+    if is_from_python(checker, a.value):
+        if plain(a.span.text) in ("μ", "mu", "ν", "nu") and isinstance(a.value, Node) and len(a.value.shape) == 2:
+            return mean_of(checker, as_measure(checker, a, "an argument of mean"), span)
+        read_one_way(checker, a, "entries")
+    array = as_array(checker, a, "an argument of mean")
     return build.apply("divide", build.apply("sum", array), build.size(entries(checker.solver.shape(array))))
 
 
 @_builtin("norm(a)", "the Euclidean norm of an array's entries")
 def _norm(checker: Checker, span: Span, a: Operand) -> Node:
-    array = as_array(checker, a, "what norm is given")
+    array = as_array(checker, a, "an argument of norm")
     return build.apply("norm" if array.shape else "abs", array)
 
 
@@ -154,26 +159,26 @@ def _dot(checker: Checker, span: Span, a: Operand, b: Operand) -> Node:
 
 @_builtin("outer(a, b)", "the matrix of the products a[i] * b[j]")
 def _outer(checker: Checker, span: Span, a: Operand, b: Operand) -> Node:
-    left, right = (as_array(checker, side, "what outer is given", 1) for side in (a, b))
+    left, right = (as_array(checker, side, "an argument of outer", 1) for side in (a, b))
     check_fits(checker, (*left.shape, *right.shape), span)
     return build.apply("outer", left, right)
 
 
 @_builtin("transpose(A)", "the transpose of a matrix")
 def _transpose(checker: Checker, span: Span, matrix: Operand) -> Node:
-    return build.apply("transpose", as_array(checker, matrix, "what transpose is given", 2))
+    return build.apply("transpose", as_array(checker, matrix, "an argument of transpose", 2))
 
 
 @_builtin("diag(a)", "the diagonal matrix of a vector, or the diagonal of a square matrix")
 def _diag(checker: Checker, span: Span, a: Operand) -> Node:
-    array = as_array(checker, a, "what diag is given", 1, 2)
+    array = as_array(checker, a, "an argument of diag", 1, 2)
     check_fits(checker, array.shape[:1] * 2, span)
     return build.apply("diag", array if len(array.shape) == 1 else _square(checker, a, "a matrix given to diag"))
 
 
 @_builtin("solve(A, b)", "the x for which A @ x is b, a vector or a matrix")
 def _solve(checker: Checker, span: Span, matrix: Operand, b: Operand) -> Node:
-    left, right = _square(checker, matrix, "the matrix given to solve"), as_array(checker, b, "the right side", 1, 2)
+    left, right = _square(checker, matrix, "the matrix of solve"), as_array(checker, b, "the right side", 1, 2)
     if not checker.solver.unify(left.shape[0], right.shape[0], (left, right)):
         message = f"solve can't take {checker.space(left)} with {checker.space(right)}"
         raise checker.error(message, checker.label(matrix), checker.label(b))
@@ -182,7 +187,7 @@ def _solve(checker: Checker, span: Span, matrix: Operand, b: Operand) -> Node:
 
 @_builtin("expm(A)", "the exponential of a square matrix")
 def _expm(checker: Checker, span: Span, matrix: Operand) -> Node:
-    return build.apply("expm", _square(checker, matrix, "the matrix given to expm"))
+    return build.apply("expm", _square(checker, matrix, "the matrix of expm"))
 
 
 @_builtin("concat(a, …)", "numbers and vectors end to end, or maps side by side; also over a range")
@@ -192,7 +197,7 @@ def _concat(checker: Checker, span: Span, parts: list[Operand]) -> Value:
 
 @_builtin("reshape(a, m, …)", "the same entries in another shape, row by row")
 def _reshape(checker: Checker, span: Span, a: Operand, sizes: list[Operand]) -> Node:
-    array, shape = as_array(checker, a, "what reshape is given"), _shape(checker, sizes, span)
+    array, shape = as_array(checker, a, "an argument of reshape"), _shape(checker, sizes, span)
     if not checker.solver.unify(entries(array.shape), entries(shape)):
         raise checker.error(f"the entries of {checker.space(array)} don't fill {space(shape)}", checker.label(a))
     return build.apply("reshape", array, shape=shape)
@@ -250,7 +255,7 @@ def _push(checker: Checker, span: Span, f: Operand, μ: Operand) -> MeasureValue
 
 @_builtin("causal(f)", "f, with the context cut to the tokens no later than the query")
 def _causal(checker: Checker, span: Span, f: Operand) -> Value:
-    return maps.causal(checker, as_map(checker, f, "what causal is given"), span)
+    return maps.causal(checker, as_map(checker, f, "an argument of causal"), span)
 
 
 @_builtin("cross(f, ν)", "f, with the fixed measure ν as its context")
@@ -261,14 +266,14 @@ def _cross(checker: Checker, span: Span, f: Operand, ν: Operand) -> Value:
 
 @_builtin("wasserstein(μ, ν)", "the exact W₁ distance between two measures")
 def _wasserstein(checker: Checker, span: Span, μ: Operand, ν: Operand) -> Node:
-    first, second = (as_measure(checker, side, "what wasserstein is given") for side in (μ, ν))
+    first, second = (as_measure(checker, side, "an argument of wasserstein") for side in (μ, ν))
     check_same_space(checker, first, second, span)
     return _outside_maps(checker, span, "wasserstein", *_parts(first), *_parts(second))
 
 
 @_builtin("clusters(μ, ε)", "how many groups the points form, linking those within ε")
 def _clusters(checker: Checker, span: Span, μ: Operand, ε: Operand) -> Node:
-    measure, reach = as_measure(checker, μ, "what clusters is given"), as_number(checker, ε, "the distance ε")
+    measure, reach = as_measure(checker, μ, "an argument of clusters"), as_number(checker, ε, "the distance ε")
     if (known := value_if_known(checker, reach)) is not None and known < 0:
         raise checker.error(f"the distance ε can't be negative, but is {known:g}", ε.span)
     return _outside_maps(checker, span, "clusters", *_parts(measure), reach)

@@ -44,6 +44,7 @@ class Checker(ABC):
         self.source: Source | None = None  # the file being checked, whose spans are shown even if it is a library
         self.site: Span | None = None  # the innermost call that the user wrote
         self.applying = 0
+        self.ways: dict[Node, str] = {}  # how each array from Python has been read
         self.places: dict[Node, Span] = {}  # of integrals
 
         self.results: dict[Hashable, Any] = {}

@@ -8,7 +8,7 @@ from dia.check.arithmetic import entrywise
 from dia.check.checker import Checker
 from dia.check.indexing import array_of, concatenated
 from dia.check.kinds import as_array, as_map, as_measure, as_number, as_point, as_truth
-from dia.check.limits import MAX_UNROLLED
+from dia.check.limits import MAX_BODIES, MAX_UNROLLED
 from dia.check.loops import iterated
 from dia.check.maps import apply, lifted
 from dia.check.names import uses
@@ -98,6 +98,9 @@ def _integral(
             message = "the value after else must be a number, or have the body's shape"
             raise checker.error(message, checker.label(fallback), checker.label(operand))
     result = build.integral(reduction, token, body, measure.horizon, condition, weight, score, otherwise)
+    if result.depth >= MAX_BODIES:
+        message = f"this integral couples {result.depth + 1} points, and the limit is {MAX_BODIES}"
+        raise checker.error(message, expression.span, hints=["each one multiplies the cost by the number of tokens"])
     checker.places.setdefault(result, checker.visible(expression.span))
     return result
 

@@ -146,6 +146,7 @@ def _on_input(elaborator: Elaborator, map: MapValue, width: int, error: CheckErr
 
 def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span) -> Elaborated:
     signature = elaborator.signature(map, width)
+    span = map.span if elaborator.is_visible(map.span) else span
     check_one_space(elaborator, signature, span, "run")
     stages: list[Stage] = []
     waiting: list[tuple[MapValue, Span | None, str]] = [(map, None, "")]

@@ -32,7 +32,7 @@ def array_of(checker: Checker, entries: Sequence[Operand], span: Span) -> Node:
 
 
 def concatenated(checker: Checker, parts: Sequence[Operand]) -> Node:
-    nodes = [as_array(checker, part, "what concat is given", 0, 1, empty=True) for part in parts]
+    nodes = [as_array(checker, part, "an argument of concat", 0, 1, empty=True) for part in parts]
     nodes = [node for node in nodes if 0 not in node.shape] or nodes[:1]
     result = nodes[0] if len(nodes) == 1 and nodes[0].shape else build.apply("concat", *nodes)
     check_fits(checker, result.shape, parts[0].span)

@@ -102,13 +102,29 @@ def cloud(points: Node, weights: Node | None = None, positions: Node | None = No
     return MeasureValue(Rows.of(make("rows", (carrier, points), points.shape[1:], kind=Kind.TABLE)))
 
 
+def is_from_python(checker: Checker, value: Value) -> bool:
+    return isinstance(value, Node) and value.op == "param" and not checker.inputs[value.attribute].keyword
+
+
+def read_one_way(checker: Checker, operand: Operand, way: str) -> None:
+    """The mean of an array is that of its `entries`, and the mean of a measure that of its `points`."""
+    array = operand.value
+    assert isinstance(array, Node)
+    if len(array.shape) == 2 and checker.ways.setdefault(array, way) != way:
+        message = (
+            f"the array {checker.inputs[array.attribute].name} is used as a measure, and mean is taken of its entries"
+        )
+        raise checker.error(message, operand.span, hints=["if it is a measure, pass dia.Measure(points)"])
+
+
 def as_measure(checker: Checker, operand: Operand, what: str) -> MeasureValue:
     value = operand.value
     if isinstance(value, MeasureValue):
         return value
     if isinstance(value, Node) and value.kind is Kind.ARRAY and len(value.shape) in (1, 2):
-        if value.op == "param" and not checker.inputs[value.attribute].keyword:
-            return cloud(value)  # in Python, an array of points will do for a measure
+        if is_from_python(checker, value):  # there, an array of points will do for a measure
+            read_one_way(checker, operand, "points")
+            return cloud(value)
         hints = ["cloud(points) is the measure on the rows of a matrix"]
         raise checker.error(f"{what} must be a measure", checker.label(operand), hints=hints)
     raise checker.error(f"{what} must be a measure", checker.label(operand))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import count
+from itertools import count, islice
 
 import attrs
 
@@ -50,7 +50,7 @@ def _scheme(checker: Checker, map: MapValue) -> tuple[Signature, set[Symbol]]:
     general = _resolved(checker, _derived(checker, map, width))
     if (
         not map.free
-        and all(symbol.serial > before for symbol in list(solver.solved)[solved:])
+        and all(symbol.serial > before for symbol in islice(reversed(solver.solved), len(solver.solved) - solved))
         and general.source == width
     ):
         checker.spare_width = width
@@ -110,6 +110,9 @@ def _probed(checker: Checker, map: MapValue, width: Size) -> Signature:
                 found, result = _on(checker, map, placeholder(checker, context, map.free), point)
         except CheckError:
             raise error from None
+        with checker.tentatively(keep=False):
+            if checker.solver.unify(context, width):  # then two spaces were not the cause
+                raise error from None
         return attrs.evolve(found, source=width, point=point in result.free, context=checker.solver.resolve(context))
 
 

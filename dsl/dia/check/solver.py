@@ -27,8 +27,9 @@ class Solver:
         return self._unknown[key]
 
     def resolve(self, size: Size) -> Size:
-        while isinstance(size, Polynomial) and not size.symbols.isdisjoint(self.solved):
-            size, before = substituted(size, self.solved.get), size
+        while isinstance(size, Polynomial) and any(symbol in self.solved for symbol in size.symbols):
+            before, symbol = size, size.symbol
+            size = self.solved[symbol] if symbol else substituted(size, self.solved.get)
             if size == before:  # a divisor that came to be a sum
                 break
         return size
@@ -41,6 +42,13 @@ class Solver:
         if left == right:
             return True
         left, right = self.resolve(left), self.resolve(right)
+        if left == right:
+            return True
+        if isinstance(left, int) or isinstance(right, int):  # the usual case, without the algebra
+            number, other = (left, right) if isinstance(left, int) else (right, left)
+            if (free := bare(other)) and free.flexible and isinstance(number, int) and number > 0:
+                self.solved[free], self.witnesses[free] = number, witnesses
+                return True
         difference = left - right
         if isinstance(difference, int) or not difference.symbols:
             return difference == 0

@@ -28,6 +28,7 @@ from dia_runtime.ir.size import Shape, Size, entries
 from dia_runtime.ir.walk import ordered
 
 _FOLDED_ENTRIES = 4096  # larger arrays are made when they are needed, if ever
+_LITERAL_ENTRIES = 2**20
 
 
 def constant(value: object) -> Node:
@@ -56,12 +57,11 @@ def apply(op: str, *args: Node, shape: Shape | None = None, attribute: Hashable 
     node = make(op, args, shape, attribute, kind)
     if primitive.folds and all(argument.op == "constant" for argument in args):
         count = entries(shape)
-        if isinstance(count, int) and count <= max(
-            _FOLDED_ENTRIES, sum(len(argument.attribute) // 8 for argument in args)
-        ):
+        if isinstance(count, int) and count <= (_LITERAL_ENTRIES if op == "array" else _FOLDED_ENTRIES):
             with np.errstate(all="ignore"):
                 value = primitive.array(np, node, *[value_of(argument)[None] for argument in args])
-            return make("constant", (), shape, np.asarray(value, np.float64).tobytes(), kind)
+            if np.isfinite(value).all():  # a fault keeps its operation, for the message to name
+                return make("constant", (), shape, np.asarray(value, np.float64).tobytes(), kind)
     return node
 
 

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import attrs
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class Symbol:
     """A size without a value. Inference may solve a `flexible` one; the others are given from outside."""
 
@@ -39,7 +39,10 @@ class Polynomial:
     @property
     def symbol(self) -> Symbol | None:
         """The symbol, if the polynomial is nothing more."""
-        return next((symbol for symbol in self.symbols if self == Polynomial.of(symbol)), None)
+        if len(self.terms) != 1:
+            return None
+        ((monomial, factor),) = self.terms
+        return next((symbol for symbol, power in monomial if power == 1 == factor == len(monomial)), None)
 
     def __add__(self, other: Size) -> Size:
         return _collected([*self.terms, *terms(other)])
