@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import sys
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -68,8 +70,8 @@ class Compiled:
         self._engine.finalize_object()
         self.function = _FUNCTION(self._engine.get_function_address("kernel"))
 
-    def __del__(self) -> None:
-        # In this order, since the engine's module lives in the context.
-        for owner in ("_engine", "_context"):
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # In this order, since the engine's module lives in the context. At exit, llvmlite may be gone already.
+        for owner in () if is_finalizing() else ("_engine", "_context"):
             if hasattr(self, owner):
                 getattr(self, owner).close()
