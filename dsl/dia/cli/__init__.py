@@ -2,42 +2,42 @@
 
 from __future__ import annotations
 
-import io
 import os
 import sys
 from collections.abc import Sequence
 
-from dia.cli.console import complain, say
-
-_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as shells report these signals
+_INTERRUPTED = 130  # as a shell reports that signal
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="dia.spell")
     try:
-        status = _status(list(sys.argv[1:] if arguments is None else arguments))
-        if sys.stdout:
-            sys.stdout.flush()
-    except KeyboardInterrupt as interrupt:
-        complain(interrupt)
-        return _INTERRUPTED
-    except BrokenPipeError:
-        _drop_output()
-        return _PIPE_CLOSED
-    except Exception as error:
-        complain(error)
-        _drop_output()
-        return 1
+        status = _guarded(list(sys.argv[1:] if arguments is None else arguments))
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    if status == _INTERRUPTED:
+        print("interrupted", file=sys.stderr)
     return status
 
 
+def _guarded(arguments: list[str]) -> int:
+    from dia.cli.console import complain, spell_missing_symbols
+
+    spell_missing_symbols()
+    try:
+        return _status(arguments)
+    except Exception as error:
+        if not isinstance(error, BrokenPipeError):
+            complain(error)
+        _drop_output()
+        return 1
+
+
 def _status(arguments: list[str]) -> int:
-    # Importing the option parser takes longer than all the rest of such a command.
+    # Importing the option parser takes as long as all the rest of such a command.
     if len(arguments) == 2 and arguments[0] == "eval" and not arguments[1].startswith("--") and arguments[1] != "-h":
         from dia.cli.answers import value_of, value_text
+        from dia.cli.console import say
 
         say(value_text(value_of(arguments[1])))
         return 0

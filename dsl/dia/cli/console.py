@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import io
 import os
 import sys
 import unicodedata
@@ -25,7 +26,11 @@ def _spell(error: UnicodeError) -> tuple[str, int]:
     return "".join(spelt), error.end
 
 
-codecs.register_error("dia.spell", _spell)
+def spell_missing_symbols() -> None:
+    codecs.register_error("dia.spell", _spell)
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="dia.spell")
 
 
 def is_terminal(stream: object) -> bool:
@@ -51,19 +56,19 @@ def noticing() -> Iterator[list[str]]:
         notify(notices)
 
 
-def complain(error: BaseException) -> None:
+def complain(error: Exception) -> None:
     """Print any failure as a diagnostic. With DIA_TRACEBACK set, print its traceback too."""
     if os.environ.get("DIA_TRACEBACK"):
         import traceback
 
         traceback.print_exception(error)
-    text = "interrupted" if isinstance(error, KeyboardInterrupt) else str(_diagnostic(error))
+    text = str(_diagnostic(error))
     if is_terminal(sys.stderr) and not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb":
         text = text.replace("error:", "\x1b[1;31merror:\x1b[0m", 1)
     print(text, file=sys.stderr)
 
 
-def _diagnostic(error: BaseException) -> DiaError:
+def _diagnostic(error: Exception) -> DiaError:
     if isinstance(error, DiaError):
         return error
     if isinstance(error, MemoryError):

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from dia.cli import options
-from dia.cli.console import complain, is_terminal, noticing, say
+from dia.cli.console import is_terminal, noticing, say
 from dia.cli.shell import COMMANDS, Shell
 from dia.interactive.script import entries_in, is_remark, is_unfinished
 
@@ -76,5 +76,5 @@ def _converse(shell: Shell) -> None:
             for _, entry in entries_in(lines):
                 if not shell.answer(entry) or shell.finished:
                     break
-        except KeyboardInterrupt as interrupt:
-            complain(interrupt)
+        except KeyboardInterrupt:
+            print("interrupted", file=sys.stderr)

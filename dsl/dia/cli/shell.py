@@ -111,8 +111,13 @@ class Shell:
         say(declaration_text(found))
 
     def _show(self, text: str) -> None:
-        map = options.map_of(self.session.model, text or "main", self.settings)
+        map = options.map_of(self.session.model, text or self._main(), self.settings)
         say(f"{value_text(map)}\n{rows_text(stage_rows(map))}")
+
+    def _main(self) -> str:
+        if "main" not in self.session.model:
+            raise InputError("there is no map main", hints=["name a map after the command, or write: map main = …"])
+        return "main"
 
     def _plot(self, text: str) -> None:
         ending = re.search(r"""(?:^|[\s,]+)("[^"]+"|'[^']+'|[^\s,]+)$""", text)
@@ -124,7 +129,8 @@ class Shell:
         call = parse_expression(source_of(f"plot({text})", "<input>"))
         if not isinstance(call, tree.Call) or sum(argument.name is None for argument in call.arguments) > 4:
             raise InputError(f"write :plot {COMMANDS[':plot'][0]}")
-        subject, *parts = [argument.value.span.text for argument in call.arguments if not argument.name] or ["main"]
+        given = [argument.value.span.text for argument in call.arguments if not argument.name]
+        subject, *parts = given or [self._main()]
         observe = {argument.name.name: argument.value.span.text for argument in call.arguments if argument.name}
         model = self.session.model
         inputs = Inputs(model, self.settings, self.dtype)

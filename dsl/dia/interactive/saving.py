@@ -106,9 +106,10 @@ def _parts(measure: Measure) -> dict[str, Floats]:
 
 
 def _array(array: Floats) -> str:
-    if array.ndim == 0:
-        return repr(float(array)).removesuffix(".0")
-    return "[" + (", " if array.ndim == 1 else ",\n    ").join(map(_array, array)) + "]"
+    if array.ndim > 1:
+        return "[" + ",\n    ".join(map(_array, array)) + "]"
+    numbers = ", ".join(repr(number).removesuffix(".0") for number in array.reshape(-1).tolist())
+    return f"[{numbers}]" if array.ndim else numbers
 
 
 def _comment(definition: Definition) -> str:
