@@ -19,7 +19,7 @@ from dia.check.reads import Signature
 from dia.check.recipes import File, Given, Module, Term
 from dia.check.signatures import check_one_space, printed
 from dia.check.solver import symbols
-from dia.check.statements import Elaborator
+from dia.check.statements import Elaborator, too_deep
 from dia.check.values import Chain, Deferred, MapValue
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, DiaError, InputError, Label, Span
@@ -43,8 +43,7 @@ def checking() -> Iterator[None]:
         try:
             yield
         except RecursionError:
-            hints = ["f^k and stack(…) repeat a map without nesting it"]
-            raise CheckError("calls nest too deeply: the limit is a few thousand levels", hints=hints) from None
+            raise too_deep() from None
         finally:
             sys.setrecursionlimit(limit)
 

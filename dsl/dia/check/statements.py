@@ -153,6 +153,8 @@ class Elaborator(Expressions):
                 for label in error._labels
             )
             raise error if here else with_call(error, binding.body.span) from None
+        except RecursionError:
+            raise too_deep(Label(binding.name.span)) from None
         return value
 
     def _resolved(self, used: Uses, scope: Scope, place: _Place | None = None) -> dict[str, Value]:
@@ -292,6 +294,11 @@ class Elaborator(Expressions):
         if value is not None:
             self.values[key] = value
         return key
+
+
+def too_deep(*labels: Label) -> CheckError:
+    hints = ["f^k and stack(…) repeat a map without nesting it"]
+    return CheckError("calls nest too deeply: the limit is a few thousand levels", labels, hints)
 
 
 def unique(name: str, taken: Collection[str]) -> str:
