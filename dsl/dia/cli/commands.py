@@ -13,6 +13,7 @@ COMMANDS = {
     "show": "dia.cli.show",
     "eval": "dia.cli.evaluate",
     "repl": "dia.cli.repl",
+    "sweep": "dia.cli.sweep",
     "import": "dia.cli.pretrained",
 }
 

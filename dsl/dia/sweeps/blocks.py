@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -19,10 +20,9 @@ from dia_runtime.errors import DiaError, RunError
 from dia_runtime.executors import evaluator_for
 from dia_runtime.ir import build
 from dia_runtime.ir.forms import Array
-from dia_runtime.ir.node import CONTEXT, carrier_of
-from dia_runtime.run import Program, batched
+from dia_runtime.ir.node import carrier_of
+from dia_runtime.run import Program, Run, batched
 from dia_runtime.state import Measure, State
-from dia_runtime.trace import frames
 
 Block: TypeAlias = tuple[range, ...]
 """For each axis, the indices of some values. The block has a run for each combination."""
@@ -135,28 +135,30 @@ class _Runs:
 
     def _traced(self, run: int) -> None:
         """An `ode` chooses its steps for each run, so there is nothing to batch but the observing."""
-        program = Program(self.sized.pipeline, self._values_of(run), self.study.settings)
-        start, tables, done = self._start_of(run), list[Array](), 0
+        start = State(self._start_of(run))
+        alone = Run(Program(self.sized.pipeline, self._values_of(run), self.study.settings), start, {})
+        waiting, done = list[Array](), 0
 
         def observe() -> None:
             nonlocal done
-            width, evaluator = tables[0].shape[1], evaluator_for(start.points.dtype, program.inputs, program.settings)
-            scope = {CONTEXT: Carrier.of_measure(start), build.incoming(width): np.stack(tables)}
-            first, done = done, done + len(tables)
-            tables.clear()
-            for values, value in zip(self.values, evaluator.evaluate(self.sized.watched[width], scope), strict=True):
+            tables, first = np.concatenate(waiting), done
+            done += len(tables)
+            waiting.clear()
+            width = tables.shape[-1]
+            observed = alone.evaluator.evaluate(
+                self.sized.watched[width], {**alone.shared, build.incoming(width): tables}
+            )
+            for values, value in zip(self.values, observed, strict=True):
                 values[run, first:done] = value
 
         try:
-            for frame in frames(program, State(start), {}, self.study.every, None):
-                points = frame.state.context.points
-                if tables and (points.shape != tables[0].shape or points.size * len(tables) > _OBSERVED_ENTRIES):
+            for table in _tables(self.sized, alone, start.context.points[None]):
+                if waiting and (table.shape != waiting[0].shape or table.size * len(waiting) > _OBSERVED_ENTRIES):
                     observe()
-                tables.append(points)
-        finally:
-            if tables:
+                waiting.append(np.array(table))
+        finally:  # the frames before a fault are kept
+            if waiting:
                 observe()
-        assert done == len(self.sized.steps)
 
     def part(self) -> Part:
         averaged = tuple(index for index, axis in enumerate(self.study.axes) if axis.averaged)
@@ -178,3 +180,20 @@ class _Runs:
     def _named(self, run: int) -> dict[str, Any]:
         places = zip(self.study.axes, self.block, self.indices[:, run], strict=True)
         return {axis.name: axis.value(indices[index]) for axis, indices, index in places}
+
+
+def _tables(sized: Sized, run: Run, table: Array) -> Iterator[Array]:
+    """One run's table at each frame."""
+    from dia_runtime.ode.stages import follow
+
+    yield table
+    for stage, count, stops in zip(sized.pipeline.stages, sized.counts, sized.stops, strict=True):
+        ends = [*stops.tolist(), count]
+        if stage.loop is None:
+            tables = iter([run.stage(stage, table)] * len(ends))
+        elif stage.result.op == "ode":
+            tables = follow(run, stage, table, [end / count for end in ends])
+        else:
+            tables = (moved for _, moved in run.iterations(stage, table, ends))
+        yield from itertools.islice(tables, len(stops))
+        (table,) = tables

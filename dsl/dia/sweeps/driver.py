@@ -2,23 +2,113 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+import warnings
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import closing, suppress
+from typing import Literal
 
 from dia.api.edge import within_memory
 from dia.api.map import changed
-from dia.sweeps.blocks import run_block
-from dia.sweeps.plan import plan_of
+from dia.api.model import Model
+from dia.sweeps.blocks import Block, Part, run_block
+from dia.sweeps.plan import Group, plan_of
 from dia.sweeps.result import Sweep
-from dia.sweeps.study import study_of
+from dia.sweeps.store import Store, checked_path
+from dia.sweeps.study import Study, study_of
 from dia.sweeps.tally import Tally
+from dia_runtime import progress
+from dia_runtime.errors import InputError
 from dia_runtime.pipeline import Settings
 
 
-def sweep(model: Any, over: Any, observe: Any, average: Any = (), every: Any = 1, *, backend: str = "auto") -> Sweep:
-    settings = changed(Settings(), {"backend": backend})
+def sweep(
+    model: Model,
+    over: Mapping[str, object],
+    observe: Mapping[str, str],
+    average: Iterable[str] = (),
+    every: int = 1,
+    scheduler: object = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    map: str = "main",
+    context: object = None,
+    dtype: object = None,
+    backend: Literal["auto", "numpy", "native"] = "auto",
+    threads: int | None = None,
+    rtol: float | None = None,
+) -> Sweep:
+    """Runs the model's map on its context for each combination of the values in `over`.
+
+    `observe` maps names to expressions in μ, which are evaluated at every `every`-th frame and averaged over the
+    axes in `average`. `scheduler` is a Dask address or Client. With `out`, an .npz, the result is saved and an
+    interrupted sweep resumes. `map` is an expression, and `context` an expression or a measure.
+    """
+    changes = {"backend": backend, "threads": threads, "rtol": rtol}
+    settings = changed(Settings(), {name: value for name, value in changes.items() if value is not None})
     with within_memory():
-        plan = plan_of(study_of(model, over, observe, average, every, "main", None, None, settings))
-        tally = Tally.empty(plan)
-        for group, block in plan.blocks():
-            tally.add(group, block, run_block(group.sized, block))
-        return tally.result()
+        study = study_of(model, over, observe, average, every, map, context, dtype, settings)
+        result = Sweeper(study, scheduler, out).run()
+    if result.failed:
+        warnings.warn(
+            f"{result.failed:,} of {result.runs:,} runs failed, and what they enter is NaN (see .failures and "
+            f".survivors); the first: {result.failures[0]}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return result
+
+
+class Sweeper:
+    """Making one does all that can be refused before any run. `notices` are for the user to read then."""
+
+    def __init__(self, study: Study, scheduler: object = None, out: object = None) -> None:
+        if scheduler is not None:
+            from dia.sweeps.cluster import check_scheduler
+
+            check_scheduler(scheduler)
+        path = None if out is None else checked_path(out)
+        self.scheduler, self.plan = scheduler, plan_of(study)
+        self.notices = [f"nothing that is run or observed reads {name}" for name in self.plan.unread]
+        self.store = None if path is None else Store(path, self.plan)
+        self.finished = self.store.finished() if self.store else None
+        resumed = self.store.resumed() if self.store and self.finished is None else None
+        self.tally = resumed or Tally.empty(self.plan)
+        if self.finished is not None:
+            self.notices.append(f"{path} already holds this sweep, so nothing is run")
+        elif resumed:
+            self.notices.append(f"resuming after {resumed.runs:,} of {study.runs:,} runs")
+        for other in self.store.strangers() if self.store else ():
+            self.notices.append(f"{other} is from an interrupted sweep that differs from this one, and isn't used")
+
+    def run(self) -> Sweep:
+        if self.finished is not None:
+            return self.finished
+        try:
+            self._add_up()
+            result = self.tally.result()
+            if self.store:
+                self.store.finish(result)
+        except BaseException:
+            if self.store:
+                with suppress(InputError):  # the first error is the one to report
+                    self.store.save(self.tally)
+            raise
+        return result
+
+    def _add_up(self) -> None:
+        tally, left = self.tally, self.plan.study.runs - self.tally.runs
+        with progress.task(f"{self.plan.study.runs:,} runs", left) as task, closing(self._parts()) as parts:
+            for group, block, part in parts:
+                tally.add(group, block, part)
+                task.done = left - (self.plan.study.runs - tally.runs)
+                if self.store:
+                    self.store.save_if_due(tally)
+
+    def _parts(self) -> Generator[tuple[Group, Block, Part]]:
+        plan, done = self.tally.plan, self.tally.blocks
+        if self.scheduler is not None:
+            from dia.sweeps.cluster import parts_on
+
+            return parts_on(self.scheduler, plan, done)
+        return ((group, block, run_block(group.sized, block)) for group, block in plan.blocks(done))

@@ -96,8 +96,8 @@ class Plan:
             if len(sized.stages) > 1 or not sized.has_ode or not loop or sized.axes_read_by([loop.start, loop.stop]):
                 return None
             ends.add(tuple(sized.ends(loop)))
-        steps = self.steps
-        return np.linspace(*ends.pop(), steps[-1] + 1)[steps] if len(ends) == 1 else None
+        (start, stop), steps = ends.pop(), self.steps
+        return None if ends else np.linspace(start, stop, steps[-1] + 1)[steps]
 
     @property
     def unread(self) -> list[str]:

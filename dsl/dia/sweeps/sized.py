@@ -24,12 +24,12 @@ from dia_runtime.batch import Watch
 from dia_runtime.closed import array_of
 from dia_runtime.errors import CheckError, InputError, Span
 from dia_runtime.ir import build
+from dia_runtime.ir.forms import Array
 from dia_runtime.ir.node import Loop, Node
 from dia_runtime.ir.size import known, space
 from dia_runtime.ir.walk import ordered
 from dia_runtime.pipeline import Pipeline, Settings, Stage
-
-ODE_STEPS = 100
+from dia_runtime.trace import _EQUAL_STEPS
 
 
 @attrs.frozen(eq=False)
@@ -75,7 +75,7 @@ class Sized:
         if stage.loop is None:
             return 1
         if stage.result.op == "ode":
-            return ODE_STEPS
+            return _EQUAL_STEPS
         start, stop = self.ends(stage.loop)
         return max(0, round(stop) - round(start))
 
@@ -84,19 +84,26 @@ class Sized:
         return [float(array_of(end, *how)) for end in (loop.start, loop.stop)]
 
     @functools.cached_property
-    def steps(self) -> Any:
+    def steps(self) -> Array:
         return steps_up_to(sum(self.counts), self.study.every)
+
+    @functools.cached_property
+    def stops(self) -> list[Array]:
+        """For each stage, the counts of its own steps that a frame follows."""
+        ends = np.cumsum([0, *self.counts])
+        parts = np.split(self.steps, np.searchsorted(self.steps, ends[:-1], side="right"))[1:]
+        return [part - before for part, before in zip(parts, ends, strict=False)]
 
     @functools.cached_property
     def watches(self) -> list[Watch]:
         """They give the frames at `steps`, in order."""
-        watches, done = [Watch(0, self.watched[width_of(self.context)])], 0
-        for index, (stage, count) in enumerate(zip(self.stages, self.counts, strict=True)):
-            within = self.steps[(self.steps > done) & (self.steps <= done + count)] - done
+        watches = [Watch(0, self.watched[width_of(self.context)])]
+        for index, (stage, stops) in enumerate(zip(self.stages, self.stops, strict=True)):
             observables = self.watched[width_of(stage.result)]
-            if len(within):
-                watches.append(Watch(index, observables, within) if stage.loop else Watch(index + 1, observables))
-            done += count
+            if len(stops):
+                watches.append(
+                    Watch(index, observables, stops.tolist()) if stage.loop else Watch(index + 1, observables)
+                )
         return watches
 
     @property
@@ -113,7 +120,7 @@ def width_of(table: Node) -> int:
     return known(table.shape)[0]
 
 
-def steps_up_to(last: int, every: int) -> Any:
+def steps_up_to(last: int, every: int) -> Array:
     return np.append(np.arange(0, last, min(every, last or 1)), last)
 
 

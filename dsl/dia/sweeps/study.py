@@ -164,7 +164,7 @@ def _dtype(dtype: Any, context: str | Measure) -> str:
     if dtype is None:
         return context.points.dtype.name if isinstance(context, Measure) else "float64"
     try:
-        name = np.dtype(dtype).name
+        name = str(np.dtype(dtype).name)
     except (TypeError, ValueError):
         name = ""
     if name not in ("float32", "float64"):

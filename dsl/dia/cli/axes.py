@@ -1,0 +1,91 @@
+"""The values that `--over` gives: an expression, a list with commas, a range a..b, or a file."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from dia import files
+from dia.api.evaluation import evaluated, term_of
+from dia.api.model import Model, bound, names_of
+from dia.check.names import used_by, uses
+from dia.interactive.inputs import _rank, noted
+from dia.syntax import tree
+from dia_runtime.errors import InputError
+from dia_runtime.ir.forms import is_whole
+
+
+def values_of(model: Model, name: str, text: str, swept: Collection[str], notices: list[str]) -> object:
+    declarations = model._module.declarations()
+    if name not in declarations:
+        bound(model._module, {name: 0})  # says what can be set
+    if files.names_file(text):
+        return noted(files.read_array(text, 1 if _is_number(declarations[name][1]) else None, name), notices)
+
+    def value(part: str) -> float | np.ndarray:
+        check_fixed(model, "--over", name, part, swept)
+        found = evaluated(term_of(part, model._module, {}, f"<values of {name}>"))
+        if not isinstance(found, float | np.ndarray):
+            raise InputError(f"the values of {name} must be numbers, and {part.strip()} is not")
+        return found
+
+    if list(_outside_brackets(text, ",")):
+        return value(f"[{text}]")
+    dots = next(_outside_brackets(text, ".."), None)
+    if dots is None:
+        return value(text)
+    parts = text[:dots], text[dots + 2 :]
+    hints = [f"0..5 is 0, 1, 2, 3, 4; for other steps, write {name}='linspace(a, b, count)'"]
+    if not all(map(str.strip, parts)) or parts[1].startswith(".") or list(_outside_brackets(parts[1], "..")):
+        raise InputError(f"{text} is no range: write a..b", hints=hints)
+    ends = [np.asarray(value(part)) for part in parts]
+    if any(end.shape or not is_whole(np, end) for end in ends):
+        raise InputError(f"the ends of {text} must be whole numbers", hints=hints)
+    start, stop = (round(float(end)) for end in ends)
+    if stop <= start:
+        raise InputError(f"{name} has no values: a range stops before its end", hints=hints)
+    return range(start, stop)
+
+
+def _outside_brackets(text: str, mark: str) -> Iterator[int]:
+    depth = 0
+    for index, character in enumerate(text):
+        depth += (character in "([") - (character in ")]")
+        if depth == 0 and text.startswith(mark, index):
+            yield index
+
+
+def _is_number(declaration: tree.Statement) -> bool:
+    if not isinstance(declaration, tree.Param):
+        return True
+    return not declaration.type.sizes if isinstance(declaration.type, tree.Space) else not _rank(declaration.default)
+
+
+def check_fixed(model: Model, flag: str, name: str, text: str, swept: Collection[str]) -> None:
+    """A flag's value is worked out once, so it would silently take a swept name at its default."""
+    if files.names_file(text):
+        return
+    statements, given = names_of(model), {name for _, name in model._module.values}
+    waiting, seen = list(uses(term_of(text, None, {}, f"<value of {name}>").expression)), set[str]()
+    while waiting:
+        used = waiting.pop()
+        if used in swept and used != name:
+            raise InputError(
+                f"{flag} {name}=… depends on {used}, which is swept",
+                hints=[f"it is worked out only once; for {name} to follow {used}, make that its default in the file"],
+            )
+        if used not in seen and used not in given:
+            seen.add(used)
+            waiting += _used_in(statements.get(used))
+
+
+def _used_in(statement: tree.Statement | None) -> Collection[str]:
+    match statement:
+        case tree.Definition():
+            return uses(statement.binding)
+        case tree.Dim():
+            return used_by([default for _, default in statement.entries])
+        case tree.Param() | tree.Memory():
+            return used_by([statement.default])
+    return ()

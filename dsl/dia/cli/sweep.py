@@ -1,0 +1,150 @@
+"""`dia sweep`."""
+
+from __future__ import annotations
+
+import logging
+import math
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from dia import files
+from dia.cli import options
+from dia.cli.axes import check_fixed, values_of
+from dia.cli.console import noticing, notify, say
+from dia.cli.progress import progress_bar
+from dia.cli.run import _check_memories, _observed
+from dia.interactive.inputs import noted
+from dia.pictures import check_picture_path
+from dia.sweeps import Sweep
+from dia.sweeps.driver import Sweeper
+from dia.sweeps.result import drawn_axes
+from dia.sweeps.study import Study, study_of
+from dia_runtime.errors import InputError, RunError, printable
+
+_SHOWN_ROWS, _SHOWN_FAILURES = 20, 5
+
+
+def command(
+    file: options.FileArgument,
+    over: Annotated[
+        list[str],
+        typer.Option(metavar="NAME=VALUES", help="A param or dim, and an expression, a range a..b or a file."),
+    ],
+    observe: Annotated[list[str], typer.Option(metavar="NAME=EXPR", help="A value of μ at each frame.")],
+    average: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Average over this swept name.")] = None,
+    every: Annotated[int, typer.Option(min=1, metavar="N", help="Observe every Nth frame.")] = 1,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Save an .npz, and resume if interrupted.")] = None,
+    plot: Annotated[str | None, typer.Option(metavar="FILE", help="Draw the result: .png, .svg or .pdf.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
+    map: options.MapOption = None,
+    context: Annotated[str | None, typer.Option(metavar="VALUE", help="The context: a file or an expression.")] = None,
+    memory: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A memory.")] = None,
+    sets: options.SetOption = None,
+    params: options.ParamsOption = None,
+    backend: options.BackendOption = options.Backend.auto,
+    dtype: options.DtypeOption = None,
+    threads: options.ThreadsOption = None,
+    rtol: options.RtolOption = None,
+) -> None:
+    """Run a file's main map for each combination of some values, and observe it on the way."""
+    settings = options.settings_of(backend, threads, rtol=rtol)
+    fixed = {"--set": options.assignments("--set", sets), "--memory": options.assignments("--memory", memory)}
+    swept, observed = _swept(over, fixed["--set"]), _observed(observe)
+    averaged = [name.strip() for names in average or () for name in names.split(",")]
+    if plot is not None:
+        check_picture_path(plot, animated=False)
+    if scheduler is not None:
+        logging.disable(logging.CRITICAL)  # Dask logs, with tracebacks, what it also raises
+
+    model = options.model_of(file, [*(sets or ()), *(memory or ())], params)
+    _check_memories(model, fixed["--memory"])
+    for flag, pairs in fixed.items():
+        for name, text in pairs:
+            check_fixed(model, flag, name, text, swept)
+    with noticing() as notices, progress_bar():
+        values = {name: values_of(model, name, text, swept, notices) for name, text in swept.items()}
+        start = noted(files.read_measure(context), notices) if context and files.names_file(context) else context
+        study = study_of(
+            model, values, observed, averaged, every, map or "main", start, dtype and dtype.value, settings
+        )
+        if plot is not None:
+            _check_drawable(study)
+        sweeper = Sweeper(study, scheduler, out)
+        notices += sweeper.notices
+
+    try:
+        with progress_bar():
+            result = sweeper.run()
+    except BaseException:
+        if sweeper.store and sweeper.store.partial.exists():
+            notify([f"the runs so far are in {sweeper.store.partial}; the same command resumes from there"])
+        raise
+    _print_last_frame(result)
+    if out is not None and sweeper.finished is None:
+        say(f"wrote {out}")
+    notify(_remarks(result))
+    if plot is not None:
+        result.plot(plot, title=map or Path(file).name)
+        say(f"wrote {plot}")
+    if result.failed == result.runs:
+        raise RunError("every run failed")
+
+
+def _swept(over: list[str], sets: list[tuple[str, str]]) -> dict[str, str]:
+    swept: dict[str, str] = {}
+    for name, text in options.assignments("--over", over):
+        if name in swept or name in dict(sets):
+            raise typer.BadParameter(f"{printable(name)} is given twice", param_hint="--over")
+        swept[name] = text
+    return swept
+
+
+def _check_drawable(study: Study) -> None:
+    drawn = [axis.name for axis in study.axes if not axis.averaged and len(axis) > 1]
+    if len(drawn) > 2:
+        hints = ["average over one, fix it with --set, or leave --plot out"]
+        raise InputError(f"a picture shows two swept axes, and this sweep keeps {', '.join(drawn)}", hints=hints)
+
+
+def _print_last_frame(result: Sweep) -> None:
+    *axes, _ = drawn_axes(result.axes, None).items()
+    *_, steps = result.axes.values()
+    averaged = f", averaged over {' and '.join(result.averaged)}" if result.averaged else ""
+    say(f"{result.runs:,} run{'s' * (result.runs != 1)}, {len(steps):,} frame{'s' * (len(steps) != 1)}{averaged}")
+    say("at each run's last step:" if np.ptp(result.last_step) else f"at step {steps[-1]}:")
+    cells = result.last_step.shape
+    shown = np.unique(np.linspace(0, math.prod(cells) - 1, _SHOWN_ROWS).round().astype(int))
+    rows = [[name for name, _ in axes] + list(result)]
+    for number in shown:
+        cell = np.unravel_index(number, cells)
+        rows.append([f"{values[index]:.10g}" for (_, values), index in zip(axes, cell, strict=True)])
+        rows[-1] += [_entries(result[name][(*cell, -1)]) for name in result]
+    widths = [max(len(text) for text in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        say("  ".join(text.rjust(width) for text, width in zip(row, widths, strict=True)))
+    if len(shown) < math.prod(cells):
+        say(f"({len(shown)} of {math.prod(cells):,} rows; --out saves them all)")
+
+
+def _entries(value: float | np.ndarray) -> str:
+    entries = np.ravel(value)
+    text = ", ".join([f"{entry:.6g}" for entry in entries[:4]] + ["…"] * (len(entries) > 4))
+    return f"[{text}]" if np.ndim(value) else text
+
+
+def _remarks(result: Sweep) -> list[str]:
+    remarks = []
+    if np.ptp(result.last_step):
+        first, last = result.last_step.min(), result.last_step.max()
+        remarks.append(f"the runs have from {first} to {last} steps; one that has ended keeps its last value")
+    if result.failed:
+        effect = "an average with one of them is nan" if result.averaged else "their values are nan"
+        lines = [f"  {failure}" for failure in result.failures[:_SHOWN_FAILURES]]
+        lines += [f"  and {result.failed - len(lines):,} more"] * (result.failed > len(lines))
+        remarks.append(
+            "\n".join([f"{result.failed:,} of {result.runs:,} runs failed; from there on, {effect}", *lines])
+        )
+    return remarks
