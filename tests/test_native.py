@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import OrderedDict
 from contextlib import nullcontext
 
 import numpy as np
@@ -10,7 +11,8 @@ from scipy.special import softmax
 
 import dia
 from dia_runtime.arrays.evaluator import Evaluator
-from dia_runtime.native import compiler, kernel, rowwise
+from dia_runtime.native import cache, compiler, kernel, rowwise
+from dia_runtime.native.mutual import Mutual
 from dia_runtime.native.target import Target, Vectors, portable
 
 PARAMS = "dim d\nparam A : R^(d, d)\nparam b : R^d\nparam β : R = 0.7\nlet bias = randn(400, 2)\n"
@@ -130,6 +132,39 @@ def test_counts_around_the_tiles_and_blocks(width, no_fallback):
         np.testing.assert_allclose(native(f"causal({ATTENTION})").push(x).points, softmax(masked, 1) @ x, atol=1e-13)
 
 
+# A body, the same for NumPy, and its parity.
+FORCES = [
+    ("(y - x) / sqrt(1 + norm(x - y)^2)", lambda x, y: (y - x) / np.sqrt(1 + squares(x - y)), -1),
+    ("exp(-norm(x - y)) * (x + y) * cos(dot(x, y))", lambda x, y: (
+        np.exp(-np.sqrt(squares(x - y))) * (x + y) * np.cos((x * y).sum(-1, keepdims=True))), 1),
+    ("if norm(x - y) > 1 then sin(2 * y - 2 * x)^3 else 0", lambda x, y: (squares(x - y) > 1) * np.sin(2 * y - 2 * x) ** 3, -1),
+    ("sin(y - x + 1)", lambda x, y: np.sin(y - x + 1), None),
+    ("tanh(y - 2 * x)", lambda x, y: np.tanh(y - 2 * x), None),
+    ("exp(y - x)", lambda x, y: np.exp(y - x), None),
+]  # fmt: skip
+
+
+def squares(v):
+    return (v * v).sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("number", range(len(FORCES)))
+def test_a_force_with_a_parity_is_computed_once_for_each_pair(number, no_fallback, monkeypatch):
+    (body, formula, sign), signs, write = FORCES[number], [], Mutual.write
+    monkeypatch.setattr(Mutual, "write", lambda self, *places: signs.append(self.sign) or write(self, *places))
+    monkeypatch.setattr(cache, "_kernels", OrderedDict())
+    no_fallback()
+    force = native(f"(μ, x) => mean({body} for y in μ)").using(simplify=False)
+    dtype, tolerance = (np.float32, 3e-6) if number == 1 else (np.float64, 1e-13)
+    for count in 1, 33, 128, 129, 300, 1000:
+        x = np.random.default_rng(count).standard_normal((count, 2)).astype(dtype)
+        with portable() if number == 2 else nullcontext():
+            np.testing.assert_allclose(force.push(x).points, formula(x[:, None], x).mean(1), tolerance, tolerance)
+    assert signs == [sign] * bool(sign)
+    if number == 0:  # queries exert no force
+        np.testing.assert_allclose(force(x, x[:40] + 1), formula(x[:40, None] + 1, x).mean(1), atol=tolerance)
+
+
 def test_a_tiny_weight_survives_float32():
     context = dia.Measure(np.float32([[0], [1]]), [1, 1e-60])
     score = 60 * np.log(10)
@@ -228,9 +263,9 @@ def test_kernels_compile_for_arm(monkeypatch):
     arm, listings = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), []
     for module in kernel, rowwise:
 
-        def both(region, single, even, vectors, write=module.write):
-            listings.append(compiler.assembly(write(region, single, even, Vectors.of(arm)).text, arm))
-            return write(region, single, even, vectors)
+        def both(region, variant, vectors, write=module.write):
+            listings.append(compiler.assembly(write(region, variant, Vectors.of(arm)).text, arm))
+            return write(region, variant, vectors)
 
         monkeypatch.setattr(module, "write", both)
     functions = "erf(x * y) + sin(x + y) * log(2 + tanh(x - y)) + acos(cos(x * y) / 2) + atan2(x, y)"

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeAlias
@@ -175,9 +175,17 @@ class Value:
     def lane(self, index: Operand) -> Value:
         return Value(self.code, self.code.builder.extract_element(self.raw, self.code.integer(index).raw))
 
-    def rotated(self, by: int) -> Value:
-        order = ir.VectorType(INT32, self.lanes)([(lane + by) % self.lanes for lane in range(self.lanes)])
-        return Value(self.code, self.code.builder.shuffle_vector(self.raw, self.raw, order))
+    def part(self, first: int, lanes: int) -> Value:
+        narrow = shaped(self.element, lanes)
+        name = f"llvm.vector.extract.{suffix(narrow)}.{suffix(self.raw.type)}"
+        return self.code.call(name, narrow, self, self.code.integer(first))
+
+    def reduced(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """The lanes combined half against half, which LLVM wouldn't choose for floats."""
+        rest = self
+        while half := rest.lanes // 2:
+            rest = combine(rest.part(0, half), rest.part(half, half))
+        return rest.lane(0)
 
     def call(self, intrinsic: str, *others: Operand) -> Value:
         """One of LLVM's intrinsics whose operands and result are of one type."""

@@ -56,10 +56,10 @@ def _avx512(name: str, operands: Callable[..., list[Value]], *wide: Value) -> Va
     register = shaped(whole.element, 16 if single else 8)
     every = code.constant(-1, ir.IntType(register.count))
     narrow, broad = suffix(register), suffix(whole.raw.type)
-    for lane in map(code.integer, range(0, whole.lanes, register.count)):
-        parts = [code.call(f"llvm.vector.extract.{narrow}.{broad}", register, value, lane) for value in wide]
+    for lane in range(0, whole.lanes, register.count):
+        parts = [value.part(lane, register.count) for value in wide]
         part = code.call(f"llvm.x86.avx512.{name}.{'ps' if single else 'pd'}.512", register, *operands(every, *parts))
-        whole = code.call(f"llvm.vector.insert.{broad}.{narrow}", whole.raw.type, whole, part, lane)
+        whole = code.call(f"llvm.vector.insert.{broad}.{narrow}", whole.raw.type, whole, part, code.integer(lane))
     return whole
 
 
@@ -117,7 +117,7 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
 
 
 def exp(x: Value) -> Value:
-    bound = format_of(x).bias * 0.75
+    bound = format_of(x).bias * 0.85  # beyond it the result is 0 or ∞
     whole, q = _exp_parts(x.at_least(-bound).at_most(bound))
     if _has_avx512(x):
         return _scalef(q + 1, whole)

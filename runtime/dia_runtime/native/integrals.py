@@ -22,7 +22,7 @@ from dia_runtime.native.lanes import Lanes
 from dia_runtime.native.sums import Share, least_mass, lowest, merged, sums_for
 from dia_runtime.native.tensors import Place, Stored, Tensor, buffer, flattened, fold, places
 
-_BLOCK = 64  # tokens
+BLOCK = 64  # tokens
 _GROUP = 6  # tokens of a contraction, or channels of a piece, whose sums are in registers together
 
 
@@ -38,7 +38,7 @@ class _Integral:
         self.element = lanes.setting.element_of(node)
         self.tokens = lanes.setting.carriers[carrier_of(parts.token)]
         self.is_wide = bool(integrand.contractions) or any(piece.by_channel for piece in integrand.pieces)
-        self.block = 8 * _GROUP if self.is_wide else _BLOCK
+        self.block = 8 * _GROUP if self.is_wide else BLOCK
         lanes.settle([*integrand.outside, parts.horizon, parts.otherwise])
         self.horizon = None if parts.horizon is ABSENT else lanes.number(parts.horizon).to(FLOAT64)
         self.sums = sums_for(node.attribute, self.code, math.prod(known(node.shape)), self.element)
@@ -47,7 +47,7 @@ class _Integral:
         self.seen = Variable(self._number(0))  # 1 once a token counts
         self.poison = Variable(self._number(0))  # NaN once a clause of such a token is faulty
         self.kept: dict[Node, Stored] = {}  # numbers of each pair in the block
-        self.scales: dict[Piece, float] = {}  # what `_factor` leaves out
+        self.scales: dict[Piece, float] = {}  # what `factor_of` leaves out
         self.selects = self.horizon is not None or not self.tokens.even
         self.chosen = self.code.stack(INT64, self.block + 1)
 
@@ -155,45 +155,27 @@ class _Integral:
                 numbers[j,] = token.number(node)
         self.is_masked = share.counts is not None
         self.kept |= carried
+        # A pass of their own leaves the polynomial all the registers. Only a mask still needs the scores.
+        self.exponentials = self._per_token() if self.is_masked else self.scores
+        with self.code.loop(self.count) as j:
+            self.exponentials[j,] = self._exponential(self.scores[j,] - self.top.get())
         return self._exponential(before - self.top.get())
 
     def _scored_share(self, j: Value, token: Lanes) -> Share:
         assert token.row is not None
-        score = self.scores[j,]
-        amount = self._exponential(score - self.top.get())
+        amount = self.exponentials[j,]
         if self.parts.weight is not ABSENT:
             amount *= self.masses[j,]
         elif not self.tokens.even:
             amount *= ((self.tokens.weights + token.row).load() * self.tokens.count.to(FLOAT64)).to(self.element)
-        return Share(amount, score.differs(-math.inf) if self.is_masked else None)
-
-    def _factor(self, token: Lanes, piece: Piece) -> Value | None:
-        self.scales[piece] = 1.0
-        factors = [token.number(factor).to(self.element) for factor in piece.factors]
-        for divisor in piece.divisors:
-            square = under_root(divisor) if self.integrand.is_paired(divisor) else None
-            inverse, scale = (
-                (1 / token.number(divisor), 1) if square is None else inverse_root(self._sum(token, square))
-            )
-            factors.append(inverse.to(self.element))
-            self.scales[piece] *= scale
-        return math.prod(factors[1:], start=factors[0]) if factors else None
-
-    def _sum(self, token: Lanes, node: Node) -> Value:
-        """The number. If it is ε + ‖v‖², as in a softened potential, the squares are added on to ε."""
-        for start, square in (node.args, node.args[::-1]) if node.op == "add" else ():
-            is_square = square.op == "matmul" and square.args[0] is square.args[1] and square not in self.kept
-            if is_square and self.integrand.is_paired(square) and not self.integrand.varies(start):
-                total, vector = token.number(start).to(self.lanes.setting.element_of(node)), token[square.args[0]]
-                return fold(self.code, vector.shape, total, partial(forms.summed, square, [vector]))
-        return token.number(node)
+        return Share(amount, self.scores[j,].differs(-math.inf) if self.is_masked else None)
 
     def _shares(self, shrink: Value | None) -> Iterator[tuple[Piece, Stored]]:
         """Sums the narrow pieces. Then yields each of the others, with the shares that it is to be summed with."""
         code, pieces = self.code, self.integrand.pieces
         direct = {p: self.sums.open(math.prod(known(p.node.shape))) for p in pieces if not p.by_channel}
         # Pieces without a factor share one array, which may as well be that of the scores.
-        plain = self.scores if self.integrand.scored else self._per_token()
+        plain = self.exponentials if self.integrand.scored else self._per_token()
         later = {piece: self._per_token() if piece.numbers else plain for piece in pieces if piece.by_channel}
         numbers = [n for piece in later for n in self.integrand.numbers_in(piece.node) if n not in self.kept]
         kept = {node: self._per_token(self.lanes.setting.element_of(node)) for node in numbers}
@@ -204,11 +186,12 @@ class _Integral:
             amount = self._number(1) if share.amount is None else share.amount
             mass.set(share.updated(mass.get(), mass.get() + amount))
             for piece, sums in direct.items():
-                factor, body = self._factor(token, piece), token[piece.node].to(self.element)
+                factor, self.scales[piece] = factor_of(token, piece, self.integrand)
+                body = token[piece.node].to(self.element)
                 for place in places(code, body.shape):
                     self.sums.add(sums, piece.start, flattened(place, body.shape), body[place], factor, share)
             for piece, amounts in later.items():
-                factor = self._factor(token, piece)
+                factor, self.scales[piece] = factor_of(token, piece, self.integrand)
                 amounts[j,] = share.updated(self._number(0), amount if factor is None else amount * factor)
             for node, values in kept.items():
                 values[j,] = share.updated(token.number(node).like(1), token.number(node))  # so 0 · NaN is avoided
@@ -257,6 +240,30 @@ class _Integral:
             return sound.where(value, math.nan)
 
         return Tensor(self.code, shape, self.element, entry, forms.COSTLY).kept()
+
+
+def factor_of(token: Lanes, piece: Piece, integrand: Integrand) -> tuple[Value | None, float]:
+    """What multiplies the piece: a value for each pair, and a constant that can wait until the sum is made."""
+    element, scale = token.setting.element_of(integrand.node), 1.0
+    factors = [token.number(factor).to(element) for factor in piece.factors]
+    for divisor in piece.divisors:
+        square = under_root(divisor) if integrand.is_paired(divisor) else None
+        if square is None:
+            factors.append(1 / token.number(divisor).to(element))
+        else:
+            inverse, constant = inverse_root(_softened(token, square, integrand).to(element))
+            factors, scale = [*factors, inverse], scale * constant
+    return reduce(operator.mul, factors) if factors else None, scale
+
+
+def _softened(token: Lanes, node: Node, integrand: Integrand) -> Value:
+    """The number. If it is ε + ‖v‖², the squares are added on to ε."""
+    for start, square in (node.args, node.args[::-1]) if node.op == "add" else ():
+        is_square = square.op == "matmul" and square.args[0] is square.args[1] and square not in token.tensors
+        if is_square and integrand.is_paired(square) and not integrand.varies(start):
+            total, vector = token.number(start).to(token.setting.element_of(node)), token[square.args[0]]
+            return fold(vector.code, vector.shape, total, partial(forms.summed, square, [vector]))
+    return token.number(node)
 
 
 def _all(masks: Sequence[Value]) -> Value | None:

@@ -41,7 +41,7 @@ class Integrand:
     """An integral's clauses, arranged for a kernel that takes the tokens in blocks and makes several passes on each.
 
     1. Each of the long sums in `contractions`, for a few tokens at a time.
-    2. If it is `scored`, the scores and their maximum. The numbers in `carried` are kept for the next pass.
+    2. If it is `scored`, the scores and their maximum, then the exponentials. The numbers in `carried` are kept.
     3. The shares, and the pieces of the body that don't go by channel.
     4. The pieces that do.
     """

@@ -1,7 +1,8 @@
 """Writes a region's kernel.
 
 Its nodes are sorted into phases: serial ones for what is the same for all rows, parallel ones over tiles of rows,
-and loops that move a table. A phase ends only where the next needs all the rows, or what another kind made.
+and compound ones, for a loop that moves a table or for a mutual mean.
+A phase ends only where the next needs all the rows, or what another kind made.
 """
 
 from __future__ import annotations
@@ -22,13 +23,14 @@ from dia_runtime.native.homes import Home, RowMajor, Tiled, Tokens, Uniform
 from dia_runtime.native.integrals import integrate
 from dia_runtime.native.integrand import Integrand
 from dia_runtime.native.lanes import Lanes, Setting, strict_nodes
-from dia_runtime.native.region import Region, has_rows
+from dia_runtime.native.mutual import Mutual
+from dia_runtime.native.region import Region, Variant, has_rows
 from dia_runtime.native.support import within
 from dia_runtime.native.target import Vectors
 from dia_runtime.native.team import Team
-from dia_runtime.native.tensors import Tensor, fold
+from dia_runtime.native.tensors import Shape, Tensor, fold
 
-SERIAL, PARALLEL, LOOP = KINDS = range(3)
+SERIAL, PARALLEL, COMPOUND = KINDS = range(3)
 
 Homes: TypeAlias = dict[Node, Home]
 
@@ -54,8 +56,8 @@ class _Store:
     check: Callable[[], None] | None = None
 
 
-def write(region: Region, single: bool, even: bool, vectors: Vectors) -> Written:
-    return _Kernel(region, FLOAT32 if single else FLOAT64, even, vectors).written
+def write(region: Region, variant: Variant, vectors: Vectors) -> Written:
+    return _Kernel(region, variant, vectors).written
 
 
 def _tile_width(region: Region, element: Type, vectors: Vectors) -> int:
@@ -64,14 +66,15 @@ def _tile_width(region: Region, element: Type, vectors: Vectors) -> int:
     summed = [sum(math.prod(known(p.node.shape)) for p in each.pieces if not p.by_channel) for each in integrands]
     is_wide = any(each.contractions or any(piece.by_channel for piece in each.pieces) for each in integrands)
     lanes = vectors.bits // 8 // bytes_of(element)
-    held = max(summed, default=0) + any(each.scored for each in integrands)
-    if vectors.registers < 32 or (not is_wide and (held > 3 or lanes > 8)):
+    if vectors.registers < 32 or (not is_wide and (max(summed, default=0) > 4 or lanes > 8)):
         return 2 * lanes
     return 4 * lanes
 
 
 class _Kernel:
-    def __init__(self, region: Region, element: Type, even: bool, vectors: Vectors) -> None:
+    def __init__(self, region: Region, variant: Variant, vectors: Vectors) -> None:
+        element = FLOAT32 if variant.single else FLOAT64
+        self.parities = region.parities if variant.mutual else {}
         self.region, self.element, self.width = region, element, _tile_width(region, element, vectors)
         self.code = code = Code(vectors)
         self.team = team = Team(code)
@@ -82,7 +85,7 @@ class _Kernel:
             counts = {carrier: team.next_word() for carrier in region.carriers}
             homes: Homes = {node: self._outside(node) for node in region.arrays}
             carriers = {
-                carrier: Tokens(team.next_address(FLOAT64), team.next_address(FLOAT64), count, even)
+                carrier: Tokens(team.next_address(FLOAT64), team.next_address(FLOAT64), count, variant.even)
                 for carrier, count in counts.items()
             }
             stores = [_Store(root, self._outside(root), lambda: team.fault(None)) for root in region.roots]
@@ -101,11 +104,14 @@ class _Kernel:
 
     def _scratch(self, node: Node) -> Tiled | Uniform:
         element, shape = self._element(node), known(node.shape)
-        size = math.prod(shape) * bytes_of(element)
-        if not has_rows(node):
-            self.uniform_bytes += -(-size // 64) * 64
-            return Uniform((self.code.shared + -self.uniform_bytes).of(element), shape)
-        start, self.tile_bytes = self.tile_bytes, self.tile_bytes + size * self.width
+        if has_rows(node):
+            return self._tiled(shape, element)
+        self.uniform_bytes += -(-math.prod(shape) * bytes_of(element) // 64) * 64
+        return Uniform((self.code.shared + -self.uniform_bytes).of(element), shape)
+
+    def _tiled(self, shape: Shape, element: Type) -> Tiled:
+        start = self.tile_bytes
+        self.tile_bytes += math.prod(shape) * bytes_of(element) * self.width
         return Tiled((self.code.shared + self.tiles * start).of(element), shape, self.width)
 
     def _sequence(self, nodes: Sequence[Node], stores: Sequence[_Store], homes: Homes) -> None:
@@ -126,16 +132,17 @@ class _Kernel:
 
         for node in nodes:
             if source(node) is node:
-                kind = LOOP if node.op == "loop" and node.kind is Kind.TABLE else int(has_rows(node))
+                is_compound = node in self.parities or (node.op == "loop" and node.kind is Kind.TABLE)
+                kind = COMPOUND if is_compound else PARALLEL if has_rows(node) else SERIAL
                 phase_of[node] = place(kind, needs(node), reads_across=True)
                 computed[phase_of[node]].append(node)
         for store in stores:
             stored[place(int(not isinstance(store.home, Uniform)), [store.node], reads_across=False)].append(store)
 
         for phase in sorted({*computed, *stored}):
-            if phase % len(KINDS) == LOOP:
+            if phase % len(KINDS) == COMPOUND:
                 for node in computed[phase]:
-                    homes[node] = self._loop(node, homes)
+                    homes[node] = self._mutual(node, homes) if node in self.parities else self._loop(node, homes)
             else:
                 kept = [_Store(node, self._scratch(node)) for node in computed[phase] if node in lasting]
                 self._phase(phase % len(KINDS), computed[phase], kept + stored[phase], homes)
@@ -166,6 +173,17 @@ class _Kernel:
                 matters &= (row >= tokens.count) | (tokens.weights + row.at_most(tokens.count - 1)).load().differs(0)
             with code.when(matters):
                 fault()
+
+    def _mutual(self, node: Node, homes: Homes) -> Home:
+        """Each tile is read many times, so inputs are transposed first."""
+        inputs = [other for other in map(self.setting.source, needs(node)) if isinstance(homes.get(other), RowMajor)]
+        stores = [_Store(other, self._scratch(other)) for other in dict.fromkeys(inputs)]
+        self._sequence([], stores, homes)
+        lanes = Lanes(self.setting, homes | {store.node: store.home for store in stores}, self.code.integer(0))
+        own, met = (self._tiled((math.prod(known(node.shape)),), FLOAT64) for _ in range(2))
+        result = self._tiled(known(node.shape), self._element(node))
+        Mutual(node, self.parities[node], self.team, lanes, own, met).write(self.tiles, result)
+        return result
 
     def _loop(self, node: Node, outer: Homes) -> Home:
         """Steps go back and forth between two tables."""

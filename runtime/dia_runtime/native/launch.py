@@ -14,7 +14,7 @@ from dia_runtime.arrays.values import Scope
 from dia_runtime.ir.forms import Array
 from dia_runtime.native import cache, cores, layout
 from dia_runtime.native.fusion import Chain
-from dia_runtime.native.region import Region
+from dia_runtime.native.region import Region, Variant
 from dia_runtime.progress import Task
 
 # In operations, of which a core does about thirty in a nanosecond at best, and one at worst.
@@ -44,8 +44,9 @@ class Launch:
             self.rows: int = scope[region.carriers[region.carrier]].rows
         else:
             self.rows = max([scope[node].shape[1] for node in region.by_row], default=1)
-        self.even = all(_is_even(carrier.weights) for carrier in self.carriers)
-        self.key = region.signature, dtype.itemsize, self.even
+        even = all(_is_even(carrier.weights) for carrier in self.carriers)
+        mutual = even and bool(region.parities) and all(carrier.rows == carrier.count for carrier in self.carriers)
+        self.key = region.signature, Variant(dtype.itemsize == 4, even, mutual)
         self.kernel = cache.found(self.key)
         self.operations = region.total(region.operations, scope, self.rows)
         self.outputs: list[Array] = []
@@ -61,7 +62,7 @@ class Launch:
         from dia_runtime.native import kernel, rowwise
 
         write = rowwise.write if isinstance(self.region, Chain) else kernel.write
-        self.kernel = cache.made(self.key, partial(write, self.region, self.dtype.itemsize == 4, self.even))
+        self.kernel = cache.made(self.key, partial(write, self.region, self.key[1]))
 
     def is_short(self) -> bool:
         return self.operations * self.batch < _WATCHED

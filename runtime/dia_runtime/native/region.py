@@ -14,6 +14,7 @@ from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, Precision, bound, carr
 from dia_runtime.ir.size import known
 from dia_runtime.ir.walk import ordered
 from dia_runtime.native.support import operations, row_carriers
+from dia_runtime.native.symmetry import parity
 from dia_runtime.state import Floats
 
 _Repeats: TypeAlias = tuple[tuple[tuple[Node, Node], ...], bool, Node | None]
@@ -27,6 +28,14 @@ def is_literal(node: Node) -> bool:
 
 def has_rows(node: Node) -> bool:
     return node.depth > 0 or node.kind is Kind.TABLE
+
+
+class Variant(NamedTuple):
+    """What else a kernel is made for: float32, equal weights, and `mutual` means, which need all rows to be tokens."""
+
+    single: bool
+    even: bool
+    mutual: bool
 
 
 class Port(NamedTuple):
@@ -64,6 +73,7 @@ class Region:
         self.outputs = [self._port(node) for node in (*self.roots, *self.observables)]
         self.by_row = [node for node in self.arrays if has_rows(node) and self._port(node).source is None]
 
+        self.parities: dict[Node, int] = {}
         self.array_calls: Counter[_Repeats] = Counter()
         self.operations: Counter[_Repeats] = Counter()
         self.phases: Counter[_Repeats] = Counter()  # about how often threads must meet
@@ -115,6 +125,9 @@ class Region:
                 self._describe(block_of(node).inner, inner, lines, (loops + ends, node.depth > 0, paired))
             arguments = [self._name(argument, inner) for argument in node.args]
             lines.append((node.op, node.shape, node.attribute, int(node.precision), node.depth, arguments))
+            if sign := parity(node):  # it may hang on how two inputs are related
+                self.parities[node] = sign
+                lines.append(sign)
             names[node] = len(lines)
             is_integral = node.op == "integral"
             self.array_calls[loops, False, None] += 20 if is_integral else 1

@@ -13,15 +13,16 @@ from dia_runtime.native import entrywise, layout
 from dia_runtime.native.code import FLOAT32, FLOAT64, Code, Pointer, Type, Value, Variable, bytes_of
 from dia_runtime.native.fusion import REDUCTIONS, WIDE
 from dia_runtime.native.kernel import Written
-from dia_runtime.native.region import Region
+from dia_runtime.native.region import Region, Variant
 from dia_runtime.native.target import Vectors
 from dia_runtime.native.team import Team
 
 _ROWS = 8  # in an item
+_EXTREMES = {"largest": (-math.inf, entrywise.larger), "smallest": (math.inf, entrywise.smaller)}
 
 
-def write(region: Region, single: bool, even: bool, vectors: Vectors) -> Written:
-    code, element = Code(vectors), FLOAT32 if single else FLOAT64
+def write(region: Region, variant: Variant, vectors: Vectors) -> Written:
+    code, element = Code(vectors), FLOAT32 if variant.single else FLOAT64
     code.lanes = min(WIDE, vectors.bits // 8 // bytes_of(element) * (2 if vectors.registers < 32 else 4))
     team = Team(code)
     with team.members():
@@ -80,21 +81,14 @@ class _Row:
 
     def _reduced(self, node: Node) -> Value:
         code = self.code
-        neutral = {"largest": -math.inf, "smallest": math.inf}.get(node.op, 0)
+        neutral, combine = _EXTREMES.get(node.op, (0.0, Value.__add__))
         total = Variable(code.constant(neutral, self.element, code.lanes))
         if not node.args[0].shape:
             return abs(self._entries(node.args[0], None)) if node.op == "norm" else self._entries(node.args[0], None)
         with self._along() as (start, fresh):
             operands = [self._entries(operand, start) for operand in node.args]
-            if neutral:
-                new = (entrywise.larger if neutral < 0 else entrywise.smaller)(total.get(), operands[0])
-            else:
-                new = total.get() + operands[0] if node.op == "sum" else operands[0].fma(operands[-1], total.get())
+            is_product = node.op in ("norm", "matmul")
+            new = operands[0].fma(operands[-1], total.get()) if is_product else combine(total.get(), operands[0])
             total.set(new if fresh is None else fresh.where(new, total.get()))
-        whole = total.get()
-        half = code.lanes
-        while half := half // 2:  # a tree, which LLVM wouldn't choose for floats
-            other = whole.rotated(half)
-            whole = (entrywise.larger if neutral < 0 else entrywise.smaller)(whole, other) if neutral else whole + other
-        whole = whole.lane(0).spread(code.lanes)
+        whole = total.get().reduced(combine).spread(code.lanes)
         return whole.call("sqrt") if node.op == "norm" else whole
