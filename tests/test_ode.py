@@ -164,14 +164,18 @@ def test_a_blow_up_in_an_untaken_branch_is_no_error(backend):
         ("id + evolve(x => x^2, 2)", [0.1, 4]),
         ("(μ, x) => evolve(z => log(z), 2)(2 * x)", [1, -1]),
         ("evolve(x => -sign(x), 2)", [5, 1.5]),
-        ("evolve(x => -1e9 * sin(x), 1)", [1]),
     ],
-    ids=["blow-up", "pole", "empty", "inner blow-up", "inner domain", "chatter", "stiff"],
+    ids=["blow-up", "pole", "empty", "inner blow-up", "inner domain", "chatter"],
 )
 def test_failures(text, points, snapshot):
     with pytest.raises(dia.RunError) as caught:
         solved(text).push(points)
     snapshot(caught.value)
+
+
+def test_a_stiff_flow_is_given_up_early():
+    with pytest.raises(dia.RunError, match=r"(?s)budget of 100,000 steps.*at depth \S+e-0[67].*stiff"):
+        solved("evolve(x => -1e9 * sin(x), 1)").push([1])
 
 
 def test_a_path_that_leaves_the_domain_of_its_velocity():

@@ -140,8 +140,9 @@ class Integration:
         if self._steps >= STEP_BUDGET:
             return self._failure(Reason.BUDGET, ~self.system.idle & ~self.system.lost)
         needed = self._steps + (1 - self.fraction) / pace
-        is_steady = abs(pace - before) <= 0.01 * pace
-        if needed > STEP_BUDGET * (1 if is_steady else 100) and not self.tolerance.excuse(self._worst):
+        is_steady, is_growing = abs(pace - before) <= 0.01 * pace, pace > 2 * before
+        is_hopeless = needed > STEP_BUDGET * (1 if is_steady else 100) and not is_growing
+        if is_hopeless and not self.tolerance.excuse(self._worst):
             return self._stall(Reason.BUDGET)
         self._worst = None
         return None
