@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dia.pictures import plot as plot
     from dia.sweeps import Sweep as Sweep
     from dia.sweeps import sweep as sweep
+    from dia_runtime.distances.transport import wasserstein as wasserstein
     from dia_runtime.errors import CheckError as CheckError
     from dia_runtime.errors import DiaError as DiaError
     from dia_runtime.errors import InputError as InputError
@@ -47,6 +48,7 @@ _HOMES = {
     "loads": "dia.api.model",
     "plot": "dia.pictures",
     "sweep": "dia.sweeps",
+    "wasserstein": "dia_runtime.distances.transport",
 }
 __all__ = [*_HOMES, "prelude"]  # noqa: PLE0604
 

@@ -69,6 +69,8 @@ class _Search:
                 return args[0 if np.isnan(condition) else 1 if condition else 2], place
             case "integral":
                 return self._in_integral(node, place)
+            case "wasserstein" | "clusters":
+                return self._in_clouds(node)
             case "loop" | "ode":
                 return self._in_loop(node, place)
             case "param" | "points" | "incoming" if not args or node.op != "param":
@@ -114,6 +116,19 @@ class _Search:
             if part is not None:
                 return self._through(local, node, part, (*place, token))
         return "an integral overflows"
+
+    def _in_clouds(self, node: Node) -> tuple[Node, _Place] | str:
+        for carrier, table in zip(node.args[::2], node.args[1::2], strict=False):
+            weights = self.scope[carrier].weights[0]
+            if np.isnan(weights).any():
+                return BAD_CLOUD
+            faulty = ~np.isfinite(self.scope[table][0, : len(weights)]).all(-1) & (weights > 0)
+            if faulty.any():
+                return table, (int(faulty.argmax()),)
+        if node.op == "wasserstein":
+            return "the distance overflows"
+        reach = self._value(node.args[2], ())
+        return f"clusters is given the negative distance {reach:g}" if reach < 0 else (node.args[2], ())
 
     def _through(self, local: _Search, binder: Node, part: Node, place: _Place) -> tuple[Node, _Place] | str:
         """Follows a fault inside a block until it comes from outside, if it does."""

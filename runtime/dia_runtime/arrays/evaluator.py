@@ -92,6 +92,10 @@ class Evaluator:
                 from dia_runtime.ode import solve
 
                 return solve(self, node, scope)
+            case "wasserstein" | "clusters":
+                from dia_runtime.distances import measured
+
+                return self.cast(measured(node, scope), node.precision)
         raise AssertionError(f"{node} can't run")
 
     def primitive(self, node: Node, operands: list[Array]) -> Array:

@@ -25,6 +25,8 @@ integral counts. So a stage is a table computed from the table before it, and �
     state      carrier, or tokens varied over  level, slot, …   variable: a table or a point that a loop moves
     loop, ode  step states | see `Loop`        state count      the last state, at the end
     range      step | start stop body          sum, concat, …   a range whose ends have no value (never runs)
+    wasserstein  carrier table carrier table                    W₁ between two measures (never in a stage)
+    clusters   carrier table ε                                  how many groups its tokens form (never in a stage)
 
 Every other op is in `primitives.py`. The arguments before `|` are the variables that the node binds. A
 bound variable's level is the least above those of its family (tokens; steps and states) that are free in
