@@ -40,6 +40,8 @@ REFUSED = {
     "inside a function": "let f(a) = a + [1, 2]\n\nlet b = f([1, 2, 3])",
     "generic sizes differ": "let f(a: R^m, b: R^n) = a + b",
     "index": "map f(μ, x) = [x[5]]\nmap main = f ◇ translate([1, 2, 3])",
+    "index before the size is known": "map main(μ, x) = x[5] * x + [1, 2, 3]",
+    "argument that isn't causal": "map deep(v: causal R^d ~> R^d) = flow(v, 0.1, 9)\nmap main = deep(attract)",
     "slice": "let a = [1, 2, 3][1:5]",
     "slice of moving length": "map main(μ, x, s) = x[:s]",
     "ragged": "let a = [[1, 2], [3]]",

@@ -86,6 +86,8 @@ def test_draws_are_numpys():
         ("dim d\nmap main = x => zeros(d)", "R^e -> R^d"),
         ("dim d, H\nmap main : R^d -> R^(d / H) = x => x[:d / H]", "R^d -> R^(d / H)"),
         ("param k : R\nmap main = x => x[:k]", "R^d -> R^k"),
+        ("map main : R^n -> R^n = x => concat(x[::2], x[1::2])", "R^d -> R^d"),
+        ("map main = x => concat(x[::2], x + [1, 2, 3])", "R^3 -> R^5"),
         ("map main = causal(tanh)", "R^d -> R^d"),
         ("map main = (x => [1]) ◇ center", "R^d -> R^1"),
         ("map main = causal(flow(causal(attract), 0.5, 2))", "causal R^d ~> R^d"),

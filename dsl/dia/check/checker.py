@@ -92,6 +92,14 @@ class Checker(ABC):
         return CheckError(message, [Label(self.site)], [f"in {first.source.name}, line {first.line}: {where}", *hints])
 
     @contextmanager
+    def at(self, site: Span | None) -> Iterator[None]:
+        outer, self.site = self.site, site
+        try:
+            yield
+        finally:
+            self.site = outer
+
+    @contextmanager
     def tentatively(self, keep: bool = True) -> Iterator[None]:
         """Forgets the sizes solved within, on an error or where they aren't to be kept."""
         count, kept = len(self.solver.solved), False

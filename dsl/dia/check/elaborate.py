@@ -153,7 +153,7 @@ def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span) -
     while waiting:
         factor, place, part = waiting.pop()
         if isinstance(factor, Deferred):
-            waiting.append((maps.opened(elaborator, factor, width), place, part))
+            waiting.append((maps.opened(elaborator, factor, width)[0], place, part))
             continue
         place = place or (factor.span if elaborator.is_visible(factor.span) else span)
         if isinstance(factor, Chain):

@@ -259,51 +259,48 @@ def conformed(checker: Checker, operand: Operand, type: tree.Type, scope: Scope,
 
 def _concluded(checker: Checker, closure: Closure) -> Value:
     """The value of a definition that has all its arguments."""
+
+    def at_width(width: Size) -> tuple[MapValue, Size | None]:
+        value, scope = _annotated(checker, closure, width)
+        target = width_of(checker, closure.type.target, scope) if isinstance(closure.type, tree.MapType) else None
+        return as_map(checker, Operand(value, closure.body.span), closure.name), target
+
     if isinstance(closure.type, tree.MapType) or (closure.pending and closure.keyword == "map"):
-        return Deferred(
-            checker.visible(closure.span),
-            closure.free,
-            lambda width: as_map(
-                checker, Operand(_annotated(checker, closure, width), closure.body.span), closure.name
-            ),
-        )
+        return Deferred(checker.visible(closure.span), closure.free, at_width)
     if closure.type is not None and closure.own:
         raise checker.error("a map's annotation is a map's type", closure.type.span, hints=["as in: R^d ~> R^d"])
-    return (
-        _annotated(checker, closure, None)
-        if closure.type or closure.pending
-        else _body(checker, closure, closure.scope)
-    )
+    if closure.type is not None or closure.pending:
+        return _annotated(checker, closure, None)[0]
+    return _body(checker, closure, closure.scope)
 
 
-def _annotated(checker: Checker, closure: Closure, width: Size | None) -> Value:
+def _annotated(checker: Checker, closure: Closure, width: Size | None) -> tuple[Value, Scope]:
     """The body, checked against the annotation. A generic size that only the body decides takes a second pass."""
     solver, type = checker.solver, closure.type
     generics = _generics(checker, [type, *[parameter.type for parameter, _ in closure.pending]], closure.scope)
     scope = {**closure.scope, **{name: build.size(size) for name, size in generics.items()}}
     if isinstance(type, tree.MapType) and width is not None:
-        source = width_of(checker, type.source, scope)
-        if not solver.unify(source, width):
-            wanted, found = (space((solver.resolve(size),)) for size in (source, width))
-            raise checker.error(f"{closure.name} takes {wanted}, not {found}", type.source.span)
+        _check_takes(checker, closure.name, type, scope, width)
+    uses_generics = bool(closure.pending or generics.keys() & uses(closure.body))
     while True:
         before = [solver.resolve(size) for size in generics.values()]
-        inner = {
-            **scope,
-            **{
-                parameter.name.name: _constrained(checker, parameter, span, scope)
-                for parameter, span in closure.pending
-            },
+        maps = {
+            parameter.name.name: _constrained(checker, parameter, span, scope) for parameter, span in closure.pending
         }
-        value = _body(checker, closure, inner)
+        value = _body(checker, closure, {**scope, **maps})
         if type is not None:
             value = conformed(checker, Operand(value, closure.body.span), type, scope, closure.name)
         elif isinstance(value, MapValue) and width is not None:
             checker.signature(value, width)
-        if before == [solver.resolve(size) for size in generics.values()] or not (
-            closure.pending or generics.keys() & uses(closure.body)
-        ):
-            return value
+        if not uses_generics or before == [solver.resolve(size) for size in generics.values()]:
+            return value, scope
+
+
+def _check_takes(checker: Checker, name: str, type: tree.MapType, scope: Scope, width: Size) -> None:
+    source = width_of(checker, type.source, scope)
+    if not checker.solver.unify(source, width):
+        wanted, found = (space((checker.solver.resolve(size),)) for size in (source, width))
+        raise checker.error(f"{name} takes {wanted}, not {found}", type.source.span)
 
 
 def _constrained(checker: Checker, parameter: tree.Parameter, span: Span, scope: Scope) -> MapValue:
@@ -312,13 +309,10 @@ def _constrained(checker: Checker, parameter: tree.Parameter, span: Span, scope:
     assert isinstance(type, tree.MapType)
     map = as_map(checker, Operand(scope[name], span), name)
 
-    def at_width(width: Size) -> MapValue:
-        source = width_of(checker, type.source, scope)
-        if not checker.solver.unify(source, width):
-            wanted, found = (space((checker.solver.resolve(size),)) for size in (source, width))
-            raise checker.error(f"{name} takes {wanted}, not {found}", type.source.span)
+    def at_width(width: Size) -> tuple[MapValue, Size | None]:
+        _check_takes(checker, name, type, scope, width)
         conformed(checker, Operand(map, span), type, scope, name)
-        return map
+        return map, width_of(checker, type.target, scope)
 
     return Deferred(map.span, map.free, at_width)
 

@@ -48,7 +48,7 @@ def apply(
         if isinstance(map, Formula):
             result = map.value_at(measure, point, position)
         elif isinstance(map, Deferred):
-            result = apply(checker, opened(checker, map, point.shape[0]), measure, point, position)
+            result = apply(checker, opened(checker, map, point.shape[0])[0], measure, point, position)
         else:
             assert isinstance(map, Chain)
             result = _through(checker, map, measure, point, position)
@@ -63,12 +63,13 @@ def site_of(checker: Checker, map: MapValue, span: Span | None) -> Span | None:
     return map.span if checker.is_visible(map.span) else span if span and checker.is_visible(span) else checker.site
 
 
-def opened(checker: Checker, map: Deferred, width: Size) -> MapValue:
+def opened(checker: Checker, map: Deferred, width: Size) -> tuple[MapValue, Size | None]:
     key = (map, checker.solver.resolve(width))
-    if key not in checker.results:
-        inner = map.at_width(key[1])
-        checker.results[key] = inner
-    result: MapValue = checker.results[key]
+    result: tuple[MapValue, Size | None] | None = checker.results.get(key)
+    if result is None:
+        with checker.at(site_of(checker, map, None)):
+            result = map.at_width(key[1])
+        checker.results[key] = result
     return result
 
 
@@ -132,11 +133,8 @@ def pushed(checker: Checker, map: MapValue, measure: MeasureValue, span: Span) -
     rows, site = measure.rows, checker.site
 
     def work() -> Node:
-        outer, checker.site = checker.site, site
-        try:
+        with checker.at(site):
             return _moved(checker, map, measure, span)
-        finally:
-            checker.site = outer
 
     key = (map, measure)
     if key not in checker.results:

@@ -36,6 +36,8 @@ def signature(checker: Checker, map: MapValue, width: Size) -> Signature:
     renamed = {old: width if old == bare(general.source) else solver.fresh(old.name) for old in own}
     source, target = (substituted(size, renamed.get) for size in (general.source, general.target))
     solver.unify(width, source, general.witnesses)
+    if isinstance(solver.resolve(width), int):  # what was let pass while the size was free can now be decided
+        return attrs.evolve(signature(checker, map, width), witnesses=general.witnesses)
     return _resolved(checker, attrs.evolve(general, source=source, target=target))
 
 
@@ -67,14 +69,13 @@ def _resolved(checker: Checker, found: Signature) -> Signature:
 
 
 def _derived(checker: Checker, map: MapValue, width: Size) -> Signature:
-    site, checker.site = checker.site, site_of(checker, map, None)
-    try:
+    with checker.at(site_of(checker, map, None)):
         checker.spend(map.span)
         if isinstance(map, Deferred):
-            return signature(checker, opened(checker, map, width), width)
+            inner, target = opened(checker, map, width)
+            found = signature(checker, inner, width)
+            return found if target is None else attrs.evolve(found, target=target)
         return _of_chain(checker, map, width) if isinstance(map, Chain) else _probed(checker, map, width)
-    finally:
-        checker.site = site
 
 
 def _of_chain(checker: Checker, chain: Chain, width: Size) -> Signature:
@@ -149,7 +150,8 @@ def check_annotation(
         raise checker.error(f"this map doesn't give {space((solver.resolve(target),))}", label, *promise)
     allowed = Reading.NOTHING if type.arrow == "->" else Reading.CAUSAL if type.causal else Reading.EVERYTHING
     if found.reading > allowed:
-        place = _culprit(checker, map, found, allowed) or span
+        with checker.at(checker.visible(span)):
+            place = _culprit(checker, map, found, allowed) or checker.visible(span)
         if allowed is Reading.NOTHING:
             message, hint = f"{place.excerpt(40)} reads the context", "-> is for maps that ignore the context; write ~>"
         else:

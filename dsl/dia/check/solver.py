@@ -16,6 +16,7 @@ class Solver:
         self.witnesses: dict[Symbol, tuple[Node, ...]] = {}
         self.serial = 0
         self._unknown: dict[Hashable, Polynomial] = {}
+        self._born: dict[Symbol, int] = {}  # an unknown such as floor(d / 2) may depend on any symbol up to this
 
     def fresh(self, name: str, flexible: bool = True) -> Polynomial:
         self.serial += 1
@@ -23,7 +24,8 @@ class Solver:
 
     def unknown(self, key: Hashable, name: str = "?") -> Polynomial:
         if key not in self._unknown:
-            self._unknown[key] = Polynomial.of(Symbol(name, -1 - len(self._unknown)))
+            symbol = Symbol(name, -1 - len(self._unknown))
+            self._unknown[key], self._born[symbol] = Polynomial.of(symbol), self.serial if name == "?" else 0
         return self._unknown[key]
 
     def resolve(self, size: Size) -> Size:
@@ -55,7 +57,12 @@ class Solver:
         if all(symbol.serial > 0 for symbol in difference.symbols):
             if len({factor > 0 for _, factor in difference.terms}) == 1:  # sizes are positive
                 return False
-        elif not (_is_free(left) or _is_free(right)):
+        else:
+            newest = max(self._born.get(symbol, 0) for symbol in difference.symbols)
+            for size, other in (left, right), (right, left):
+                if (free := bare(size)) and free.flexible and free.serial > newest and free not in symbols(other):
+                    self.solved[free], self.witnesses[free] = other, witnesses
+                    break
             return True
         if solution := _solution(difference):
             symbol, value = solution
@@ -75,11 +82,6 @@ def bare(size: Size) -> Symbol | None:
 
 def symbols(size: Size) -> set[Symbol]:
     return size.symbols if isinstance(size, Polynomial) else set()
-
-
-def _is_free(size: Size) -> bool:
-    symbol = bare(size)
-    return symbol is not None and symbol.flexible
 
 
 def _is_dim(size: Size) -> bool:

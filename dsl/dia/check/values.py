@@ -85,9 +85,12 @@ class Chain(MapValue):
 
 @attrs.frozen(eq=False)
 class Deferred(MapValue):
-    """A map that is made, or checked against an annotation, once the size of its input is known."""
+    """A map that is made, or checked against an annotation, once the size of its input is known.
 
-    at_width: Callable[[Size], MapValue]
+    `at_width` also gives the size of the output, if an annotation states it.
+    """
+
+    at_width: Callable[[Size], tuple[MapValue, Size | None]]
 
 
 @attrs.frozen(eq=False)
