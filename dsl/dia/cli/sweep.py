@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -56,8 +58,6 @@ def command(
     averaged = [name.strip() for names in average or () for name in names.split(",")]
     if plot is not None:
         check_picture_path(plot, animated=False)
-    if scheduler is not None:
-        logging.disable(logging.CRITICAL)  # Dask logs, with tracebacks, what it also raises
 
     model = options.model_of(file, [*(sets or ()), *(memory or ())], params)
     _check_memories(model, fixed["--memory"])
@@ -76,7 +76,7 @@ def command(
         notices += sweeper.notices
 
     try:
-        with progress_bar():
+        with progress_bar(), _without_logs():
             result = sweeper.run()
     except BaseException:
         if sweeper.store and sweeper.store.partial.exists():
@@ -91,6 +91,17 @@ def command(
         say(f"wrote {plot}")
     if result.failed == result.runs:
         raise RunError("every run failed")
+
+
+@contextmanager
+def _without_logs() -> Iterator[None]:
+    """Dask logs, with a traceback, what it also raises."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def _swept(over: list[str], sets: list[tuple[str, str]]) -> dict[str, str]:

@@ -141,7 +141,11 @@ def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
     roots = [table, *[stage.result for stage in elaborated.stages]]
     roots += [node for nodes in observables.values() for node in nodes]
     elaborate.check_complete(elaborator, roots)
-    elaborate.check_memories(elaborator.inputs, elaborator.values, roots)
+    try:
+        elaborate.check_memories(elaborator.inputs, elaborator.values, roots)
+    except InputError as error:  # a sweep has no state to carry one
+        hints = ["give it with --memory NAME=FILE, or in Python with bind(NAME=points)"]
+        raise InputError(error.message, error._labels, hints) from None
     _check_shapes(terms, observables)
 
     # Two files may each have a param of one name, so an input is known by its array.
