@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dia import prelude as prelude
     from dia.api.evaluation import expr as expr
+    from dia.api.laws import equal as equal
     from dia.api.map import Map as Map
     from dia.api.model import Model as Model
     from dia.api.model import load as load
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from dia.models.importing import import_model as import_model
     from dia.models.pretrained import Pretrained as Pretrained
     from dia.models.pretrained import load_pretrained as load_pretrained
+    from dia.laws.verdict import Counterexample as Counterexample
+    from dia.laws.verdict import Verdict as Verdict
     from dia.pictures import plot as plot
     from dia.sweeps import Sweep as Sweep
     from dia.sweeps import sweep as sweep
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "CheckError": "dia_runtime.errors",
+    "Counterexample": "dia.laws.verdict",
     "DiaError": "dia_runtime.errors",
     "Frame": "dia_runtime.frame",
     "InputError": "dia_runtime.errors",
@@ -41,6 +45,8 @@ _HOMES = {
     "RunError": "dia_runtime.errors",
     "State": "dia_runtime.state",
     "Sweep": "dia.sweeps",
+    "Verdict": "dia.laws.verdict",
+    "equal": "dia.api.laws",
     "expr": "dia.api.evaluation",
     "import_model": "dia.models.importing",
     "load": "dia.api.model",

@@ -16,6 +16,7 @@ from dia.check.signatures import printed
 from dia.check.statements import Elaborator, unique
 from dia.check.values import Builtin, Closure, MapValue, MeasureValue
 from dia.lower import lowered_node
+from dia.simplify.repetition import counts_in
 from dia.syntax import tree
 from dia.syntax.parser import source_of
 from dia_runtime.closed import array_of, measure_of
@@ -92,7 +93,8 @@ def evaluated(term: Term, settings: Settings | None = None, dtype: Any = None) -
         kinds = {given.points.dtype for given in elaborator.values.values() if isinstance(given, Measure)}
         dtype = kinds.pop() if len(kinds) == 1 else np.float64
     with within_memory():
-        how = lowered_node(node), elaborator.values, np.dtype(dtype), settings, [Label(operand.span)]
+        lowering = lowered_node(node, settings.simplify, counts_in(elaborator))
+        how = lowering, elaborator.values, np.dtype(dtype), settings, [Label(operand.span)]
         if node.kind is Kind.TABLE:
             return measure_of(*how)
         array = array_of(*how)

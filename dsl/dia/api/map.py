@@ -16,8 +16,10 @@ from dia.check.elaborate import Elaborated
 from dia.check.names import suggestion
 from dia.check.recipes import Term
 from dia.lower import lowered
+from dia.simplify import is_worth_retracing
+from dia.simplify.repetition import counts_in
 from dia_runtime import pipeline
-from dia_runtime.errors import InputError
+from dia_runtime.errors import InputError, RunError
 from dia_runtime.frame import Frame
 from dia_runtime.ir.size import Size
 from dia_runtime.pipeline import Settings
@@ -87,14 +89,19 @@ class Map(Expression):
     def _lift(self, state: State, part: _Part, width: int | None = None) -> State:
         try:
             compiled = compiled_for(self, state, part, width)
-            return compiled.program.lift(state, compiled.memories_in(state))
+            try:
+                return compiled.program.lift(state, compiled.memories_in(state))
+            except RunError:
+                if not is_worth_retracing(compiled.program.pipeline, compiled.elaborated):
+                    raise
+            return self._unsimplified._lift(state, part, width)
         except MemoryError as error:
             raise out_of_memory(error) from None
 
     @functools.cached_property
     def _symbolic(self) -> tuple[Elaborated, pipeline.Pipeline]:
         elaborated = elaborate.symbolic(self._term)
-        return elaborated, lowered(elaborated.stages, self._settings.simplify)
+        return elaborated, lowered(elaborated.stages, self._settings.simplify, counts_in(elaborated))
 
     @property
     def pipeline(self) -> tuple[Stage, ...]:
@@ -196,7 +203,8 @@ def compiled_for(map: Map, state: State, part: _Part = None, width: int | None =
         declared = [key for key, input in elaborated.inputs.items() if input.keyword == "memory"]
         _check_spelling(elaborated, declared, state)
         elaborate.check_memories(elaborated.inputs, [*elaborated.values, *widths], [stage.result for stage in stages])
-        program = Program(lowered(stages, map._settings.simplify), elaborated.values, map._settings)
+        lowering = lowered(stages, map._settings.simplify, counts_in(elaborated))
+        program = Program(lowering, elaborated.values, map._settings)
         compiled = Compiled(elaborated, program, tuple(name for name in declared if name in widths))
         if len(map._programs) >= _KEPT_PROGRAMS:
             map._programs.clear()

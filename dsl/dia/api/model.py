@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from dia.api.edge import expect
+from dia.api.edge import expect, within_memory
 from dia.api.evaluation import evaluated, term_of
 from dia.api.expression import Expression, Unshared, given, normalised
 from dia.api.map import Map
@@ -18,6 +18,7 @@ from dia.check import elaborate
 from dia.check.builtins import BUILTINS
 from dia.check.names import suggestion
 from dia.check.recipes import Datum, Given, Module, Term, file_of, names_in, prelude
+from dia.laws.verdict import Verdict
 from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import read_source, source_of
@@ -64,6 +65,13 @@ class Model:
         """The value of an expression among the model's names, and any further ones given as keywords."""
         expect(text, str, "the expression", "text")
         return evaluated(term_of(text, self._module, values))
+
+    def check(self) -> list[Verdict]:
+        """A verdict for each `assert`, in order."""
+        from dia.laws.judge import verdicts
+
+        with within_memory():
+            return verdicts(self._module)
 
     def bind(self, /, **values: object) -> Model:
         """A new model, with these dims, params and memories set."""

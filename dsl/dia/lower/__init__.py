@@ -14,18 +14,22 @@ from dia.lower.heads import joined
 from dia.lower.hoisting import hoisted
 from dia.lower.merging import merged
 from dia.lower.squares import without_roots
+from dia.simplify import simplified, simplified_node
+from dia.simplify.repetition import Counts
 from dia_runtime.ir.node import Node
 from dia_runtime.pipeline import Pipeline, Stage
 
 
-def lowered_node(node: Node) -> Node:
+def lowered_node(node: Node, simplify: bool = True, counts: Counts | None = None) -> Node:
+    """`counts` has the values of the params in `size_keys`, which tell the simplifier how long a loop is."""
+    node = simplified_node(node, counts or {}) if simplify else node
     return joined(hoisted(merged(without_roots(node))))
 
 
-def lowered(stages: Sequence[Stage], simplify: bool) -> Pipeline:
+def lowered(stages: Sequence[Stage], simplify: bool, counts: Counts | None = None) -> Pipeline:
     """Without `simplify`, the pipeline has one stage for each that it is given."""
-    pipeline = Pipeline(tuple(stages))
-    results = {result: lowered_node(result) for result in {stage.result for stage in pipeline.stages}}
+    pipeline = simplified(stages, counts or {}) if simplify else Pipeline(tuple(stages))
+    results = {result: lowered_node(result, False) for result in {stage.result for stage in pipeline.stages}}
     return attrs.evolve(
         pipeline, stages=tuple(attrs.evolve(stage, result=results[stage.result]) for stage in pipeline.stages)
     )

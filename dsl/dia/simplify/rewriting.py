@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from dia_runtime.ir import build
-from dia_runtime.ir.node import Node
+from dia_runtime.ir.node import Node, bound
 from dia_runtime.ir.walk import ordered
 
 _DISCONTINUOUS = frozenset({"floor", "sign", "remainder", "less", "less_equal", "equal", "not_equal", "random"})
@@ -26,4 +26,23 @@ def reordered(root: Node, rule: Callable[[Node], Node]) -> Node:
     done: dict[Node, Node] = {}
     for node in ordered([root], loose_args):
         done[node] = rule(rebuilt(node, done))
+    return done[root]
+
+
+def deciding(root: Node) -> frozenset[Node]:
+    """The variables whose last digit may decide a result."""
+    strict = [argument for node in ordered([root]) for argument in node.args[len(loose_args(node)) :]]
+    return frozenset().union(*{argument.free for argument in strict})
+
+
+def reordered_with_loops(root: Node, rule: Callable[[Node], Node]) -> Node:
+    """As `reordered`, and also not in or before a loop whose next step looks at the last digits of its state."""
+    brittle = {variable for variable in deciding(root) if variable.op == "state"}
+
+    def is_closed(node: Node) -> bool:
+        return node.op == "loop" and not brittle.isdisjoint(bound(node))
+
+    done: dict[Node, Node] = {}
+    for node in ordered([root], lambda node: () if is_closed(node) else loose_args(node)):
+        done[node] = node if is_closed(node) else rule(rebuilt(node, done))
     return done[root]

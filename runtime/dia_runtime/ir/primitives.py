@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from dia_runtime.ir import forms
+from dia_runtime.ir import forms, powers
 from dia_runtime.ir.forms import Array, Namespace
 from dia_runtime.ir.node import Kind, Node
 from dia_runtime.ir.size import Shape, known
@@ -119,6 +119,10 @@ PRIMITIVES = {
         ),
         Primitive("solve", lambda shapes, _: shapes[1], forms.solve, native=True),
         Primitive("expm", lambda shapes, _: shapes[0], forms.expm, folds=False),
+        # What the simplifier makes: no program names these.
+        _entrywise("finite", powers.finite, native=True),
+        Primitive("repetition", _widest, powers.repetition, exact=(2,), folds=False),
+        Primitive("exponential mean", _widest, powers.exponential_mean, folds=False),
         # Of numbers and vectors.
         Primitive(
             "concat", lambda shapes, _: (sum(shape[0] if shape else 1 for shape in shapes),), forms.concat, native=True

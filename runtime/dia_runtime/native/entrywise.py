@@ -48,6 +48,7 @@ _FORMS: dict[str, Callable[..., Value]] = {
     "divide": operator.truediv,
     "negative": operator.neg,
     "abs": abs,
+    "finite": lambda a: a.fma(0, a),
     "maximum": larger,
     "minimum": smaller,
     "sqrt": lambda a: a.call("sqrt"),
