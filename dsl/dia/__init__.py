@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from dia.api.model import Model as Model
     from dia.api.model import load as load
     from dia.api.model import loads as loads
+    from dia.laws.verdict import Counterexample as Counterexample
+    from dia.laws.verdict import Verdict as Verdict
     from dia.models.importing import import_model as import_model
     from dia.models.pretrained import Pretrained as Pretrained
     from dia.models.pretrained import load_pretrained as load_pretrained
-    from dia.laws.verdict import Counterexample as Counterexample
-    from dia.laws.verdict import Verdict as Verdict
     from dia.pictures import plot as plot
     from dia.sweeps import Sweep as Sweep
     from dia.sweeps import sweep as sweep
