@@ -137,7 +137,8 @@ FORCES = [
     ("(y - x) / sqrt(1 + norm(x - y)^2)", lambda x, y: (y - x) / np.sqrt(1 + squares(x - y)), -1),
     ("exp(-norm(x - y)) * (x + y) * cos(dot(x, y))", lambda x, y: (
         np.exp(-np.sqrt(squares(x - y))) * (x + y) * np.cos((x * y).sum(-1, keepdims=True))), 1),
-    ("if norm(x - y) > 1 then sin(2 * y - 2 * x)^3 else 0", lambda x, y: (squares(x - y) > 1) * np.sin(2 * y - 2 * x) ** 3, -1),
+    ("if norm(x - y) > 1 then sin(2 * y - 2 * x)^3 else 0", lambda x, y: (
+        (squares(x - y) > 1) * np.sin(2 * y - 2 * x) ** 3), -1),
     ("sin(y - x + 1)", lambda x, y: np.sin(y - x + 1), None),
     ("tanh(y - 2 * x)", lambda x, y: np.tanh(y - 2 * x), None),
     ("exp(y - x)", lambda x, y: np.exp(y - x), None),

@@ -70,9 +70,9 @@ class Mutual:
         with code.loop(tiles) as offset:
             self._tile(first_tile + offset, first, count, columns)
         with code.when(is_mutual), code.loop(count) as j:
-            for k in range(self.size):
-                column = (columns + (j * self.size + k) * self.register).load(self.register)
-                place = self.met.row(first + j).pointer + k * self.met.width
+            for entry in range(self.size):
+                column = (columns + (j * self.size + entry) * self.register).load(self.register)
+                place = self.met.row(first + j).pointer + entry * self.met.width
                 place.store(place.load() + column.reduced(Value.__add__).to(FLOAT64))
 
     def _tile(self, tile: Value, first: Value, count: Value, columns: Pointer) -> None:
