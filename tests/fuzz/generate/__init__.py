@@ -1,0 +1,1 @@
+"""Well-typed programs and awkward states, drawn from a `random.Random`: a seeded one, or that of Hypothesis."""

@@ -1,0 +1,116 @@
+"""A program with a state to run it on."""
+
+import attrs
+import numpy as np
+
+from fuzz.generate import maps
+from fuzz.generate.place import Draft, Place
+
+# Around the widths of vectors, of register blocks and of tiles.
+COUNTS = [7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 63, 64, 65, 127, 128, 129, 255, 257, 513, 1025]
+
+
+@attrs.frozen(eq=False)
+class Tokens:
+    """A measure. It may hold many copies of a few tokens, which is the same measure and cheap for the oracle."""
+
+    points: np.ndarray
+    weights: np.ndarray | None
+    positions: np.ndarray | None
+
+    def first(self, count):
+        parts = [None if part is None else part[:count] for part in attrs.astuple(self, recurse=False)]
+        return Tokens(parts[0], parts[1] if parts[1] is not None and parts[1].any() else None, parts[2])
+
+
+@attrs.frozen(eq=False)
+class Case:
+    text: str
+    values: dict
+    context: Tokens
+    queries: np.ndarray
+    query_positions: np.ndarray
+    memories: dict
+    reads_positions: bool = True
+    has_ode: bool = False
+
+
+def some_case(random):
+    draft = Draft(random)
+    place = Place(draft, 0)
+    place = place.but(depth=place.one(1, 2, 2, 3, 3, 4, 4, 5))
+    d = place.size()
+    e = d if place.chance(0.8) else place.size()
+    main = maps.some_map(place, d, e, place.one("any", "any", "any", "any", "causal", "causal", "point"))
+    text = "\n".join([*draft.statements, f"map main = {main}"])
+    if place.chance(0.3):  # the width becomes a dim, which the values or the input decide
+        declarations = [
+            line.replace(f"({d})", "(width)") if " : R^(" in line and "=" not in line else line
+            for line in draft.statements
+        ]
+        text = "\n".join([f"dim width{place.one('', f' = {d}')}", *declarations, f"map main = {main}"])
+    dtype = place.one(np.float64, np.float64, np.float32)
+    context = some_tokens(place, d, dtype, place.one(1, 2, 3, 3, 4, 5, 6, 9, 17))
+    queries = some_points(place, place.one(0, 0, 1, 2, 3), d, dtype, context.points)
+    positions = np.arange(len(context.points)) if context.positions is None else context.positions
+    at = [place.one(*positions[:9]) + place.one(0, 0, 0.5, 1, 100, -0.25 * place.chance(0.3)) for _ in queries]
+    memories = {name: some_tokens(place, c, dtype, place.one(1, 2, 3, 4)) for name, c in draft.memories.items()}
+    return Case(
+        text, draft.values, context, queries, np.array(at, float), memories, draft.reads_positions, draft.has_ode
+    )
+
+
+def some_points(place, count, width, dtype, near=None):
+    draws = place.draft.numpy_random()
+    points = draws.standard_normal((count, width))
+    if near is not None:
+        return (near[draws.integers(len(near), size=count)] + points * place.one(1, 1, 0)).astype(dtype)
+    if not place.draft.has_ode:
+        match place.weighted({"plain": 12, "lattice": 2, "far": 2, "large": 1, "small": 1, "duplicates": 2}):
+            case "lattice":
+                points = np.round(points) + 0.0
+            case "far":
+                points += 1e6 if dtype is np.float64 else 1e2
+            case "large":
+                points *= 20
+            case "small":
+                points *= 1e-4
+            case "duplicates":
+                points = points[draws.integers(count, size=count)]
+    return points.astype(dtype)
+
+
+def some_tokens(place, width, dtype, count):
+    draft, draws = place.draft, place.draft.numpy_random()
+    count = min(count, 3) if draft.has_ode else count
+    points, weights = some_points(place, count, width, dtype), draws.random(count) + 0.05
+    match place.one("equal", "equal", "uneven", "uneven", "zero", "tiny"):
+        case "equal":
+            weights = None
+        case "zero":
+            padding = draws.permutation(count)[: count // 2]
+            weights[padding], points[padding] = 0, place.one(0, 1e30, -1)
+        case "tiny":
+            weights[draws.permutation(count)[: count // 2]] *= place.one(1e-12, 1e-30, 1e-60, 1e-250)
+    positions = place.one(
+        None,
+        None,
+        draws.permutation(count) * 1.0,
+        draws.integers(3, size=count) * 1.0,
+        np.sort(draws.integers(4, size=count)) * 1.0,
+        draws.standard_normal(count) * 2,
+        np.arange(count) + 2.0**27,
+    )
+    if place.chance(0.5) or draft.has_ode:
+        return Tokens(points, weights, positions)
+    most = [1025, 1025, 65, 17][min(draft.nesting, 3)] if place.chance(0.2) else [65, 65, 33, 9][min(draft.nesting, 3)]
+    total = max(count, place.one(*[n for n in COUNTS if n <= most]))
+    # A few tokens get most of the copies, so that others occur once, and one that is skipped is missed.
+    copies = np.concatenate(
+        [np.arange(count), draws.integers(place.one(1, (count + 1) // 2, count), size=total - count)]
+    )
+    copies = np.sort(copies) if place.chance(0.5) else draws.permutation(copies)
+    if positions is None and draft.reads_positions:
+        positions = np.arange(count) * 1.0
+    weights = None if weights is None else weights[copies] * (draws.random(total) + 0.1)
+    return Tokens(points[copies], weights, None if positions is None else positions[copies])

@@ -1,0 +1,99 @@
+"""Expressions that read a measure."""
+
+from fuzz.generate import maps, values
+from fuzz.generate.place import constant, fill, memory, number
+
+SCORES = ["dot({x}, {y})", "{r} * dot({A} @ {x}, {A} @ {y})", "-norm({x} - {y})^2 / 0.8", "{a}", "{a}"]
+ROUGH_SCORES = ["-norm({x} - {y})", "300 * dot({x}, {y})", "log(relu({a}))", "if {c} then {a} else log(0)"]
+WEIGHTS = ["1 / (1 + norm({x} - {y})^2)", "exp(tanh({a}))", "1 + {a}^2"]
+ROUGH_WEIGHTS = ["relu({a})", "abs({a})", "exp({a})", "(if {c} then 1 else 0)", "max(1 - norm({x} - {y}), 0)", "{a}"]
+CONDITIONS = ["{c}", "{c}", "norm({x} - {y}) < 1.5", "norm({x} - {y}) > 0"]
+
+
+def measure(place, width=None, for_integral=False):
+    """The text of a measure, its width, and the kind of map that may push it."""
+    known = [entry for entry in place.measures if width in (None, entry[1])]
+    if known and not place.chance(0.1):
+        text, width, pushed_by = place.one(*known, known[-1])
+    else:
+        width, pushed_by = width or values.some_size(place), "any"
+        text = fixed_measure(place, width)
+    if pushed_by and place.depth > 0 and place.chance(0.15):
+        if for_integral and place.chance(0.3):
+            z = place.draft.fresh("z")
+            moved = values.value(place.but(measures=(), depth=1).knowing(z, (width,)), (width,))
+            return f"push({z} => {moved}, {text})", width, None
+        text = f"push({maps.some_map(place.closed().deeper(), width, width, pushed_by)}, {text})"
+    return text, width, pushed_by
+
+
+def fixed_measure(place, width):
+    if place.chance(0.6):
+        return memory(place, width)
+    if place.chance(0.5):
+        return f"{place.one('gaussian', 'uniform', 'sphere')}({place.one(1, 2, 3)}, {width}, seed={place.one(0, 1)})"
+    extras = place.one("", ", weights=[1, 0, 3]", ", positions=[2, -1, 2]", ", [0.1, 2, 1], [0.5, 0, 1]")
+    return f"cloud({constant(place, (3, width))}{extras})"
+
+
+def integral(place, shape):
+    draft = place.draft
+    text, width, _ = measure(place, for_integral=True)
+    if shape == (width,) and place.chance(0.15):
+        return f"mean({text})"
+    if shape == (width, width) and place.chance(0.4):
+        return f"cov({text})"
+    y, t = draft.fresh("y"), draft.fresh("t")
+    inside = place.knowing(y, (width,)).but(nesting=place.nesting + 1)
+    draft.nesting = max(draft.nesting, inside.nesting)
+    if place.chance(0.3):
+        inside = inside.but(positions=(*inside.positions, t))
+    loop = f"for {f'({y}, {t})' if t in inside.positions else y} in {text}"
+    small = inside.but(depth=min(inside.depth, 2) - 1)
+    holes = {
+        "x": lambda: values.leaf(place, (width,)),
+        "y": y,
+        "A": lambda: constant(place, (2, width)),
+        "r": lambda: number(place),
+        "a": lambda: values.value(small, ()),
+        "c": lambda: values.condition(small),
+    }
+    rough = not place.smooth
+    body = y if shape == (width,) and place.chance(0.3) else values.value(inside, shape)
+    if place.chance(0.12):
+        return special(place, width, shape, body, loop, holes)
+    clauses = f" if {place.one(*CONDITIONS)}" if rough and place.chance(0.3) else ""
+    clauses += f" weighted {place.one(*WEIGHTS, *ROUGH_WEIGHTS * rough)}" if place.chance(0.25) else ""
+    clauses += f" softmax {place.one(*SCORES * 2, *ROUGH_SCORES * rough)}" if place.chance(0.45) else ""
+    clauses = fill(clauses, **holes)
+    if place.chance(0.85 if clauses and not clauses.startswith(" softmax") else 0.2):
+        clauses += f" else {values.value(place.but(depth=place.depth - 2), place.one(shape, ()))}"
+    kind = place.one(*["mean"] * 5, "logmeanexp", *["max", "min"] * rough)
+    return f"{kind}({body} {loop}{clauses})"
+
+
+def special(place, width, shape, body, loop, holes):
+    """What the simplifier looks for: a ratio with a common factor, or a body that separates."""
+    factor = fill(place.one("exp(dot({x}, {y}) / 4)", "exp(-norm({x} - {y})^2 / 8)", "exp(tanh({a}))"), **holes)
+    ratio = f"(mean({factor} * {body} {loop}) / mean({factor} {loop}))"
+    if place.chance(0.5):
+        return ratio
+    of_token = values.value(place.closed().but(depth=1).knowing(holes["y"], (width,)), shape)
+    product = fill(place.one("dot({x}, {y})", "dot({A} @ {x}, {A} @ {y})", "(1 + dot(tanh({x}), sin({y})))"), **holes)
+    return f"mean({product} * {of_token} {loop})"
+
+
+def application(place, shape):
+    """A map at any measure, point and position."""
+    text, width, pushed_by = measure(place)
+    if pushed_by and place.chance(0.5):
+        f = maps.some_map(place.closed(), width, shape[0], "any" if pushed_by == "any" else "masked")
+    elif place.chance(0.7):
+        f = maps.flat(place.but(measures=()), width, shape[0], width)
+    else:
+        f = maps.some_map(place.but(measures=()), width, shape[0], "point")
+    position = place.one("{s}", "{s}", "{s} + 1") if place.positions else place.one("1", "1e9")
+    reads = place.draft.reads_positions
+    position = fill(position, s=place.position)
+    place.draft.reads_positions = reads  # unless the map reads it, handing it on is no use of it
+    return f"({f})({text}, {values.value(place, (width,))}, {position})"

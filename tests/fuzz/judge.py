@@ -1,0 +1,232 @@
+"""Runs a case on the oracle and on dia, and says whether they agree."""
+
+import contextlib
+import functools
+import traceback
+
+import attrs
+import numpy as np
+
+import dia
+from dia_runtime.native.target import portable
+from fuzz.oracle import evaluator, rounding
+from fuzz.oracle.maps import Measure
+
+BUDGET = 20_000  # nodes of the tree that the oracle may visit
+ROUNDINGS = 64  # the error that is always allowed, in units of the last place of a point's largest entry, or of 1
+ODE_ERROR = {np.float64: 2e-6, np.float32: 1e-4}
+SPREADS = 16  # further error is allowed up to this many times what disturbances do to the oracle
+DISTURBANCES = 6
+USELESS = {np.float64: 1e-4, np.float32: 2e-2}  # a comparison that needs more than this shows nothing
+
+AGREED, FAULTED, SENSITIVE = "agreed", "both faulted", "agreed within the oracle's sensitivity"
+ILL_CONDITIONED, UNSPECIFIED, COSTLY = "set aside: ill-conditioned", "set aside: unspecified", "set aside: too costly"
+VERDICTS = [AGREED, FAULTED, SENSITIVE, ILL_CONDITIONED, UNSPECIFIED, COSTLY]
+
+
+class Disagreement(AssertionError):
+    """`kind` stays the same while a case is reduced."""
+
+    def __init__(self, way, kind, detail=""):
+        super().__init__(f"{way}: {kind}\n{detail}")
+        self.way, self.kind = way, kind
+
+
+def merged(tokens, by_position=True):
+    """The measure with copies of a token as one, and for each token its place there: -1 for padding."""
+    count = len(tokens.points)
+    weights = np.ones(count) if tokens.weights is None else tokens.weights
+    positions = np.arange(count) if tokens.positions is None else tokens.positions
+    real = weights > 0
+    keys = np.column_stack([tokens.points.astype(float), positions * by_position])[real]
+    distinct, inverse = np.unique(keys, axis=0, return_inverse=True)
+    places = np.full(count, -1)
+    places[real] = inverse.ravel()
+    masses = np.bincount(places[real], weights[real]) / weights.sum()
+    return Measure.of(distinct[:, :-1], masses, distinct[:, -1]), places
+
+
+@attrs.frozen(eq=False)
+class Expected:
+    rows: np.ndarray | None  # of the tokens that aren't padding, then of the queries; None for a fault
+    may_fault: bool
+    gaps: set
+
+
+class Trial:
+    def __init__(self, case, budget=BUDGET):
+        self.case, self.dtype, self.budget = case, case.context.points.dtype.type, budget
+        self.disturbed = functools.cache(self.expect)
+        self.expected = self.expect(0)
+
+    def expect(self, seed):
+        case = self.case
+        context, places = merged(case.context, case.reads_positions)
+        given = {name: merged(tokens, case.reads_positions)[0] for name, tokens in case.memories.items()}
+        given |= {name: np.array(value, float)[()] for name, value in case.values.items()}
+        given["width"] = float(case.context.points.shape[1])
+        queries = list(zip(case.queries.astype(float), case.query_positions.tolist(), strict=True))
+        with rounding.evaluation(self.budget * (8 if seed else 1), self.dtype, seed) as notes:
+            rows = evaluator.lift(case.text, given, context, queries)
+            if rows is not None and seed:
+                rows = rounding.inexact(rows)
+        if rows is not None:
+            rows = np.concatenate([rows[places[places >= 0]], rows[len(context.weights) :]])
+        return Expected(rows if rows is not None and np.isfinite(rows).all() else None, notes.may_fault, notes.gaps)
+
+    @functools.cached_property
+    def main(self):
+        return dia.loads(self.case.text, **self.case.values).main
+
+    @functools.cached_property
+    def state(self):
+        return state_of(self.case)
+
+    def run(self, way):
+        """The verdict on one way to run the case. Raises a Disagreement."""
+        return self.verdict(way, self.outcome(way, self.state))
+
+    def outcome(self, way, state):
+        """The rows that aren't padding, or the RunError."""
+        try:
+            points, queries = WAYS[way](self.main, state)
+        except dia.RunError as error:
+            return error
+        except dia.DiaError as error:
+            raise Disagreement(way, f"refused: {error.message[:30]}", error) from None
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            raise Disagreement(way, f"{type(error).__name__} in {place.name}", traceback.format_exc(-8)) from None
+        if points.dtype != self.dtype or not np.isfinite(points).all():
+            raise Disagreement(way, "the points aren't finite numbers of the context's precision", points)
+        real = points[state.context.weights > 0]
+        return real if queries is None else np.concatenate([real, queries])
+
+    def verdict(self, way, found, part=slice(None)):
+        expected, faulted = self.expected, isinstance(found, dia.RunError)
+        if faulted and (expected.rows is None or expected.may_fault):
+            return FAULTED
+        comparable = not faulted and expected.rows is not None
+        if comparable:
+            rows = expected.rows[part]
+            if found.shape != rows.shape:
+                raise Disagreement(way, "shapes differ", f"{found.shape}, expected {rows.shape}")
+            scale = np.maximum(1, np.abs(rows).max(axis=1))
+            error = np.abs(found - rows).max(axis=1) / scale
+            allowed = ODE_ERROR[self.dtype] if self.case.has_ode else ROUNDINGS * np.finfo(self.dtype).eps
+            if (error <= allowed).all():
+                return AGREED
+        spread = 0
+        for seed in range(1, 4 * DISTURBANCES + 1):  # more of them only before a disagreement is declared
+            other = self.disturbed(seed)
+            if expected.gaps or other.gaps:
+                return UNSPECIFIED
+            if (other.rows is None) != (expected.rows is None) or (faulted and other.may_fault):
+                return ILL_CONDITIONED
+            if comparable:
+                spread = np.maximum(spread, np.abs(other.rows[part] - rows).max(axis=1) / scale)
+                if (error <= allowed + SPREADS * spread).all():
+                    return SENSITIVE if error.max() <= USELESS[self.dtype] else ILL_CONDITIONED
+        if not comparable:
+            raise Disagreement(way, *(("a fault too many", found) if faulted else ("a fault is missed", found[:3])))
+        row = np.argmax(error - SPREADS * spread)
+        detail = f"row {row}: {found[row]}, expected {rows[row]}; error {error[row]:.1e}, spread {spread[row]:.1e}"
+        raise Disagreement(way, "values differ", detail)
+
+    def independence(self, way, draws):
+        """Without the queries, and for a causal map with other later tokens, the rest must still match the oracle."""
+        case, real = self.case, self.state.context.weights > 0
+        if self.expected.rows is None or self.expected.may_fault:
+            return {}
+        alone = attrs.evolve(case, queries=case.queries[:0], query_positions=case.query_positions[:0])
+        verdicts = {}
+        if len(case.queries):
+            found = self.outcome(way, state_of(alone))
+            verdicts["without the queries"] = self.verdict(f"{way}, without the queries", found, slice(real.sum()))
+        positions = self.state.context.positions
+        later = positions > draws.choice(positions[real])
+        if later.any() and str(self.main.type).startswith("causal"):
+            points, weights = case.context.points.copy(), self.state.context.weights.copy()
+            points[later & real] += draws.standard_normal(points[later & real].shape).astype(self.dtype)
+            weights[later] *= 3
+            context = attrs.evolve(case.context, points=points, weights=weights)
+            found = self.outcome(way, state_of(attrs.evolve(alone, context=context)))
+            if not isinstance(found, dia.RunError):  # which a changed token may well cause
+                earlier = np.flatnonzero(~later[real])
+                verdicts["with other later tokens"] = self.verdict(f"{way}, later tokens", found[earlier], earlier)
+        return verdicts
+
+
+def affordable(case):
+    """The trial of a case, on fewer tokens if the oracle needs that; None if even one is too many."""
+    for count in None, 3, 2, 1:
+        with contextlib.suppress(rounding.TooCostly):
+            return Trial(case if count is None else with_first(case, count), BUDGET * (1 + 2 * case.has_ode))
+    return None
+
+
+def with_first(case, count):
+    memories = {name: tokens.first(count) for name, tokens in case.memories.items()}
+    queries = {"queries": case.queries[:1], "query_positions": case.query_positions[:1]}
+    return attrs.evolve(case, context=case.context.first(count), memories=memories, **queries)
+
+
+def state_of(case):
+    def measure(tokens):
+        return dia.Measure(tokens.points, tokens.weights, tokens.positions)
+
+    queries = (case.queries, case.query_positions) if len(case.queries) else (None, None)
+    return dia.State(measure(case.context), *queries, {name: measure(ν) for name, ν in case.memories.items()})
+
+
+def lifted(f, state, **settings):
+    after = f.using(**settings).lift(state)
+    return after.context.points, after.query
+
+
+def on_portable_kernels(f, state, **settings):
+    with portable():
+        return lifted(f, state, backend="native", **settings)
+
+
+def by_stages(f, state):
+    for stage in f.using(backend="numpy").pipeline:
+        state = stage(state)
+    return state.context.points, state.query
+
+
+def by_trace(f, state):
+    *_, last = f.using(backend="numpy").trace(state)
+    return last.state.context.points, last.state.query
+
+
+def on_torch(f, state, **settings):
+    import torch
+
+    def tensor(array):
+        return None if array is None else torch.tensor(array)
+
+    module = f.using(**settings).to_torch()
+    points, context = tensor(state.context.points), state.context
+    given = {"weights": tensor(context.weights), "positions": tensor(context.positions), "memory": dict(state.memory)}
+    with torch.no_grad():
+        moved = module(points, **given).numpy()
+        if state.query is None:
+            return moved, None
+        return moved, module(
+            points, tensor(state.query), query_positions=tensor(state.query_positions), **given
+        ).numpy()
+
+
+WAYS = {
+    "numpy": functools.partial(lifted, backend="numpy"),
+    "numpy as written": functools.partial(lifted, backend="numpy", simplify=False),
+    "pipeline": by_stages,
+    "trace": by_trace,
+    "native": functools.partial(lifted, backend="native"),
+    "native as written": functools.partial(lifted, backend="native", simplify=False),
+    "portable": on_portable_kernels,
+    "portable as written": functools.partial(on_portable_kernels, simplify=False),
+    "torch": on_torch,
+    "torch as written": functools.partial(on_torch, simplify=False),
+}

@@ -1,0 +1,85 @@
+"""What one evaluation notes, and the rounding errors that it pretends to make.
+
+A Python float is a literal, a size, a position or arithmetic on those, which is float64 in every run. NumPy's scalars
+and arrays stand for values in the run's precision. A fault is a NaN.
+"""
+
+import contextlib
+import types
+
+import numpy as np
+
+now = types.SimpleNamespace(seed=0, dtype=np.float64, literally=False, steps=0, budget=0, may_fault=False, gaps=set())
+
+
+class TooCostly(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def evaluation(budget, dtype=np.float64, seed=0):
+    """With seed 0 it is plain float64 arithmetic. Any other seed disturbs each operand in the last digits of dtype."""
+    vars(now).update(seed=seed, dtype=dtype, literally=False, steps=0, budget=budget, may_fault=False, gaps=set())
+    with np.errstate(all="ignore"):
+        yield now
+
+
+@contextlib.contextmanager
+def literally():
+    """Under floor, a comparison or an index, arithmetic on positions must be done as it is written."""
+    before, now.literally = now.literally, True
+    yield
+    now.literally = before
+
+
+def unspecified(case):
+    """The language doesn't say what happens here."""
+    now.gaps.add(case)
+
+
+def shape_of(compute):
+    """The shape of a value that isn't used, so that nothing in it is noted."""
+    before = now.may_fault, set(now.gaps)
+    shape = np.shape(compute())
+    now.may_fault, now.gaps = before
+    return shape
+
+
+def filled(shape, value):
+    return np.full(shape, value, float)[()]
+
+
+def _disturbed(value, dtype):
+    # The error is a function of the value, so equal values stay equal, as they do on a real machine.
+    bits = np.array(value, float, ndmin=1).view(np.uint64) + np.uint64(now.seed)
+    for odd in 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9:
+        bits = (bits ^ (bits >> np.uint64(29))) * np.uint64(odd)
+    error = (bits >> np.uint64(11)).reshape(np.shape(value)) / 2.0**52 - 1
+    limits = np.finfo(dtype)
+    value = value * (1 + 2 * float(limits.eps) * error)
+    value = np.where(np.abs(value) > float(limits.max), value * np.inf, value)
+    return np.where(np.abs(value) < float(limits.tiny), value * 0, value)[()]
+
+
+def inexact(value):
+    """The result of an operation that machines round differently, even where it comes out whole."""
+    if not now.seed:
+        return value
+    return float(_disturbed(value, np.float64)) if type(value) is float else _disturbed(value, now.dtype)
+
+
+def operands(*values):
+    """The values as an operation reads them. Every precision holds small whole numbers exactly."""
+    if not now.seed:
+        return values
+    double = all(type(value) is float for value in values)
+    if double and now.literally:
+        return values
+    dtype = np.float64 if double else now.dtype
+    whole = [(np.floor(value) == value) & (np.abs(value) < (2**50 if double else 1024)) for value in values]
+    return [np.where(keep, value, _disturbed(value, dtype))[()] for keep, value in zip(whole, values, strict=True)]
+
+
+def operate(function, *values):
+    result = function(*operands(*values))
+    return float(result) if all(type(value) is float for value in values) else result
