@@ -181,6 +181,19 @@ def test_a_pages_links_lead_to_files(page):
 
 
 @pytest.mark.parametrize(
+    ("message", "example"), re.findall(r"(?m)^\| (.+?) \| `(.+?)` \|", (ROOT / "docs/errors.md").read_text("utf-8"))
+)
+def test_the_index_of_errors_quotes_real_messages(message, example, tmp_path, monkeypatch):
+    from dia.cli.shell import Shell
+
+    monkeypatch.chdir(tmp_path)
+    shell = Shell()
+    succeeded, printed = [captured(shell.answer, entry) for entry in example.split("`, then `")][-1]
+    assert not succeeded
+    assert re.search(".*".join(map(re.escape, message.split("…"))), printed)
+
+
+@pytest.mark.parametrize(
     ("shown", "printed", "same"),
     [
         ("a  [0.5, 2]", "a [ 0.50001, 2]", True),

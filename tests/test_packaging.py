@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -6,6 +7,7 @@ import zipfile
 from importlib import resources
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -50,6 +52,22 @@ def test_the_wheel_parses_without_lark_beside_a_users_own_modules(wheel, tmp_pat
     environment = os.environ | {"PYTHONPATH": str(wheel)}
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
     assert output == f"2.5 {wheel / 'dia/syntax/parser.py'} {wheel / 'dia_grammar'}\n"
+
+
+def test_the_wheel_runs_an_example_beside_a_users_own_runtime(wheel, tmp_path):
+    for name in ["runtime", "dsl", "grammar"]:
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('imported')")
+    shutil.copy(ROOT / "examples/sphere.dia", tmp_path)
+    # As the installed script does, but with the working folder on the path too.
+    script = (
+        "import sys, dia_runtime, dia.cli; status = dia.cli.main();"
+        "print(dia.__file__, dia_runtime.__file__, file=sys.stderr); sys.exit(status)"
+    )
+    command = [sys.executable, "-c", script, "run", "sphere.dia", "--json"]
+    result = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(wheel)}, capture_output=True)
+    assert result.stderr.decode() == f"{wheel / 'dia/__init__.py'} {wheel / 'dia_runtime/__init__.py'}\n"
+    assert result.returncode == 0
+    assert np.allclose(np.linalg.norm(json.loads(result.stdout)["points"], axis=1), 1)
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")

@@ -17,6 +17,7 @@ from dia_runtime.summary import array_text, measure_rows, number_text, rows_text
 
 if TYPE_CHECKING:
     from dia.api.model import Model
+    from dia.laws.verdict import Verdict
 
 
 def value_text(value: object, type: str = "") -> str:
@@ -46,7 +47,7 @@ def value_of(text: str, model: Model | None = None, settings: Settings | None = 
         return evaluated(term_of(text, None if model is None else model._module, {}), settings, dtype)
 
 
-def report_verdicts(verdicts: Iterable[Any]) -> bool:
+def report_verdicts(verdicts: Iterable[Verdict]) -> bool:
     """Print them, and say whether all hold."""
     holding = True
     for verdict in verdicts:

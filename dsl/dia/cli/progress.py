@@ -47,16 +47,25 @@ def _watch(tasks: progress.Tasks, finished: threading.Event) -> None:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    quiet = {"auto_refresh": False, "redirect_stdout": False, "redirect_stderr": False}
-    with Progress(*columns, console=Console(stderr=True), transient=True, **quiet) as bar:  # type: ignore[arg-type]
-        line, outermost, share = bar.add_task("working", total=None), None, 0.0
+    label = TextColumn("{task.description}", markup=False)
+    columns = label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("{task.fields[unit]}")
+    with Progress(
+        *columns,
+        console=Console(stderr=True),
+        transient=True,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ) as bar:
+        line, outermost, share = bar.add_task("working", total=None, unit=""), None, 0.0
         while not finished.is_set():
             now = list(tasks)
             if now and now[0] is not outermost:
                 bar.remove_task(line)
                 outermost, share = now[0], share_done(now)
-                line = bar.add_task(printable(outermost.label)[:50], total=1000, completed=int(1000 * share))
+                line = bar.add_task(
+                    printable(outermost.label)[:50], total=1000, completed=int(1000 * share), unit="left"
+                )
             share = max(share, share_done(now))  # a step with several integrals would send the bar back
             bar.update(line, completed=1000 * min(share, 0.999), refresh=True)
             finished.wait(_TICK)

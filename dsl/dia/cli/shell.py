@@ -7,6 +7,8 @@ from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
+import attrs
+
 from dia import files
 from dia.api.entries import Entry, entries, entry, library_names, type_of
 from dia.api.evaluation import evaluated, term_of
@@ -85,7 +87,8 @@ class Shell:
                     say(f"imported {statement.path}")
                 for name in names_in(statement):
                     say(declaration_text(self._entry(name.name)))
-        return report_verdicts(verdicts)
+        at_prompt = source.name == "<input>"  # where no line has a number
+        return report_verdicts(attrs.evolve(verdict, line=None) if at_prompt else verdict for verdict in verdicts)
 
     def _entry(self, name: str) -> Entry:
         found = entry(self.session.model, plain(name))

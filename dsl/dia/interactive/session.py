@@ -15,6 +15,7 @@ from dia.check import elaborate
 from dia.check.recipes import File, Module, file_of
 from dia.interactive.inputs import noted, with_values
 from dia.interactive.names import definitions
+from dia.laws.verdict import Verdict
 from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import parse_file, read_source
@@ -33,7 +34,7 @@ class Session:
     def _after(self, step: _Step, notices: list[str]) -> Session:
         return attrs.evolve(self, model=Model(step(self.model._module, notices)), steps=(*self.steps, step))
 
-    def typed(self, source: Source, notices: list[str]) -> tuple[Session, Sequence[Any]]:
+    def typed(self, source: Source, notices: list[str]) -> tuple[Session, list[Verdict]]:
         """The session with these statements, and the verdicts on their asserts."""
         file = file_of(source)
         module = _extended(self.model._module, file)
