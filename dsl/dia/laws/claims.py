@@ -21,12 +21,14 @@ Placed: TypeAlias = tuple[File, tree.Statement]
 class Claim:
     """`expression` stands in an assert, or is the whole of a term. It lies inside the `lets`, outermost first.
 
-    `needed` are the earlier statements that it may depend on, in order. `texts` stand for its sides, if given.
+    `needed` are the earlier statements that it may depend on, in order, and `names` what it may read of them.
+    `texts` stand for its sides, if given.
     """
 
     expression: tree.Expression
     home: Term | tuple[Module, tree.Assert]
     needed: tuple[Placed, ...] = ()
+    names: frozenset[str] = frozenset()
     lets: tuple[tree.Let, ...] = ()
     texts: tuple[str, ...] = ()
 
@@ -121,4 +123,5 @@ def asserts_in(module: Module) -> Iterator[tuple[tree.Assert, Claim]]:
                     needed.add(earlier)
                     waiting += (new := names_read(placed[earlier][1]) - seen)
                     seen |= new
-            yield statement, Claim(statement.claim, (module, statement), tuple(placed[k] for k in sorted(needed)))
+            statements = tuple(placed[k] for k in sorted(needed))
+            yield statement, Claim(statement.claim, (module, statement), statements, frozenset(seen))

@@ -26,6 +26,8 @@ _SHOWN_ENTRIES = 12
 def counterexample(claim: Claim, failure: Failure) -> Counterexample:
     inputs, sample, comparison = failure.instance.elaborator.inputs, failure.sample, failure.comparison
     drawn = {inputs[key].span: (inputs[key].name, value) for key, value in sample.items() if key in inputs}
+    if not isinstance(claim.home, Term):  # a declaration may have further names
+        drawn = {span: entry for span, entry in drawn.items() if entry[0] in claim.names}
     values: dict[str, Any] = {key[2]: size for key, size in failure.instance.dims.items()}
     lines = list(_definitions(claim, values, drawn))
     values |= {name: _public(value) for name, value in drawn.values()}
@@ -71,6 +73,8 @@ def _definitions(claim: Claim, dims: dict[str, int], drawn: dict[Span, tuple[str
         for name in names_in(statement):
             default = dict(statement.entries)[name] if isinstance(statement, tree.Dim) else None
             default = statement.default if isinstance(statement, tree.Param | tree.Memory) else default
+            if name.name not in claim.names:
+                continue
             if name.span in drawn:
                 yield f"let {name.name} = {_literal(drawn[name.span][1])}"
             elif isinstance(statement, tree.Dim) and default is None and name.name in dims:

@@ -84,8 +84,10 @@ class Instances:
     def _number(self, key: str, round: int, attempt: int) -> Floats:
         if key not in self.whole:
             return np.abs(some_array(self.random, ())) if attempt % 2 else some_array(self.random, ())
-        lowered = int(self.random.integers(3)) if round >= 3 else 0  # a count may be 0, and an index below it
-        return np.array(float(some_size(self.random, round, attempt) - lowered))
+        # A count may be 0, and an index below it: first all of them at once, then some.
+        if round in (3, 4) and self.random.random() < 0.8**attempt:
+            return np.array(3.0 - round)
+        return np.array(float(some_size(self.random, round, attempt) - (round > 4 and self.random.random() < 0.5)))
 
     def _made(self, dims: Mapping[DimKey, int], numbers: Mapping[str, Floats]) -> Instance | None:
         params = dict(numbers)

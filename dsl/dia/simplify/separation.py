@@ -60,6 +60,8 @@ class _Separation:
         if self.is_own(node):
             return self._integral(_times(node, value))
         if not self._varies(node):  # the mean of 1 is a fault where no token counts
+            if value is None and set(self.parts[2:]) == {ABSENT}:
+                return node
             return build.apply("multiply", node, self._integral(value or build.constant(1)))
         if node.op in ("add", "subtract"):
             return self._of_sum(node, value)
