@@ -29,8 +29,9 @@ def real_array(value: object, what: str, copy: bool = True) -> Floats:
     """
     if is_frame(value):
         check_coordinates(value, what)
-    elif hasattr(value, "detach"):  # a tensor, which may be recording gradients
-        value = value.detach()
+    elif hasattr(value, "detach"):  # a tensor, which may be recording gradients, on a GPU, or in bfloat16
+        tensor = value.detach().cpu()
+        value = tensor.double() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise InputError(f"{what} has masked entries", hints=["fill them, or give those tokens zero weight"])
     try:
