@@ -111,13 +111,13 @@ class Comparison:
         if faults:
             is_large = any(words in faults[0].message for words in ("overflow", "too large", "blows up", "budget"))
             return Outcome.UNKNOWN if len(faults) == 2 or is_large else Outcome.ONE_FAULT
-        if _agree(*results, tolerance):
+        if _agree(results, tolerance):
             return Outcome.SAME
         for amount in (tolerance * 1e-4, tolerance * -3e-4) if sample else ():
             for before, after in zip(results, self.results(nudged(sample, self.instance.fixed, amount)), strict=True):
                 if isinstance(after, RunError):
                     return Outcome.UNKNOWN
-                if _agree(*results, tolerance + 10 * _distance(_points(before), _points(after))):
+                if _agree(results, tolerance + 10 * _distance(_points(before), _points(after))):
                     return Outcome.UNKNOWN
         return Outcome.DIFFERENT
 
@@ -134,9 +134,10 @@ def _distance(a: Floats, b: Floats) -> float:
     return float(np.abs(a / _scale(a, b) - b / _scale(a, b)).max())
 
 
-def _agree(left: Any, right: Any, tolerance: float) -> bool:
+def _agree(results: list[Result], tolerance: float) -> bool:
+    left, right = results
     a, b = _points(left), _points(right)
-    if not isinstance(left, Measure):
+    if not isinstance(left, Measure) or not isinstance(right, Measure):
         return _distance(a, b) <= tolerance
     # The points that no coordinate tells apart are a group, to which both measures must give the same mass.
     groups = np.zeros(len(a) + len(b), int)

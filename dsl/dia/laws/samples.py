@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 from dia_runtime.state import Floats, Measure
 
@@ -24,8 +25,9 @@ class Cloud:
     def measure(self) -> Measure:
         return Measure(self.points, self.weights, self.positions)
 
-    def some(self, kept: Floats) -> Cloud:
-        return Cloud(*[None if part is None else part[kept] for part in (self.points, self.weights, self.positions)])
+    def some(self, kept: NDArray[np.bool_]) -> Cloud:
+        weights, positions = (None if part is None else part[kept] for part in (self.weights, self.positions))
+        return Cloud(self.points[kept], weights, positions)
 
 
 Sample: TypeAlias = Mapping[str, Floats | Cloud]

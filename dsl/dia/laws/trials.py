@@ -14,7 +14,7 @@ from dia.laws.claims import Claim
 from dia.laws.comparisons import Comparison, Outcome, applied, node_of
 from dia.laws.instances import Instance, Instances, some_array, some_size
 from dia.laws.samples import Sample, Style, simpler, some_cloud, some_points, some_state, styles
-from dia_runtime.errors import CheckError, RunError
+from dia_runtime.errors import CheckError
 from dia_runtime.ir import build
 from dia_runtime.ir.node import Node
 from dia_runtime.ir.size import known
@@ -169,9 +169,9 @@ class Trials:
         assert isinstance(value, Node)
         # The sides of < are computed apart, so that they are simplified as they would be by themselves.
         a, b = (comparison or Comparison(instance, [build.constant(0), value])).results(sample)
-        if isinstance(a, RunError) or isinstance(b, RunError):
+        if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray):
             return None
-        return bool(np.less_equal(a, b) if value.op == "less_equal" else np.less(a, b))  # type: ignore[call-overload]
+        return bool(a <= b if value.op == "less_equal" else a < b)
 
     def _on_all_states(self, instance: Instance, value: Value, sample: Sample) -> bool | None:
         truth = None

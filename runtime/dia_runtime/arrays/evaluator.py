@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from dia_runtime.arrays.integrals import Clauses, integrate
+from dia_runtime.arrays.moments import Outer, moment
 from dia_runtime.arrays.plan import Plan, block_plan, can_tile, plan
+from dia_runtime.arrays.running import running_mean
+from dia_runtime.arrays.separable import FACTORED, is_moment
 from dia_runtime.arrays.values import Carrier, Scope, cut, deepened
 from dia_runtime.ir.block import block_of, is_pairwise
 from dia_runtime.ir.forms import Array, Namespace, faulted, is_whole
@@ -54,6 +57,8 @@ class Evaluator:
             exact = PRIMITIVES[node.op].exact
             operands = [deepened(scope[argument], argument, node.depth) for argument in node.args]
             operands = [x if k in exact else self.cast(x, node.precision) for k, x in enumerate(operands)]
+            if node.op == "outer" and node.attribute == FACTORED:
+                return Outer(*operands)
             return self.cast(self.primitive(node, operands), node.precision)
         args = node.args
         match node.op:
@@ -84,6 +89,8 @@ class Evaluator:
                 return deepened(scope[args[0]], args[0], level(args[1]))
             case "table":
                 return self.rows(deepened(scope[args[1]], args[1], 1), scope[args[0]])
+            case "integral" if is_moment(node):
+                return self.cast(moment(self.xp, node, scope), node.precision)
             case "integral":
                 return self.pairwise(node, scope) if is_pairwise(node) else self.integral(node, scope)
             case "loop":
@@ -143,7 +150,7 @@ class Evaluator:
         """An integral whose clauses are all in scope."""
         return integrate(self.xp, node.attribute, self.clauses(node, scope))
 
-    def tiling(self, node: Node, scope: Scope, entries: int) -> tuple[list[int], int]:
+    def tiling(self, node: Node, scope: Scope, entries: int, unmade: Node | None = None) -> tuple[list[int], int]:
         """The leading axes of a pairwise integral's captures, and how many queries (the last) make a tile."""
         block, token = block_of(node), node.args[0]
         lengths = [1] * (level(token) + 1)
@@ -151,12 +158,15 @@ class Evaluator:
             if capture.kind in (Kind.ARRAY, Kind.TRUTH, Kind.TABLE) and capture is not ABSENT:
                 for axis, length in enumerate(scope[capture].shape[: 1 + capture.depth]):
                     lengths[axis] = max(lengths[axis], length)
-        paired = [math.prod(known(inner.shape)) for inner in block.inner if inner.depth > 1 and inner.op != "at"]
+        made = [inner for inner in block.inner if inner.depth > 1 and inner.op != "at" and inner is not unmade]
+        paired = [math.prod(known(inner.shape)) for inner in made]
         per_query = math.prod(lengths[:-1]) * scope[carrier_of(token)].rows * max(paired, default=1)
         return lengths, max(1, entries // per_query) if can_tile(node) else lengths[-1]
 
     def pairwise(self, node: Node, scope: Scope) -> Array:
         """An integral that varies over a query, a few queries at a time. Its block's captures are in scope."""
+        if (result := running_mean(self, node, scope)) is not None:
+            return result
         block, outer = block_of(node), level(node.args[0]) - 1
         lengths, queries = self.tiling(node, scope, TILE_ENTRIES)
         tiles = [

@@ -14,6 +14,7 @@ import numpy as np
 
 from dia_runtime.arrays.evaluator import Evaluator, Inputs
 from dia_runtime.arrays.plan import Plan
+from dia_runtime.arrays.separable import outgrow_kernels
 from dia_runtime.arrays.values import Carrier, Scope
 from dia_runtime.ir.block import block_of
 from dia_runtime.ir.forms import Array
@@ -107,6 +108,8 @@ class NativeEvaluator(Evaluator):
                 del scope[node]
 
     def _ready(self, region: Region, scope: Scope, stops: Sequence[int] = ()) -> Launch | None:
+        if region.separable and outgrow_kernels(region.separable, scope, region.carriers):
+            return None
         launch = Launch(region, scope, self.dtype, self.flushes, stops)
         if launch.kernel is None:
             if not self.eager and not launch.has_waited(_SECONDS_TO_COMPILE):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from dia_runtime.arrays.plan import plan
+from dia_runtime.arrays.separable import KERNEL_TOKENS, is_running
 from dia_runtime.executors import has_llvm
 from dia_runtime.ir.block import block_of, has_block, is_pairwise
 from dia_runtime.ir.node import ABSENT, Integral, Node
@@ -25,6 +26,10 @@ def kernels(stage: Stage, settings: Settings) -> list[str]:
 
 def _lines(nodes: Sequence[Node], ruled_out: str | None) -> Iterator[str]:
     for node in filter(has_block, nodes):
+        if is_running(node):
+            small = "" if ruled_out or pairwise_obstacle(node) else f"; native kernel up to {KERNEL_TOKENS:,} tokens"
+            yield f"prefix sum for a causal mean in {space(node.shape)}{small}"
+            continue
         if is_pairwise(node):
             reason = ruled_out or pairwise_obstacle(node)
             yield f"{_described(node)} runs on arrays: {reason}" if reason else f"native kernel for {_described(node)}"
