@@ -142,6 +142,26 @@ def test_an_ode_is_observed_along_its_depth():
     assert ends.times is None
 
 
+def test_an_ode_with_a_jump_in_each_run_and_padding():
+    source = "param a = 0\nlet context = cloud([0, -1], weights=[1, 0])\n"
+    source += "map main = sqrt ◇ ode(x => [if t > a then 1 else 0] for t in 0..1)"
+    jumps = np.linspace(0.1, 0.8, 12)
+    result = sweep(source, {"a": jumps}, {"m": "mean(μ)[0]"}, every=100)
+    close(result["m"], np.column_stack([0 * jumps, 1 - jumps, np.sqrt(1 - jumps)]), 1e-6)
+
+
+def test_attention_as_in_a_paper_does_not_overflow():
+    source = """
+    param β = 1
+    let context = cloud([1, 2])
+    map pull(μ, x) = mean(exp(β * dot(x, y)) * y for y in μ) / mean(exp(β * dot(x, y)) for y in μ)
+    """
+    result = sweep(source, {"β": [0, 1000]}, {"m": "mean(μ)[0]"}, map="pull^2")
+    close(result["m"], np.array([[1.5, 1.5, 1.5], [1.5, 2, 2]]))
+    with pytest.warns(RuntimeWarning, match="β = 1000: .*overflows"):
+        sweep(source, {"β": [0, 1000]}, {"m": "mean(μ)[0]"}, map="pull^2", simplify=False)
+
+
 def test_a_run_that_has_ended_stands_still():
     result = sweep(CONSENSUS, {"k": [3, 0, 7]}, {"s": "spread(μ)"}, every=2)
     assert (list(result.axes["step"]), list(result.last_step)) == ([0, 2, 4, 6, 7], [3, 0, 7])
@@ -266,6 +286,8 @@ def test_pictures():
     observe = {"s": "spread(μ)"}
     (line,) = sweep(CONSENSUS, {"h": [0.3]}, observe).plot().axes[0].lines
     close(line.get_ydata(), spread(0.3, range(6)))
+    (line,) = sweep(CONSENSUS, {"h": [0.1, 0.2, 0.3]}, observe, every=5).plot().axes[0].lines
+    close(line.get_ydata(), spread(np.array([0.1, 0.2, 0.3]), 5))
     axes = sweep(CONSENSUS, {"h": [0.1, 0.2], "seed": [0, 1, 2]}, observe).plot().axes[0]
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("h", "seed")
     close(
@@ -303,6 +325,7 @@ REFUSED = {
     "long axis": {"over": {"seed": range(10**30)}},
     "many runs": {"over": dict.fromkeys(["h", "seed", "unset"], range(10**5))},
     "many sizes": {"over": {"n": range(1, 201), "d": range(1, 201)}},
+    "many frames": {"over": {"k": [1, 10**15]}},
     "model": {"model": "model.dia"},
     "over": {"over": [("h", [1])]},
 }
@@ -318,7 +341,6 @@ def test_refusals(case, snapshot):
     snapshot(caught.value)
 
 
-@pytest.mark.parametrize("over", [{"k": [1, 10**15]}, {"h": np.linspace(0, 1, 10**6), "seed": range(10**6)}])
-def test_a_result_too_large_to_hold_is_refused(over):
+def test_a_result_too_large_to_hold_is_refused():
     with pytest.raises(dia.InputError, match="result has [0-9,]+ numbers"):
-        sweep(CONSENSUS, over, {"s": "spread(μ)"})
+        sweep(CONSENSUS, {"h": np.linspace(0, 1, 10**6), "seed": range(10**6)}, {"s": "spread(μ)"})

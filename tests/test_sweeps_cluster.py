@@ -9,12 +9,12 @@ import sys
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from test_sweeps import CONSENSUS, PHASE, SQUARING, close, shares, spread, sweep
 
 import dia
 from dia.cli import main
 from dia.sweeps import cluster, plan
 from dia.sweeps.tally import Tally
+from test_sweeps import CONSENSUS, PHASE, SQUARING, close, shares, spread, sweep
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
 

@@ -7,11 +7,11 @@ import time
 
 import numpy as np
 import pytest
-from test_sweeps import CONSENSUS, SQUARING, close, spread, sweep
 
 import dia
 from dia.cli import main
 from dia.sweeps import driver, plan
+from test_sweeps import CONSENSUS, SQUARING, close, spread, sweep
 
 OVER, OBSERVE = {"h": [0.1, 0.3], "n": [4, 6], "seed": range(6)}, {"s": "spread(μ)"}
 EXPECTED = np.array(

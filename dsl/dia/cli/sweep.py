@@ -49,10 +49,11 @@ def command(
     backend: options.BackendOption = options.Backend.auto,
     dtype: options.DtypeOption = None,
     threads: options.ThreadsOption = None,
+    no_simplify: options.NoSimplifyOption = False,
     rtol: options.RtolOption = None,
 ) -> None:
     """Run a file's main map for each combination of some values, and observe it on the way."""
-    settings = options.settings_of(backend, threads, rtol=rtol)
+    settings = options.settings_of(backend, threads, no_simplify, rtol)
     fixed = {"--set": options.assignments("--set", sets), "--memory": options.assignments("--memory", memory)}
     swept, observed = _swept(over, fixed["--set"]), _observed(observe)
     averaged = [name.strip() for names in average or () for name in names.split(",")]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -22,12 +21,9 @@ from dia_runtime.ir import build
 from dia_runtime.ir.forms import Array
 from dia_runtime.ir.node import carrier_of
 from dia_runtime.run import Program, Run, batched
-from dia_runtime.state import Measure, State
 
 Block: TypeAlias = tuple[range, ...]
 """For each axis, the indices of some values. The block has a run for each combination."""
-
-_OBSERVED_ENTRIES = 2**18  # of the frames that are observed together
 
 
 @attrs.frozen(eq=False)
@@ -47,7 +43,7 @@ def run_block(sized: Sized, block: Block) -> Part:
     # The work inside reports to no one: its tasks aren't units of the sweep's.
     with np.errstate(all="ignore"), progress.watching():
         runs = _Runs(sized, block)
-        runs.run()
+        runs.run(np.arange(runs.size))
         return runs.part()
 
 
@@ -59,22 +55,17 @@ class _Runs:
         self.faults: dict[int, DiaError] = {}
         self.values = [np.full((self.size, len(sized.steps), *shape), np.nan) for shape in sized.shapes.values()]
 
-    def run(self) -> None:
-        runs = np.arange(self.size)
-        if not self.sized.has_ode and self.size > 1:
-            try:
-                self._together(runs)
+    def run(self, runs: Array) -> None:
+        try:
+            self._attempt(runs)
+        except RunError as error:
+            if len(runs) == 1:
+                self.faults[int(runs[0])] = error
                 return
-            except RunError:  # one that belongs to no single run, such as a solver's
-                self.faults.clear()
-        for run in runs.tolist():
-            try:
-                if self.sized.has_ode:
-                    self._traced(run)
-                else:
-                    self._together(runs[run : run + 1])
-            except RunError as error:
-                self.faults[run] = error
+            for values in self.values:
+                values[runs] = np.nan
+            for alone in runs[:, None]:  # to learn whose error it is
+                self.run(alone)
 
     def _inputs(self, runs: Array, axes: Collection[int]) -> dict[str, Any]:
         """A value that the runs share is held once."""
@@ -84,18 +75,16 @@ class _Runs:
             inputs[self.sized.keys[axis]] = self.study.axes[axis].values[indices]
         return inputs
 
-    def _values_of(self, run: int) -> dict[str, Any]:
+    def _fault_of_start(self, run: int) -> RunError:
         swept = {
             key: np.asarray(self.study.axes[axis].values[self.block[axis][self.indices[axis, run]]])
             for axis, key in self.sized.keys.items()
         }
-        return {**self.sized.values, **swept}
-
-    def _start_of(self, run: int) -> Measure:
         try:
-            return measure_of(self.sized.start, self._values_of(run), self.study.dtype, self.study.settings, ())
+            measure_of(self.sized.start, {**self.sized.values, **swept}, self.study.dtype, self.study.settings, ())
         except RunError as error:
-            raise RunError(f"in the context, {error.message}") from None
+            return RunError(f"in the context, {error.message}")
+        return RunError("the context has no finite value")
 
     def _starts(self, runs: Array) -> tuple[Array, Carrier, Array]:
         """The runs that have a start, with their carrier and table. Runs that share a start draw it once."""
@@ -112,53 +101,36 @@ class _Runs:
         sound = (finite.all(-1) | (carrier.weights == 0)).all(-1) & np.isfinite(carrier.weights).all(-1)
         sound = np.broadcast_to(sound, len(firsts))
         for index in np.flatnonzero(~sound):
-            fault = RunError("the context has no finite value")
-            try:
-                self._start_of(int(runs[firsts[index]]))
-            except RunError as error:
-                fault = error
+            fault = self._fault_of_start(int(runs[firsts[index]]))
             self.faults.update(dict.fromkeys(runs[which == index].tolist(), fault))
         runs, which = runs[sound[which]], which[sound[which]]
         arrays = carrier.weights, carrier.positions, np.where(finite, table, 0)
         weights, positions, table = [array if len(array) == 1 else array[which] for array in arrays]
         return runs, Carrier(weights, positions), np.broadcast_to(table, (len(runs), *table.shape[1:]))
 
-    def _together(self, runs: Array) -> None:
+    def _attempt(self, runs: Array) -> None:
         sized, (runs, carrier, table) = self.sized, self._starts(runs)
         if not len(runs):
             return
         inputs = self._inputs(runs, sized.keys)
+        if sized.has_ode:
+            program = Program(sized.pipeline, {}, self.study.settings)
+            self._follow(runs, Run.on(program, carrier, table.dtype, inputs), table)
+            return
         outcome = run_batch(sized.pipeline, inputs, carrier, table, self.study.settings, sized.watches)
         self.faults.update({int(runs[index]): error for index, error in outcome.faults.items()})
         for index, values in enumerate(self.values):
             values[runs] = np.concatenate([watched[index] for watched in outcome.values], axis=1)
 
-    def _traced(self, run: int) -> None:
-        """An `ode` chooses its steps for each run, so there is nothing to batch but the observing."""
-        start = State(self._start_of(run))
-        alone = Run(Program(self.sized.pipeline, self._values_of(run), self.study.settings), start, {})
-        waiting, done = list[Array](), 0
+    def _follow(self, runs: Array, run: Run, start: Array) -> None:
+        from dia.sweeps import flows  # which imports SciPy
 
-        def observe() -> None:
-            nonlocal done
-            tables, first = np.concatenate(waiting), done
-            done += len(tables)
-            waiting.clear()
-            width = tables.shape[-1]
-            observed = alone.evaluator.evaluate(
-                self.sized.watched[width], {**alone.shared, build.incoming(width): tables}
-            )
+        mover = flows.together if len(runs) > 1 else flows.alone
+        for frame, table in enumerate(flows.tables(self.sized, run, start, mover)):
+            width = table.shape[-1]
+            observed = run.evaluator.evaluate(self.sized.watched[width], {**run.shared, build.incoming(width): table})
             for values, value in zip(self.values, observed, strict=True):
-                values[run, first:done] = value
-
-        try:
-            for table in _tables(self.sized, alone, start.context.points[None]):
-                if waiting and (table.shape != waiting[0].shape or table.size * len(waiting) > _OBSERVED_ENTRIES):
-                    observe()
-                waiting.append(np.array(table))
-        finally:  # the frames before a fault are kept
-            if waiting:
-                observe()
+                values[runs, frame] = value
 
     def part(self) -> Part:
         averaged = tuple(index for index, axis in enumerate(self.study.axes) if axis.averaged)
@@ -180,20 +152,3 @@ class _Runs:
     def _named(self, run: int) -> dict[str, Any]:
         places = zip(self.study.axes, self.block, self.indices[:, run], strict=True)
         return {axis.name: axis.value(indices[index]) for axis, indices, index in places}
-
-
-def _tables(sized: Sized, run: Run, table: Array) -> Iterator[Array]:
-    """One run's table at each frame."""
-    from dia_runtime.ode.stages import follow
-
-    yield table
-    for stage, count, stops in zip(sized.pipeline.stages, sized.counts, sized.stops, strict=True):
-        ends = [*stops.tolist(), count]
-        if stage.loop is None:
-            tables = iter([run.stage(stage, table)] * len(ends))
-        elif stage.result.op == "ode":
-            tables = follow(run, stage, table, [end / count for end in ends])
-        else:
-            tables = (moved for _, moved in run.iterations(stage, table, ends))
-        yield from itertools.islice(tables, len(stops))
-        (table,) = tables

@@ -35,6 +35,7 @@ def sweep(
     context: object = None,
     dtype: object = None,
     backend: Literal["auto", "numpy", "native"] = "auto",
+    simplify: bool = True,
     threads: int | None = None,
     rtol: float | None = None,
 ) -> Sweep:
@@ -44,7 +45,7 @@ def sweep(
     axes in `average`. `scheduler` is a Dask address or Client. With `out`, an .npz, the result is saved and an
     interrupted sweep resumes. `map` is an expression, and `context` an expression or a measure.
     """
-    changes = {"backend": backend, "threads": threads, "rtol": rtol}
+    changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol}
     settings = changed(Settings(), {name: value for name, value in changes.items() if value is not None})
     with within_memory():
         study = study_of(model, over, observe, average, every, map, context, dtype, settings)

@@ -17,8 +17,9 @@ def fingerprint(study: Study) -> str:
     """The back end, the threads and the scheduler change only the rounding, and are left out; so are files' names."""
     axes = [(axis.name, axis.averaged, axis.values) for axis in study.axes]
     parts = study.module, study.map, study.context, axes, sorted(study.observables.items())
+    how = metadata.version("dia-lang"), study.every, study.dtype, study.settings.simplify, study.settings.rtol
     digest = hashlib.sha256()
-    for piece in _pieces([metadata.version("dia-lang"), *parts, study.every, study.dtype, study.settings.rtol], {}):
+    for piece in _pieces([*parts, *how], {}):
         digest.update(len(piece).to_bytes(8, "little"))
         digest.update(piece)
     return digest.hexdigest()

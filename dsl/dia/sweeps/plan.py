@@ -25,12 +25,15 @@ from dia_runtime.native import cores
 from dia_runtime.state import Measure
 
 MAX_SIZES = 10_000
+MAX_FRAMES = 10**7
 
 _COPIES = 6  # of the result, at the most: sums and counts, and the values of one run on their way
 _BLOCK_RUNS = 1024
 _BLOCK_ENTRIES = 2**21  # of the widest array
 _BLOCK_WORK = 2e9  # in pairs times coordinates: about a second
-_CALL_WORK = 1e6  # what a step of a solver costs, in those units
+_CALL_WORK = 1e6  # what a distance or a count of clusters costs, in those units
+_BLOCK_FLOWS = 128  # runs that share an ode's steps, and that all go alone if one fails
+_VELOCITIES = 16  # that the solver works out, and holds, for a step
 
 
 @attrs.frozen(eq=False)
@@ -167,6 +170,9 @@ def _frames(sized: Sized) -> int:
 
 
 def _check_fits(sized: Sized) -> None:
+    if _frames(sized) > MAX_FRAMES:
+        hints = ["keep fewer with every"]
+        raise InputError(f"a run has {_frames(sized):,} frames, and the limit is {MAX_FRAMES:,}", hints=hints)
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**36
     numbers = math.prod(sized.study.cells) * _frames(sized) * sum(map(math.prod, sized.shapes.values()))
     if 8 * _COPIES * numbers > memory:
@@ -203,6 +209,8 @@ def _runs_at_once(sized: Sized) -> int:
     frames, steps = _frames(sized), sum(sized.counts) + 1
     widest = max([*map(entries, varying), frames * sum(map(math.prod, sized.shapes.values()))])
     work = steps * widest if not any(map(is_pairwise, nodes)) else steps * rows**2 * known(sized.context.shape)[0]
-    work += int(_CALL_WORK) * steps * any(node.op in ("ode", "wasserstein", "clusters") for node in nodes)
-    threads = cores.available(None)
-    return max(1, min(_BLOCK_RUNS, _BLOCK_ENTRIES // widest, threads * max(1, int(_BLOCK_WORK // work) // threads)))
+    work += int(_CALL_WORK) * steps * any(node.op in ("wasserstein", "clusters") for node in nodes)
+    threads, most = cores.available(None), _BLOCK_RUNS
+    if any(node.op == "ode" for node in nodes):
+        work, widest, most = _VELOCITIES * work, _VELOCITIES * widest, min(most, _BLOCK_FLOWS)
+    return max(1, min(most, _BLOCK_ENTRIES // widest, threads * max(1, int(_BLOCK_WORK // work) // threads)))

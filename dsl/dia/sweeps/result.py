@@ -82,7 +82,12 @@ class Sweep:
         """Curves for one axis, and a heat map for two. The frames count as an axis, unless there are two others."""
         from dia.pictures import plot_sweep
 
-        return plot_sweep(self._values, drawn_axes(self.axes, self.times), path=path, title=title)
+        values, axes = self._values, drawn_axes(self.axes, self.times)
+        *swept, frames = axes
+        if len(axes[frames]) == 2 and self.last_step.size > 1:  # only the ends were kept, and the last is the result
+            values = {name: array.take([-1], axis=len(swept)) for name, array in values.items()}
+            axes[frames] = axes[frames][-1:]
+        return plot_sweep(values, axes, path=path, title=title)
 
     def __repr__(self) -> str:
         axes = ", ".join(f"{name} ({len(values)})" for name, values in self.axes.items())

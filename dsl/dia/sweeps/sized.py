@@ -17,6 +17,7 @@ from dia.check.names import uses
 from dia.check.recipes import Given, Module, Term
 from dia.check.statements import Elaborator
 from dia.lower import lowered, lowered_node
+from dia.simplify import _each, _Rules
 from dia.sweeps.study import Study
 from dia.syntax.builder import plain
 from dia.syntax.parser import source_of
@@ -47,15 +48,18 @@ class Sized:
 
     @functools.cached_property
     def pipeline(self) -> Pipeline:
-        return lowered(self.stages, simplify=False)  # the frames are those of a trace
+        """The stages stay as they are written, since the frames are those of a trace; only integrals are rewritten."""
+        stages = _each(_Rules({}).integrals, self.stages) if self.study.settings.simplify else self.stages
+        return lowered(stages, simplify=False)
 
     @functools.cached_property
     def start(self) -> Node:
-        return lowered_node(self.context)
+        return lowered_node(self.context, self.study.settings.simplify)
 
     @functools.cached_property
     def watched(self) -> dict[int, tuple[Node, ...]]:
-        return {width: tuple(map(lowered_node, nodes)) for width, nodes in self.observables.items()}
+        lower = functools.partial(lowered_node, simplify=self.study.settings.simplify)
+        return {width: tuple(map(lower, nodes)) for width, nodes in self.observables.items()}
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

@@ -18,6 +18,7 @@ from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia_runtime.errors import InputError
 from dia_runtime.executors import has_llvm
+from dia_runtime.ir.forms import Array
 from dia_runtime.pipeline import Settings
 from dia_runtime.state import Floats, Measure, as_measure, real_array
 
@@ -34,9 +35,14 @@ class Axis:
     values: Floats
     averaged: bool
     is_dim: bool
+    is_whole: bool  # whether the values were given as integers
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @property
+    def given(self) -> Array:
+        return self.values.astype(np.int64) if self.is_whole or self.is_dim else self.values
 
     def value(self, index: int) -> Any:
         """As a user would type it: a whole number is an int."""
@@ -124,11 +130,12 @@ def _axes(module: Module, over: Any, average: Any) -> tuple[Axis, ...]:
             hints = [f"sweep a param that its default reads: memory {name} : P(R^d) = gaussian(n, d, seed=seed)"]
             raise InputError(f"a sweep is over params and dims, and {name} is a memory", hints=hints)
         is_averaged = plain(name) in map(plain, averaged)
-        axes.append(Axis(name, _values(name, given), is_averaged, isinstance(statement, tree.Dim)))
+        values, is_whole = _values(name, given)
+        axes.append(Axis(name, values, is_averaged, isinstance(statement, tree.Dim), is_whole))
     return tuple(axes)
 
 
-def _values(name: str, given: Any) -> Floats:
+def _values(name: str, given: Any) -> tuple[Floats, bool]:
     if isinstance(given, range) and given[MAX_VALUES:]:  # len overflows on a huge one
         raise InputError(f"{name} has over {MAX_VALUES:,} values, which is the limit")
     if isinstance(given, str):
@@ -140,9 +147,10 @@ def _values(name: str, given: Any) -> Floats:
         raise InputError(f"{name} has no values")
     if len(values) > MAX_VALUES:
         raise InputError(f"{name} has over {MAX_VALUES:,} values, which is the limit")
-    if np.abs(values).max() >= 2**53 and np.asarray(given).dtype.kind != "f":
+    is_whole = isinstance(given, range) or (not hasattr(given, "detach") and np.asarray(given).dtype.kind in "iu")
+    if is_whole and np.abs(values).max() >= 2**53:
         raise InputError(f"the values of {name} must be below 2^53, or they would be rounded")
-    return values
+    return values, is_whole
 
 
 def _observables(observe: Any, axes: tuple[Axis, ...]) -> dict[str, str]:

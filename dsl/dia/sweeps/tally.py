@@ -66,6 +66,6 @@ def result_of(
     failures: list[Failure],
 ) -> Sweep:
     study = plan.study
-    axes = {axis.name: axis.values for axis in study.axes if not axis.averaged} | {study.frame_axis: plan.steps}
-    averaged = {axis.name: axis.values for axis in study.axes if axis.averaged}
+    axes = {axis.name: axis.given for axis in study.axes if not axis.averaged} | {study.frame_axis: plan.steps}
+    averaged = {axis.name: axis.given for axis in study.axes if axis.averaged}
     return Sweep(values, survivors, axes, averaged, plan.last_step, plan.times, study.runs, failed, tuple(failures))
