@@ -16,7 +16,7 @@ BUDGET = 20_000  # nodes of the tree that the oracle may visit
 ROUNDINGS = 64  # the error that is always allowed, in units of the last place of a point's largest entry, or of 1
 ODE_ERROR = {np.float64: 2e-6, np.float32: 1e-4}
 SPREADS = 16  # further error is allowed up to this many times what disturbances do to the oracle
-DISTURBANCES = 6
+DISTURBANCES = 24  # at most: they stop once the error is explained
 USELESS = {np.float64: 1e-4, np.float32: 2e-2}  # a comparison that needs more than this shows nothing
 
 AGREED, FAULTED, SENSITIVE = "agreed", "both faulted", "agreed within the oracle's sensitivity"
@@ -117,8 +117,11 @@ class Trial:
             if (error <= allowed).all():
                 return AGREED
         spread = 0
-        for seed in range(1, 4 * DISTURBANCES + 1):  # more of them only before a disagreement is declared
-            other = self.disturbed(seed)
+        for seed in range(1, DISTURBANCES + 1):
+            try:
+                other = self.disturbed(seed)
+            except rounding.TooCostly:
+                return COSTLY
             if expected.gaps or other.gaps:
                 return UNSPECIFIED
             if (other.rows is None) != (expected.rows is None) or (faulted and other.may_fault):

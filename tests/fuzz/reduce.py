@@ -51,8 +51,8 @@ def _smaller(case):
         values = {name: value for name, value in case.values.items() if f"param {name} " in text}
         memories = {name: value for name, value in case.memories.items() if f"memory {name} " in text}
         yield attrs.evolve(case, text=text, values=values, memories=memories)
-    for node in _expressions(statements):
-        inner = [f"({part.span.text})" for part in _expressions(node)][:12]
+    for node in expressions(statements):
+        inner = [f"({part.span.text})" for part in expressions(node)][:12]
         inner = [text[1:-1] if text[1:-1].isalnum() or text[1] == "(" else text for text in inner]
         for text in dict.fromkeys(["id", "1", *inner]):
             if len(text) < len(node.span.text):
@@ -63,7 +63,7 @@ def _replaced(text, span, new):
     return text[: span.start] + new + text[span.end :]
 
 
-def _expressions(node):
+def expressions(node):
     """Those under a node, the outermost first."""
     queue = [node]
     for parent in queue:

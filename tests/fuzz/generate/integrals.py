@@ -92,7 +92,7 @@ def application(place, shape):
         f = maps.flat(place.but(measures=()), width, shape[0], width)
     else:
         f = maps.some_map(place.but(measures=()), width, shape[0], "point")
-    position = place.one("{s}", "{s}", "{s} + 1") if place.positions else place.one("1", "1e9")
+    position = place.one("{s}", "{s}", "{s} + 1") if place.positions else place.one("1", "1e12")
     reads = place.draft.reads_positions
     position = fill(position, s=place.position)
     place.draft.reads_positions = reads  # unless the map reads it, handing it on is no use of it

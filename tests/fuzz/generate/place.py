@@ -114,7 +114,7 @@ def constant(place, shape):
     if not shape and place.chance(0.7):
         return place.one(*place.counters)[0] if place.counters and place.chance(0.4) else number(place)
     if place.counters and place.chance(0.4):
-        name, start, stop = place.one(*place.counters)
+        name, _, stop = place.one(*place.counters)
         if shape and place.chance(0.3):
             return f"randn({sizes}, seed={name} + 1)"
         return f"{declared(place, (max(stop, 1), *shape))}[{name}]"

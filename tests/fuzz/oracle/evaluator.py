@@ -129,6 +129,8 @@ def operation(node, scope):
         for operand in node.operands:
             if (truth := evaluate(operand, scope)) is not (first == "and"):
                 break
+        if truth is None and operand is not node.operands[-1]:
+            unspecified("a NaN in a condition that a later part may decide")
         return truth
     if first in COMPARISONS:
         with literally():
@@ -150,6 +152,8 @@ def comparison(node, scope):
     for operator, operand in zip(node.operators, node.operands[1:], strict=True):
         right = evaluate(operand, scope)
         if math.isnan(left) or math.isnan(right):
+            if operand is not node.operands[-1]:
+                unspecified("a NaN in a condition that a later part may decide")
             return None
         if not COMPARISONS[operator](*operands(left, right)):
             return False
