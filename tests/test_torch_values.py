@@ -9,6 +9,8 @@ import torch
 
 import dia
 
+torch.set_num_threads(1)  # on a busy machine, threads that wait for each other are very slow
+
 FOLDER = Path(__file__).parent / "conformance"
 
 

@@ -85,7 +85,9 @@ def _chosen(trainable: object, keys: Mapping[str, str], elaborated: Elaborated, 
     names: list[str] = []
     for name in listed:
         if not isinstance(name, str):
-            raise InputError(f"trainable must list names of params, not a {type(name).__name__}")
+            raise InputError(
+                f"trainable must list names of params, as text, but it holds a value of type {type(name).__name__}"
+            )
         names.append(name := plain(name))
         if name in params:
             continue
@@ -103,7 +105,9 @@ def check_no_size(keys: Mapping[str, str], elaborated: Elaborated) -> None:
     for name, key in keys.items():
         if key in elaborated.size_keys:
             label = Label(elaborated.inputs[key].span)
-            raise InputError(f"{name} decides a size or a count, so it can't be trained", [label])
+            raise InputError(
+                f"{name} decides a size, a count or which branch is checked, so it can't be trained", [label]
+            )
 
 
 def _first_value(elaborator: Elaborator, input: Input) -> Floats:

@@ -49,10 +49,8 @@ def can_tile(binder: Node) -> bool:
     """False where a block works on whole tables (a context-reading flow inside an integrand), which no tile can."""
     return not any(
         node.kind is Kind.TABLE
-        or node.op == "integral"
-        and not has_block(node)
-        or has_block(node)
-        and not can_tile(node)
+        or (node.op == "integral" and not has_block(node))
+        or (has_block(node) and not can_tile(node))
         for node in block_of(binder).inner
         if node.op not in VARIABLES
     )

@@ -21,7 +21,7 @@ Scope: TypeAlias = dict[Node, Any]
 
 @attrs.frozen(eq=False)
 class Carrier:
-    """Normalised `weights` (batch, tokens) and `positions` (batch, rows), in float64. Rows past the tokens are queries."""
+    """Normalised `weights` (batch, tokens) and `positions` (batch, rows), in float64. The last rows are queries."""
 
     weights: Array
     positions: Array

@@ -10,16 +10,17 @@ import torch
 from torch import Tensor
 
 from dia_runtime.arrays.evaluator import Evaluator, Inputs
-from dia_runtime.arrays.values import Carrier, Scope
+from dia_runtime.arrays.running import running_mean
+from dia_runtime.arrays.values import Carrier, Scope, deepened
 from dia_runtime.ir.block import block_of
 from dia_runtime.ir.forms import Array, flat
-from dia_runtime.ir.node import Node, level, number_of
+from dia_runtime.ir.node import Integral, Kind, Node, carrier_of, level, number_of, tokens
 from dia_runtime.ir.primitives import PRIMITIVES
 from dia_runtime.ir.size import known
 from dia_runtime.pipeline import Settings
 from dia_runtime.tensors.attention import attention, is_attention
 from dia_runtime.tensors.gradients import absorbing, held, sheltered
-from dia_runtime.tensors.integrals import integrate
+from dia_runtime.tensors.integrals import integrate, is_tame
 from dia_runtime.tensors.namespace import Entrywise, Torch
 from dia_runtime.tensors.tiles import Tiling, in_tiles, tile_entries
 
@@ -39,17 +40,19 @@ class TorchEvaluator(Evaluator):
         primitive = PRIMITIVES[node.op]
         if (shortcut := _with_constant(node, operands)) is not None:
             return shortcut
-        if node.op in _PASSING:
+        if node.op in _PASSING or node.kind is Kind.TRUTH:
             return primitive.array(self.xp, node, *operands)
         if primitive.entrywise:
             return primitive.array(self._entrywise, node, *operands)
         form = functools.partial(_norm if node.op == "norm" else primitive.array, self.xp, node)
-        return sheltered(form, operands, len(node.shape))
+        return sheltered(form, operands, _mixed_axes(node))
 
     def integral(self, node: Node, scope: Scope) -> Array:
         return integrate(self.xp, node.attribute, self.clauses(node, scope))
 
     def pairwise(self, node: Node, scope: Scope) -> Array:
+        if (result := running_mean(self, node, scope)) is not None:
+            return result
         if is_attention(node) and (result := attention(self, node, scope)) is not None:
             return result
         captures, axis = block_of(node).captures, level(node.args[0])
@@ -67,9 +70,42 @@ class TorchEvaluator(Evaluator):
             values = [Carrier(next(rest), next(rest)) if size == 2 else next(rest) if size else None for size in sizes]
             return self.tile(node, dict(zip(captures, values, strict=True)))
 
-        lengths, queries = self.tiling(node, scope, tile_entries(self.xp.device))
+        unmade = Integral(*node.args).body if _kernel_and_value(node) else None
+        lengths, queries = self.tiling(node, scope, tile_entries(self.xp.device), unmade)
         shape = (max(map(len, tensors)), *lengths[1:], *known(node.shape))
         return in_tiles(Tiling(compute, shape, axis, queries, cut), tensors)
+
+    def tile(self, node: Node, scope: Scope) -> Array:
+        """In mean(kernel(x, y) * value(y)) the kernel joins the shares, so that the sum is one matrix product."""
+        parts, factors = Integral(*node.args), _kernel_and_value(node)
+        if factors is None:
+            return super().tile(node, scope)
+        scope[parts.token] = scope[carrier_of(parts.token)]
+        needed = [*factors, *parts[2:]]
+        scope.update(zip(needed, self.evaluate(needed, scope), strict=True))
+        count, depth = scope[parts.token].count, parts.body.depth
+        kernel, value = [self.cast(deepened(scope[part], part, depth), node.precision) for part in factors]
+        if is_tame(kernel) and is_tame(value):
+            clauses = self.clauses(node, {**scope, parts.body: value})
+            return integrate(self.xp, node.attribute, clauses, kernel[..., :count])
+        scope[parts.body] = self.compute(parts.body, scope)
+        return self.integral(node, scope)
+
+
+def _kernel_and_value(node: Node) -> tuple[Node, Node] | None:
+    parts = Integral(*node.args)
+    if node.attribute == "mean" and parts.body.op == "multiply" and parts.body.shape:
+        kernel, value = sorted(parts.body.args, key=lambda factor: len(factor.shape))
+        if not kernel.shape and len(tokens(kernel)) > 1 and tokens(value) == {parts.token}:
+            return kernel, value
+    return None
+
+
+def _mixed_axes(node: Node) -> int | None:
+    if node.op in ("matmul", "outer"):  # their derivatives are their operands
+        return None
+    is_diagonal = len(node.shape) == 1 and node.args and node.args[0].shape == node.shape
+    return 0 if is_diagonal else len(node.shape)
 
 
 def _tensors_in(value: Any) -> list[Tensor]:

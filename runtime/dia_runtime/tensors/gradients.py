@@ -59,17 +59,19 @@ def _absorb(results: Any, given: Any) -> Any:
     )
 
 
-def sheltered(function: Callable[..., Tensor], operands: Sequence[Tensor], rank: int) -> Tensor:
-    """Applies an operation that mixes entries, such as a matrix product, whose result has `rank` axes in each row.
+def sheltered(function: Callable[..., Tensor], operands: Sequence[Tensor], rank: int | None) -> Tensor:
+    """Applies an operation that mixes entries, such as a matrix product.
 
-    If that meets a fault, the sound entries are computed again without it, and only they have a gradient.
+    If that meets a fault, the sound entries are computed again without it, and only they have a gradient. An overflow
+    spoils the derivatives along the result's last `rank` axes, or none if `rank` is None.
     """
     value = function(*operands)
     if not value.requires_grad or is_finite(value):
         return value
     operands = [kept(operand.isfinite(), operand) for operand in operands]
     safe = function(*operands)
-    if not is_finite(safe):  # it overflows by itself
-        rows = safe.isfinite().reshape(*safe.shape[: safe.ndim - rank], -1).all(-1)
-        safe = torch.where(spread(rows, safe), function(*[kept(rows, operand) for operand in operands]), safe.detach())
+    if rank is not None and not is_finite(safe):
+        sound = safe.isfinite().reshape(*safe.shape[: safe.ndim - rank], -1).all(-1)
+        operands = [kept(sound, operand) if operand.requires_grad else operand for operand in operands]
+        safe = torch.where(spread(sound, safe), function(*operands), safe.detach())
     return torch.where(value.isfinite(), safe, value.detach())

@@ -13,7 +13,8 @@ from dia_runtime.tensors.gradients import is_finite, kept, magnitude, spread
 from dia_runtime.tensors.namespace import Torch
 
 
-def integrate(xp: Torch, reduction: str, clauses: Clauses) -> Tensor:
+def integrate(xp: Torch, reduction: str, clauses: Clauses, kernel: Tensor | None = None) -> Tensor:
+    """A mean's body is multiplied by `kernel`, a number for each pair; both must then be tame."""
     body, axis = clauses.body, clauses.weights.ndim - 1
     counts, faulty = counting(_deciding(clauses))
     usable = counts & ~faulty
@@ -25,7 +26,8 @@ def integrate(xp: Torch, reduction: str, clauses: Clauses) -> Tensor:
         terms = kept(usable, body + spread(_logits(clauses, usable).log_softmax(-1), body), -math.inf)
         result = _logsumexp(terms, axis)
     else:
-        result = _mean(xp, _logits(clauses, usable).softmax(-1), clauses, usable)
+        shares = _logits(clauses, usable).softmax(-1)
+        result = _mean(xp, shares if kernel is None else shares * kernel, clauses, usable)
     return finished(result, counts.any(-1), ~faulty.any(-1), clauses)
 
 

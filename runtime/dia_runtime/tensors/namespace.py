@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dia_runtime.tensors.gradients import absorbing, held
+from dia_runtime.tensors.gradients import absorbing, held, is_finite
 
 
 class Torch:
@@ -42,17 +42,21 @@ class Torch:
     def where(self, condition: Tensor, yes: Tensor | float, no: Tensor | float) -> Tensor:
         return torch.where(condition, yes, no)
 
-    # `amax` shares the gradient among the entries that equal the result, and none equals a NaN.
+    # Ties share the gradient, but no entry ties with a NaN, and the share is then 0 / 0.
     def amax(self, value: Tensor, axis: int, keepdims: bool = False) -> Tensor:
-        return value.max(axis, keepdims).values if value.requires_grad else value.amax(axis, keepdims)
+        largest = value.amax(axis, keepdims)
+        return value.max(axis, keepdims).values if value.requires_grad and not is_finite(largest) else largest
 
     def amin(self, value: Tensor, axis: int, keepdims: bool = False) -> Tensor:
-        return value.min(axis, keepdims).values if value.requires_grad else value.amin(axis, keepdims)
+        return -self.amax(-value, axis, keepdims)
 
     def einsum(self, subscripts: str, *operands: Tensor) -> Tensor:
         if subscripts == "...i,...i->...":  # PyTorch would make a matrix product of each pair
             return (operands[0] * operands[1]).sum(-1)
         return torch.einsum(subscripts, *operands)
+
+    def equal(self, a: Tensor, b: Tensor) -> Tensor:
+        return a == b  # `torch.equal` gives one answer for all the entries
 
     def sign(self, value: Tensor) -> Tensor:
         return torch.where(value.isnan(), value, value.sign())  # PyTorch's sign of NaN is 0

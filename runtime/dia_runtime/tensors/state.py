@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dia_runtime.arrays.values import Carrier
 from dia_runtime.columns import is_frame
-from dia_runtime.errors import InputError
+from dia_runtime.errors import InputError, RunError
 from dia_runtime.state import Measure, real_array
 from dia_runtime.tensors.gradients import is_finite, kept
 
@@ -34,7 +34,10 @@ class TensorState:
 
     def result(self, table: Tensor) -> Tensor:
         rows = table[:, self.carrier.count :] if self.has_query else table
-        return rows.reshape(*self.form, table.shape[-1]).to(self.dtype, copy=True)
+        result = rows.reshape(*self.form, table.shape[-1]).to(self.dtype, copy=True)
+        if self.dtype in _HALVES and not is_finite(result):
+            raise RunError(f"a moved point is too large for {self.dtype}", hints=["give the points in float32"])
+        return result
 
 
 def tensor_state(
