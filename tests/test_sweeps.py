@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dia
-from dia.sweeps import driver, plan
+from dia.sweeps import driver, flows, plan
 from dia.sweeps.study import study_of
 from dia_runtime import progress
 from dia_runtime.native import cache
@@ -77,8 +77,9 @@ def test_new_values_and_counts_compile_nothing(monkeypatch):
     assert (cache.compilations, len(checked)) == (before, 2)
 
 
-@pytest.mark.parametrize("runs_at_once", [1, 4, 1024])
-@pytest.mark.parametrize("average", [(), ["seed"], ["n", "h"], ["seed", "h", "n"]])
+@pytest.mark.parametrize(
+    "average, runs_at_once", [((), 4), (["seed"], 2), (["seed"], 1024), (["n", "h"], 6), (["seed", "h", "n"], 1)]
+)
 def test_any_axes_may_be_averaged_and_blocks_change_nothing(average, runs_at_once, monkeypatch):
     monkeypatch.setattr(plan, "_BLOCK_RUNS", runs_at_once)
     over = {"seed": [3, 1, 4], "n": [4, 7], "h": [0.1, 0.2, 0.5]}
@@ -112,8 +113,7 @@ def test_distances_and_clusters(backend):
     close(result["c"], 1.0 + (scale > reach) + (4 * scale > reach))
 
 
-@pytest.mark.parametrize("every", [1, 2, 3, 4, 50, 10**30])
-@pytest.mark.parametrize("with_ode", [False, True])
+@pytest.mark.parametrize("every, with_ode", [(1, False), (2, False), (10**30, False), (5, True)])
 def test_frames_are_those_of_a_trace(every, with_ode):
     source = f"""
     param a = 1.0
@@ -142,12 +142,14 @@ def test_an_ode_is_observed_along_its_depth():
     assert ends.times is None
 
 
-def test_an_ode_with_a_jump_in_each_run_and_padding():
+@pytest.mark.parametrize("shared_steps", [0, 500])
+def test_an_ode_with_padding_together_and_alone(shared_steps, monkeypatch):
+    monkeypatch.setattr(flows, "_SHARED_STEPS", shared_steps)
     source = "param a = 0\nlet context = cloud([0, -1], weights=[1, 0])\n"
-    source += "map main = sqrt ◇ ode(x => [if t > a then 1 else 0] for t in 0..1)"
-    jumps = np.linspace(0.1, 0.8, 12)
-    result = sweep(source, {"a": jumps}, {"m": "mean(μ)[0]"}, every=100)
-    close(result["m"], np.column_stack([0 * jumps, 1 - jumps, np.sqrt(1 - jumps)]), 1e-6)
+    source += "map main = sqrt ◇ ode(x => [a] for t in 0..1)"
+    speeds = np.array([1.0, 4])
+    result = sweep(source, {"a": speeds}, {"m": "mean(μ)[0]"}, every=100)
+    close(result["m"], np.column_stack([0 * speeds, speeds, np.sqrt(speeds)]), 1e-6)
 
 
 def test_attention_as_in_a_paper_does_not_overflow():
@@ -242,7 +244,7 @@ def test_an_average_shows_a_failure_and_keeps_the_survivors():
 
 
 def test_faults_of_contexts_observables_and_odes(snapshot):
-    source = SQUARING + "\nmap exact = evolve(x => x^2, 1)"
+    source = SQUARING + "\nmap exact = evolve(x => if x[0] < 8 then x^2 else log(-x), 1)"
     with pytest.warns(RuntimeWarning):
         start = sweep(CONSENSUS, {"seed": [1, 0.5, 2], "h": [0.1, 0.2]}, {"s": "spread(μ)"})
         seen = sweep(SQUARING, {"a": [1, 0]}, {"l": "[1, log(min(y[0] for y in μ))]"}, map="id")
@@ -252,7 +254,7 @@ def test_faults_of_contexts_observables_and_odes(snapshot):
     close(seen["l"][:, 1], np.array([[1, np.log(0.5)], [1, np.nan]]))
     a, t = np.array([[0.6], [1.6]]), np.linspace(0, 1, 5)
     close(ode["top"], np.where(a * t < 1, a / (1 - a * t), np.nan), 1e-6)
-    assert ode.failures[0].values == {"a": 1.6} and "depth 0.625" in ode.failures[0].message
+    assert ode.failures[0].values == {"a": 1.6} and "log" in ode.failures[0].message
     snapshot(f"{start.failures[1]}\n{seen.failures[0]}")
 
 

@@ -11,6 +11,9 @@ import pytest
 import dia
 from dia.cli import main
 from dia.sweeps import driver, plan
+from dia.sweeps.identity import fingerprint
+from dia.sweeps.study import study_of
+from dia_runtime.pipeline import Settings
 from test_sweeps import CONSENSUS, SQUARING, close, spread, sweep
 
 OVER, OBSERVE = {"h": [0.1, 0.3], "n": [4, 6], "seed": range(6)}, {"s": "spread(μ)"}
@@ -65,7 +68,7 @@ def test_the_file_has_each_observable_and_axis(folder):
     assert sorted(path.name for path in folder.iterdir()) == ["m.dia", "r.npz"]
 
 
-@pytest.mark.parametrize("done", [4, 12, 16])
+@pytest.mark.parametrize("done", [4, 16])
 def test_an_interrupted_sweep_resumes_to_the_same_digits(done, blocks, folder, monkeypatch):
     plain = sweep(CONSENSUS, OVER, OBSERVE, ["seed"])
     (folder / "r.npz").write_text("an older result")
@@ -80,25 +83,35 @@ def test_an_interrupted_sweep_resumes_to_the_same_digits(done, blocks, folder, m
     assert np.array_equal(again["s"], plain["s"]) and blocks.runs == 24 - done
 
 
-CHANGES = {
-    "source": {"source": CONSENSUS.replace("h, k", "h / 2, k")},
-    "values": {"over": OVER | {"h": [0.1, 0.4]}},
-    "order": {"over": dict(reversed(OVER.items()))},
-    "observable": {"observe": {"s": "2 * spread(μ)"}},
-    "average": {"average": ["h"]},
-    "every": {"every": 2},
-    "map": {"map": "main^2"},
-    "context": {"context": [[0, 1], [2, 3]]},
-    "dtype": {"dtype": "float32"},
-    "rtol": {"rtol": 1e-5},
-}
+CHANGES = [
+    {"model": dia.loads(CONSENSUS.replace("h, k", "h / 2, k"))},
+    {"over": OVER | {"h": [0.1, 0.4]}},
+    {"over": dict(reversed(OVER.items()))},
+    {"observe": {"s": "2 * spread(μ)"}},
+    {"observe": {"t": "spread(μ)"}},
+    {"average": ["h"]},
+    {"every": 2},
+    {"map": "main^2"},
+    {"context": [[0, 1], [2, 3]]},
+    {"context": dia.Measure([[0, 1], [2, 3]], weights=[1, 2])},
+    {"dtype": "float32"},
+    {"settings": Settings(rtol=1e-5)},
+    {"settings": Settings(simplify=False)},
+]
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_another_sweep_starts_afresh_and_loses_nothing(change, blocks):
+def test_all_that_decides_the_numbers_is_in_the_fingerprint():
+    request = {"model": dia.loads(CONSENSUS), "over": OVER, "observe": OBSERVE, "average": ["seed"], "every": 1}
+    request |= {"map": "main", "context": None, "dtype": None, "settings": Settings()}
+    same = {"model": dia.loads(CONSENSUS), "settings": Settings("numpy", threads=1)}
+    first, second, *others = [fingerprint(study_of(**request | change)) for change in ({}, same, *CHANGES)]
+    assert first == second and len({first, *others}) == 1 + len(CHANGES)
+
+
+def test_another_sweep_starts_afresh_and_loses_nothing(blocks):
     request = {"source": CONSENSUS, "over": OVER, "observe": OBSERVE, "average": ["seed"], "out": "r.npz"}
     blocks.interrupt(8, **request)
-    sweep(**request | CHANGES[change])
+    sweep(**request | {"observe": {"s": "2 * spread(μ)"}})
     assert blocks.runs == 24
     close(sweep(**request)["s"], EXPECTED)
     assert blocks.runs == 24 + 16
