@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
+from collections.abc import Mapping
 
 import attrs
 import numpy as np
@@ -100,13 +101,23 @@ map main : causal R^d ~> R^d = finish ◇ stack(block(l) for l in 0..L)
 """
 
 
-def buckets_of_distances(count: int, farthest: int) -> list[int]:
-    """Rounded to float32 at each step, as in training: that decides where a distance on a boundary falls."""
+def buckets_of_distances(count: int, farthest: int) -> list[int] | None:
+    """Rounded to float32 at each step, as in training: that decides where a distance on a boundary falls.
+
+    None if the last digit of a logarithm decides it, since libraries round that up or down, but for powers of 2.
+    """
     exact, single = count // 2, np.float32
     ratios = np.arange(exact, farthest + 1, dtype=single) / single(exact)
-    shares = np.log(ratios, dtype=np.float64).astype(single) / single(math.log(farthest / exact))
-    far = exact + (shares * single(count - exact)).astype(int)
-    return [*range(exact), *np.minimum(far, count - 1).tolist()]
+    logarithms = np.log(ratios, dtype=np.float64)
+    nearest = logarithms.astype(single)
+    other = np.nextafter(nearest, np.where(logarithms > nearest, single(np.inf), single(0)))
+
+    def buckets(rounded: Floats) -> list[int]:
+        far = exact + (rounded / single(math.log(farthest / exact)) * single(count - exact)).astype(int)
+        return [*range(exact), *np.minimum(far, count - 1).tolist()]
+
+    is_certain = buckets(nearest) == buckets(np.where(np.frexp(ratios)[0] == 0.5, nearest, other))
+    return buckets(nearest) if is_certain else None
 
 
 @attrs.frozen
@@ -119,7 +130,7 @@ class T5:
     hidden: int
     vocabulary: int
     buckets: int
-    distance: int
+    tables: Mapping[str, list[int]]
     start_token: int
     epsilon: float
     activation: str
@@ -138,6 +149,11 @@ class T5:
         distance = config.size("relative_attention_max_distance", 128, least=buckets // 2 + 1)
         if distance > _FARTHEST:
             raise config.refusal("relative_attention_max_distance", f"the limit is {_FARTHEST:,}")
+        # The encoder keeps half of its buckets for the tokens ahead.
+        encoder_table, decoder_table = (buckets_of_distances(count, distance) for count in (buckets // 2, buckets))
+        if encoder_table is None or decoder_table is None:
+            reason = f"with {buckets} buckets, the bucket of some distance depends on how a processor rounds"
+            raise config.refusal("relative_attention_max_distance", reason)
         vocabulary, start_token = config.size("vocab_size", 32128), config.size("decoder_start_token_id", 0, least=0)
         if start_token >= vocabulary:
             raise config.refusal("decoder_start_token_id", f"the vocabulary has {vocabulary} tokens")
@@ -150,7 +166,7 @@ class T5:
             hidden=config.size("d_ff", 2048),
             vocabulary=vocabulary,
             buckets=buckets,
-            distance=distance,
+            tables={"encoder": encoder_table, "decoder": decoder_table},
             start_token=start_token,
             epsilon=config.epsilon("layer_norm_epsilon", 1e-6),
             activation=ACTIVATIONS[activation],
@@ -171,18 +187,15 @@ class T5:
         return source, weights
 
     def _source(self, half: str, prefix: str) -> str:
-        is_decoder = half == "decoder"
-        # The encoder keeps half of its buckets for the tokens ahead.
-        count = self.buckets if is_decoder else self.buckets // 2
-        table = ", ".join(map(str, buckets_of_distances(count, self.distance)))
+        is_decoder, table = half == "decoder", ", ".join(map(str, self.tables[half]))
         head = f"head({prefix}Q[l, h], {prefix}K[l, h], {prefix}V[l, h], {prefix}bias(h))"
         return _HALF.format(
             p=prefix,
             half=half,
             layers=self.decoder_layers if is_decoder else self.encoder_layers,
-            distance=self.distance,
+            distance=len(self.tables[half]) - 1,
             table=textwrap.fill(table, 116, initial_indent="    ", subsequent_indent="    "),
-            ahead="" if is_decoder else f" + (if t > s then {count} else 0)",
+            ahead="" if is_decoder else f" + (if t > s then {self.buckets // 2} else 0)",
             causal="causal " * is_decoder,
             head=f"causal({head})" if is_decoder else head,
             inward=f"{prefix}W1" + f", {prefix}W1_linear" * self.is_gated,
