@@ -22,6 +22,7 @@ lint: .venv/installed-test
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/gpt2.py
 
 fuzz: .venv/installed-test
 	$(BIN)/python tests/fuzz/run.py
