@@ -16,7 +16,7 @@ Words after the language change that:
     continued   a dia block goes on from the one before it, and a REPL transcript from the last session
 
 In shown output, `...` stands for any text, or by itself for any lines. Spacing is free, and numbers with
-decimals may differ by 1e-4 of their size.
+decimals may differ by 1e-4 of their size. A 0 may be rounding error.
 """
 
 import contextlib
@@ -40,7 +40,7 @@ import dia
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^( *)(`{3,})([^`\n]*)\n(.*?)^\1\2 *$", re.MULTILINE | re.DOTALL)
-DECIMAL = r"-?\d+\.\d+(?:e[-+]?\d+)?|-?\d+e[-+]?\d+"
+DECIMAL = r"-?\d+\.\d+(?:e[-+]?\d+)?|-?\d+e[-+]?\d+|(?<![-\w.])0(?![\w.])"
 NUMBER = r"(-?\d+(?:\.\d*)?(?:e[-+]?\d+)?)"
 
 
@@ -202,6 +202,8 @@ def test_the_index_of_errors_quotes_real_messages(message, example, tmp_path, mo
         ("a\n...\nd ... s", "a\nb\nc\nd 0.3 s", True),
         ("a\n...\nd", "a\nb\nc", False),
         ("a", "a\nb", False),
+        ("[0, 0]", "[-4e-17, 0]", True),
+        ("[0, 0]", "[0, 1e-06]", False),
     ],
 )
 def test_shown_output_is_held_to_what_is_printed(shown, printed, same):

@@ -273,3 +273,12 @@ def test_a_data_frame_is_read_as_its_table_is():
 def test_other_columns_of_a_data_frame_are_never_coordinates(build, cause):
     with pytest.raises(InputError, match=cause):
         build(pd.DataFrame(POINTS, columns=["x", "y"]))
+
+
+def test_lists_arrays_of_any_layout_and_tensors_are_points():
+    torch = pytest.importorskip("torch")
+    whole = [[1, 2], [3, 4], [5, 7]]
+    wide = np.repeat(whole, 2, axis=1)
+    tensor = torch.tensor(whole, dtype=torch.float64, requires_grad=True)
+    for points in whole, np.array(whole, np.uint8), wide[:, ::2], np.asfortranarray(whole), tensor, tensor.T.clone().T:
+        assert (Measure(points).points.tolist(), Measure(points).points.dtype) == (whole, np.float64)

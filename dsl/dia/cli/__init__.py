@@ -42,6 +42,10 @@ def _status(arguments: list[str]) -> int:
         say(value_text(value_of(arguments[1])))
         return 0
 
+    if arguments and arguments[0].endswith(".dia"):
+        print("error: a command comes before the file, as in: dia run FILE, or dia repl FILE", file=sys.stderr)
+        return 2
+
     from dia.cli.commands import dispatch
 
     return dispatch(arguments or ["repl"])

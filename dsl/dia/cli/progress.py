@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -41,6 +42,7 @@ def share_done(tasks: progress.Tasks) -> float:
 
 
 def _watch(tasks: progress.Tasks, finished: threading.Event) -> None:
+    start = time.monotonic()
     if finished.wait(_PATIENCE):
         return
 
@@ -67,5 +69,6 @@ def _watch(tasks: progress.Tasks, finished: threading.Event) -> None:
                     printable(outermost.label)[:50], total=1000, completed=int(1000 * share), unit="left"
                 )
             share = max(share, share_done(now))  # a step with several integrals would send the bar back
-            bar.update(line, completed=1000 * min(share, 0.999), refresh=True)
+            unit = "left" if outermost else f"{time.monotonic() - start:.0f} s so far"
+            bar.update(line, completed=1000 * min(share, 0.999), unit=unit, refresh=True)
             finished.wait(_TICK)

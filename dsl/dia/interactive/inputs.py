@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,10 +15,10 @@ from dia.api.expression import Expression
 from dia.api.model import Model, bound
 from dia.check import elaborate
 from dia.check.names import uses
-from dia.check.recipes import Module
+from dia.check.recipes import Module, Term
 from dia.syntax import tree
 from dia.syntax.builder import plain
-from dia_runtime.errors import InputError
+from dia_runtime.errors import InputError, ParseError
 from dia_runtime.pipeline import Settings
 from dia_runtime.state import Measure, State, as_measure, real_array
 
@@ -34,13 +35,22 @@ def with_values(
         elif files.names_file(text):
             value = _read_for(declaration, plain(name), text, notices)
         else:
-            term = term_of(text, None, {}, f"<value of {name}>")
+            term = _term(text, None, f"value of {name}")
             # Only where it must be is the model checked before all its values are there.
             if any(used in Model(module) for used in uses(term.expression)):
                 term = attrs.evolve(term, module=elaborate.checked(module))
             value = evaluated(term)
         module = bound(module, {name: value})
     return Model(elaborate.checked(module))
+
+
+def _term(text: str, module: Module | None, what: str) -> Term:
+    try:
+        return term_of(text, module, {}, f"<{what}>")
+    except ParseError as error:
+        if not re.fullmatch(r"[-\d.]+([,\s]+[-\d.]+)+", text.strip()):
+            raise
+        raise ParseError(error.message, error._labels, ["write a vector as [1, 2], and a decimal as 1.5"]) from None
 
 
 def _read_for(declaration: tree.Statement, name: str, path: str, notices: list[str]) -> object:
@@ -107,7 +117,7 @@ class Inputs:
         return State(as_measure(self._value(context, "context")))
 
     def _value(self, text: str, what: str) -> Any:
-        value = evaluated(term_of(text, self.model._module, {}, f"<{what}>"), self.settings)
+        value = evaluated(_term(text, self.model._module, what), self.settings)
         if isinstance(value, Expression | bool):
             found = "a truth value" if isinstance(value, bool) else "a map or a function"
             raise InputError(f"the {what} must be numbers, but {text} is {found}")

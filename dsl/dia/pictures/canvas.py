@@ -19,6 +19,7 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from dia.files.replace import replacing
+from dia_runtime import progress
 from dia_runtime.errors import printable
 
 INK, FAINT, GRID = "#1c2541", "#6b7280", "#d9dde5"
@@ -110,13 +111,15 @@ def animate(figure: Figure, path: Path, draw: Callable[[int], None], count: int)
     """Save at most 50 of the frames that `draw` can show as a GIF, which rests on the last."""
     canvas: Any = FigureCanvasAgg(figure)
     images = []
-    with any_glyph():
-        for frame in np.unique(np.linspace(0, count - 1, 50).round().astype(int))[::-1]:
+    frames = np.unique(np.linspace(0, count - 1, 50).round().astype(int))
+    with any_glyph(), progress.task(f"drawing {path.name}", len(frames)) as task:
+        for frame in frames[::-1]:
             draw(int(frame))
             canvas.draw()
             figure.set_layout_engine("none")  # or the panels would jitter
             image = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])
             images.append(image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE))
+            task.advance(1)
     draw(count - 1)
     first, *rest = images[::-1]
     pause = int(np.clip(4000 / len(images), 80, 500))
