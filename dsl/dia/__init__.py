@@ -7,6 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dia import prelude as prelude
+    from dia.analysis.continuity import Consistency as Consistency
+    from dia.analysis.continuity import Probe as Probe
+    from dia.analysis.continuity import continuity as continuity
+    from dia.analysis.stability import Stability as Stability
+    from dia.analysis.stability import stability as stability
     from dia.api.evaluation import expr as expr
     from dia.api.laws import equal as equal
     from dia.api.map import Map as Map
@@ -33,6 +38,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "CheckError": "dia_runtime.errors",
+    "Consistency": "dia.analysis.continuity",
     "Counterexample": "dia.laws.verdict",
     "DiaError": "dia_runtime.errors",
     "Frame": "dia_runtime.frame",
@@ -42,10 +48,13 @@ _HOMES = {
     "Model": "dia.api.model",
     "ParseError": "dia_runtime.errors",
     "Pretrained": "dia.models.pretrained",
+    "Probe": "dia.analysis.continuity",
     "RunError": "dia_runtime.errors",
+    "Stability": "dia.analysis.stability",
     "State": "dia_runtime.state",
     "Sweep": "dia.sweeps",
     "Verdict": "dia.laws.verdict",
+    "continuity": "dia.analysis.continuity",
     "equal": "dia.api.laws",
     "expr": "dia.api.evaluation",
     "import_model": "dia.models.importing",
@@ -53,6 +62,7 @@ _HOMES = {
     "load_pretrained": "dia.models.pretrained",
     "loads": "dia.api.model",
     "plot": "dia.pictures",
+    "stability": "dia.analysis.stability",
     "sweep": "dia.sweeps",
     "wasserstein": "dia_runtime.distances.transport",
 }

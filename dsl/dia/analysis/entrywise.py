@@ -1,0 +1,153 @@
+"""Bounds on the entrywise primitives."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import attrs
+import numpy as np
+
+from dia.analysis import curves
+from dia.analysis.bounds import Bound, added, count, exact, filled, opaque, scaled, side_by_side, summed, times
+from dia.analysis.curves import Curve
+from dia_runtime.ir.size import Shape
+
+_MOST_UNTRACED = 30
+
+
+@attrs.frozen(eq=False, slots=False)
+class Quantity:
+    """A bound, and how the value comes about.
+
+    With a `source`, it is one function of each of the source's entries. With a `vector`, it is the norm of that vector
+    divided by at least 1 and at most `divisor`.
+    """
+
+    bound: Bound
+    source: Quantity | None = None
+    trace: Callable[[], Curve] | None = None
+    vector: Bound | None = None
+    divisor: float = 1.0
+    untraced: int = 0  # steps from the root whose curves are still to be worked out, by recursion
+
+    @property
+    def root(self) -> Quantity:
+        return self.source or self
+
+    @functools.cached_property
+    def curve(self) -> Curve:
+        """As a function of the root. It is worked out only when a nonlinear step needs it."""
+        return self.trace() if self.trace else curves.identity(self.bound.low, self.bound.high)
+
+    @property
+    def number(self) -> float | None:
+        value = self.bound.value()
+        return float(value) if value is not None and not np.ndim(value) else None
+
+
+def number(value: float) -> Quantity:
+    return Quantity(exact(value))
+
+
+def entrywise(op: str, shape: Shape, *operands: Quantity) -> Quantity:
+    """One of `curves.OPERATIONS`."""
+    if op == "power" and operands[1].number is None:
+        logarithm = entrywise("log", operands[0].bound.shape, operands[0])
+        return entrywise("exp", shape, entrywise("multiply", shape, logarithm, operands[1]))
+    linear = _linear(op, shape, *operands)
+    varying = [operand for operand in operands if operand.number is None] or operands[:1]
+    root = varying[0].root
+    if root.bound.shape != shape or any(operand.root is not root for operand in varying):
+        return Quantity(linear or _of_two(op, shape, *operands))
+
+    def trace() -> Curve:
+        return curves.applied(op, *[x.curve if x in varying else curves.constant(x.number or 0) for x in operands])
+
+    if linear is not None:
+        untraced = 1 + max(operand.untraced for operand in operands)
+        return Quantity(linear, root, trace, untraced=untraced) if untraced < _MOST_UNTRACED else Quantity(linear)
+    curve = trace()
+    return Quantity(_along(curve, root), root, lambda: curve)
+
+
+def _linear(op: str, shape: Shape, a: Quantity, b: Quantity | None = None) -> Bound | None:
+    if b is None:
+        return scaled(-1, a.bound) if op == "negative" else None
+    if op in ("add", "subtract"):
+        return added(filled(a.bound, shape), scaled(1 if op == "add" else -1, filled(b.bound, shape)))
+    if op == "multiply" and a.number is not None:
+        a, b = b, a
+    if b.number is not None and (op == "multiply" or (op == "divide" and b.number)):
+        return scaled(b.number if op == "multiply" else 1 / b.number, filled(a.bound, shape))
+    return None
+
+
+def _along(curve: Curve, root: Quantity) -> Bound:
+    """|f(z)| ≤ |f(c)| · √n + slope · |z − c|, where c is the point of the range nearest 0, and so |z − c| ≤ |z|."""
+    source, slope = root.bound, curves.magnitude(curve.slope)
+    at_nearest = times(math.sqrt(count(source.shape)), curves.magnitude(curve.value[:, 0]))
+    result = opaque(source.shape, [source], at_nearest + times(slope, source.radius), summed((slope, source.slopes)))
+    return result.within(float(curve.value.min()), float(curve.value.max()))
+
+
+def _of_two(op: str, shape: Shape, a: Quantity, b: Quantity) -> Bound:
+    if op == "divide":
+        return _product(shape, a, entrywise("power", b.bound.shape, b, number(-1)))
+    if op == "multiply":
+        return _product(shape, a, b)
+    first, second = filled(a.bound, shape), filled(b.bound, shape)
+    radius, slopes = math.hypot(first.radius, second.radius), side_by_side(first.slopes, second.slopes)
+    choose = max if op == "maximum" else min
+    result = opaque(shape, [first, second], radius, slopes)
+    return result.within(choose(first.low, second.low), choose(first.high, second.high))
+
+
+def _product(shape: Shape, a: Quantity, b: Quantity) -> Bound:
+    """Δ(ab) = a · Δb + b' · Δa."""
+    if a.bound.shape != shape:
+        a, b = b, a
+    if (radial := radially(a.bound, b)) is not None:
+        return radial
+    first, second = a.bound, b.bound
+    across = first.largest if second.shape == shape else first.radius
+    radius = min(times(second.largest, first.radius), times(across, second.radius))
+    result = opaque(shape, [first, second], radius, summed((second.largest, first.slopes), (across, second.slopes)))
+    low, high = curves.product(np.array([[first.low], [first.high]]), np.array([[second.low], [second.high]]))
+    return result.within(low.item(), high.item())
+
+
+def radially(vector: Bound, factor: Quantity) -> Bound | None:
+    """z · g(|z|) stretches by g across z and by (t · g)' along it. None if the factor is no such g."""
+    length = factor.root
+    ratio = None if length.vector is None else _ratio(vector, length.vector)
+    if ratio is None:
+        return None
+    along = curves.applied("multiply", length.curve, factor.curve)
+    slope = max(curves.magnitude(factor.curve.value), curves.magnitude(along.slope))
+    radius = min(
+        times(times(ratio, length.divisor), curves.magnitude(along.value)),
+        times(factor.bound.largest, vector.radius),
+    )
+    return opaque(vector.shape, [vector], radius, summed((slope, vector.slopes)))
+
+
+def _ratio(a: Bound, b: Bound) -> float | None:
+    """|c|, if a is c · b for a number c."""
+    if a.shape != b.shape or not a.terms or a.terms.keys() != b.terms.keys():
+        return None
+    pairs = [(a.terms[atom], b.terms[atom]) for atom in a.terms] + [np.broadcast_arrays(a.offset, b.offset)]
+    if any(np.shape(left) != np.shape(right) for left, right in pairs):
+        return None
+    left, right = (np.concatenate([np.ravel(part) for part in side]) for side in zip(*pairs, strict=True))
+    ratio = float(left @ right / (right @ right))
+    return abs(ratio) if np.allclose(left, ratio * right, rtol=1e-14, atol=0) else None
+
+
+def norm(vector: Bound, is_mean: bool = False) -> Quantity:
+    """|z|, or else the root of the mean of z². From 0 on, so that its curves cover the way between any two vectors."""
+    divisor = math.sqrt(count(vector.shape)) if is_mean else 1.0
+    shrink = 1 / divisor if divisor < math.inf else 1.0
+    length = opaque((), [vector], times(shrink, vector.radius), summed((shrink, vector.slopes)))
+    return Quantity(length.within(0, math.inf), vector=vector, divisor=divisor)
