@@ -8,7 +8,7 @@ from traitlets.config import Config
 
 import dia
 from dia.check.recipes import prelude
-from dia.interactive.formula import Formula, type_tex
+from dia.formulas.formula import Formula, type_tex
 from dia.syntax.parser import parse_expression, source_of
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from dia.api.entries import entry, library_names
+from dia.api.entries import declaration_text, entry, library_names
 from dia.api.evaluation import evaluated
 from dia.api.expression import Expression
+from dia.check.definitions import definitions, uses_for
 from dia.check.names import uses
 from dia.check.recipes import Datum, Term, names_in
-from dia.interactive.names import declaration_text, definitions, uses_for
 from dia.interactive.script import entries_in
 from dia.interactive.session import Session
 from dia.syntax import tree

@@ -106,3 +106,10 @@ def _comment_above(span: Span) -> str:
         lines.append(line.lstrip("#").strip())
         end = text.rfind("\n", 0, end)
     return "\n".join(reversed(lines))
+
+
+def declaration_text(entry: Entry) -> str:
+    """The name with its type, or a function's signature."""
+    return (
+        entry.type if entry.type.startswith(f"{entry.name}(") and entry.name != "P" else f"{entry.name} : {entry.type}"
+    )

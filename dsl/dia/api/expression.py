@@ -74,9 +74,9 @@ class Expression:
         return _operation("-{}", self)
 
     def _repr_latex_(self) -> str:
-        from dia.interactive.display import latex
+        from dia.formulas.display import latex
 
-        return latex(self)
+        return latex(self._term, str(self.type) if hasattr(self, "type") else None)
 
 
 def _operation(form: str, *operands: object, at_once: bool = True) -> Map:

@@ -6,12 +6,11 @@ from typing import Annotated
 
 import typer
 
-from dia.api.entries import entries
+from dia.api.entries import declaration_text, entries
 from dia.cli import options
 from dia.cli.answers import report_verdicts
 from dia.cli.console import complain, say
 from dia.cli.progress import progress_bar
-from dia.interactive.names import declaration_text
 from dia_runtime.errors import DiaError
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 
 from dia import files
-from dia.api.entries import Entry, entries, entry, library_names, type_of
+from dia.api.entries import Entry, declaration_text, entries, entry, library_names, type_of
 from dia.api.evaluation import evaluated, term_of
 from dia.api.model import Model, loads, names_of
 from dia.check.names import suggestion
@@ -21,7 +21,6 @@ from dia.cli.console import complain, noticing, say
 from dia.cli.progress import progress_bar
 from dia.interactive.experiment import experiment
 from dia.interactive.inputs import Inputs
-from dia.interactive.names import declaration_text
 from dia.interactive.saving import source_text
 from dia.interactive.script import is_command, is_remark
 from dia.interactive.session import Session

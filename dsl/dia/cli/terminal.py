@@ -17,7 +17,7 @@ from prompt_toolkit.lexers import PygmentsLexer
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.styles import Style
 
-from dia.interactive.symbols import SYMBOLS
+from dia.formulas.symbols import SYMBOLS
 from dia.syntax.automaton import RESERVED
 from dia.syntax.lexer import DiaLexer
 

@@ -14,8 +14,8 @@ import attrs
 import numpy as np
 
 from dia.api.entries import library_names
+from dia.check.definitions import Definition, definitions, reached, uses_for
 from dia.check.recipes import Datum, Given, Module, names_in
-from dia.interactive.names import Definition, definitions, reached, uses_for
 from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import parse_file, source_of

@@ -12,9 +12,9 @@ import attrs
 from dia import files
 from dia.api.model import Model, with_datum
 from dia.check import elaborate
+from dia.check.definitions import definitions
 from dia.check.recipes import File, Module, file_of
 from dia.interactive.inputs import noted, with_values
-from dia.interactive.names import definitions
 from dia.laws.verdict import Verdict
 from dia.syntax import tree
 from dia.syntax.builder import plain

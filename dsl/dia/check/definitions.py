@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 import attrs
 
-from dia.api.entries import Entry
 from dia.check.names import Uses, bare_sizes, sizes_in, used_by, uses
 from dia.check.recipes import Datum, File, Module, names_in
 from dia.syntax import tree
@@ -77,10 +76,3 @@ def reached(roots: Iterable[Definition]) -> list[Definition]:
         seen.update(new)
         found += new
     return found
-
-
-def declaration_text(entry: Entry) -> str:
-    """The name with its type, or a function's signature."""
-    return (
-        entry.type if entry.type.startswith(f"{entry.name}(") and entry.name != "P" else f"{entry.name} : {entry.type}"
-    )

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from dia.api.expression import Expression
-from dia.api.map import Map
+from dia.check.definitions import Definition, definitions, reached
 from dia.check.names import uses
 from dia.check.recipes import Term, prelude
-from dia.interactive.formula import Formula, Piece, type_tex
-from dia.interactive.names import Definition, definitions, reached
+from dia.formulas.formula import Formula, Piece, type_tex
 from dia.syntax import tree
 
 _MOST_EQUATIONS, _DEEPEST, _LONGEST_PART = 8, 12, 600
 
 
-def latex(expression: Expression) -> str:
+def latex(term: Term, type: str | None) -> str:
+    """A function has no `type`."""
     page = _Page()
-    head = page.piece(expression._term, 0)[0]
-    rows = [f"{head} &: {type_tex(str(expression.type))}"] if isinstance(expression, Map) else []
+    head = page.piece(term, 0)[0]
+    rows = [f"{head} &: {type_tex(type)}"] if type else []
     equations = page.equations()
     rows += equations[:_MOST_EQUATIONS] + [r"&\ \ \vdots"] * (len(equations) > _MOST_EQUATIONS)
     return r"$\displaystyle \begin{aligned} " + r" \\ ".join(rows or [head]) + r" \end{aligned}$"

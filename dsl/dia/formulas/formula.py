@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum, auto
 
-from dia.interactive.symbols import GREEK
+from dia.formulas.symbols import GREEK
 from dia.syntax import tree
 
 _LETTERS = {letter: name for name, letter in GREEK.items()}

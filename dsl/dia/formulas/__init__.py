@@ -1,0 +1,1 @@
+"""Source as mathematics, in TeX."""
