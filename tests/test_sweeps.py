@@ -2,6 +2,9 @@
 
 import itertools
 import pickle
+import runpy
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -66,6 +69,23 @@ def test_the_phase_diagram_matches_a_numpy_loop(backend):
     assert expected[0, :, -1].mean() > expected[0, :, 0].mean() + 0.05
     assert {name: list(values) for name, values in result.axes.items()} == {"β": betas, "step": list(range(41))}
     assert (list(result.averaged["seed"]), result.runs, result.failed, result.times) == (list(range(5)), 15, 0, None)
+
+
+def test_in_many_dimensions_the_boundary_is_the_examples_curve(tmp_path):
+    script = PHASE.with_suffix(".py")
+    meeting_time = runpy.run_path(str(script))["meeting_time"]
+    # At β = 0 the equation is logistic, with 31γ + 1 = 32 / (1 + 31 exp(−2t)).
+    close(meeting_time(0, 32), np.log((1 + 31 * 0.999) / 0.001) / 2, 1e-7)
+    result = dia.sweep(dia.load(PHASE, d=512, steps=90), {"β": [1, 4]}, {"share": "clustered(μ)"})
+    met = 0.1 * (result["share"] > 0.5).argmax(axis=1)
+    close(met, np.array([meeting_time(1, 32), meeting_time(4, 32)]), 0.1)
+    subprocess.run([sys.executable, script, "--d", "2", "--restarts", "1"], cwd=tmp_path, check=True)
+    assert (tmp_path / "phase-diagram.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_dim_that_follows_from_a_shape_and_a_swept_dim():
+    model = dia.loads("dim H = 1, r\nparam w : R^(H * r)\nlet context = cloud([0])\nmap main = id", w=np.ones(6))
+    close(dia.sweep(model, {"H": [2, 3]}, {"r": "r"}, backend="numpy")["r"][:, 0], np.array([3.0, 2]))
 
 
 def test_new_values_and_counts_compile_nothing(monkeypatch):

@@ -57,10 +57,11 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_the_file_has_each_observable_and_axis(folder):
-    sweep(CONSENSUS, OVER, {"file": "spread(μ)", "allow_pickle": "n"}, ["seed"], out="r.npz")
+    sweep(CONSENSUS, OVER, {"file": "spread(μ)", "allow_pickle": "n", "n / 2": "n / 2"}, ["seed"], out="r.npz")
     with np.load("r.npz", allow_pickle=False) as file:
         close(file["file"], EXPECTED)
         close(file["allow_pickle"][0, :, 0], np.array([4.0, 6]))
+        close(file["n / 2"][0, :, 0], np.array([2.0, 3]))
         assert {name: list(file[name]) for name in OVER} == {name: list(values) for name, values in OVER.items()}
         header = json.loads(file["dia.sweep"].item())
         assert list(file["step"]) == list(range(6))

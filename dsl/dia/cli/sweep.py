@@ -126,7 +126,8 @@ def _print_last_frame(result: Sweep) -> None:
     *_, steps = result.axes.values()
     averaged = f", averaged over {' and '.join(result.averaged)}" if result.averaged else ""
     say(f"{result.runs:,} run{'s' * (result.runs != 1)}, {len(steps):,} frame{'s' * (len(steps) != 1)}{averaged}")
-    say("at each run's last step:" if np.ptp(result.last_step) else f"at step {steps[-1]}:")
+    end = f"step {steps[-1]}" if result.times is None else f"time {result.times[-1]:g}"
+    say("at each run's last step:" if np.ptp(result.last_step) else f"at {end}:")
     cells = result.last_step.shape
     shown = np.unique(np.linspace(0, math.prod(cells) - 1, _SHOWN_ROWS).round().astype(int))
     rows = [[name for name, _ in axes] + list(result)]

@@ -131,7 +131,9 @@ def steps_up_to(last: int, every: int) -> Array:
 def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
     """`point` has an index for some axes; the others are at their first value."""
     values = {axis.name: axis.values[point.get(index, 0)] for index, axis in enumerate(study.axes)}
-    module = elaborate.checked(bound(study.module, values), since=len(study.module.units))
+    module = bound(study.module, values)
+    if module.inferred or any(axis.values.ndim > 1 for axis in study.axes):  # the shapes may now give other dims
+        module = elaborate.checked(module, since=len(module.units))
     map = Term(source_of(study.map, "<map>"), module)
     if isinstance(study.context, str):
         context = Term(source_of(study.context, "<context>"), module)

@@ -161,7 +161,8 @@ def _observables(observe: Any, axes: tuple[Axis, ...]) -> dict[str, str]:
         expect(name, str, "an observable's name", "text")
         if not isinstance(text, str):
             raise InputError(f"the observable {name} must be text, not a {type(text).__name__}", hints=hints)
-        if not name or not name.isprintable() or {*name} & {*"/\\"} or name.startswith(OWN_PREFIX):
+        leaves_archive = "\\" in name or {"", ".."} & {*name.split("/")}  # a name is an entry of the .npz
+        if leaves_archive or not name.isprintable() or name.startswith(OWN_PREFIX):
             raise InputError(f"{name!r} can't name an observable", hints=["use letters, digits and spaces"])
         if name == "frame step" or any(name == axis.name for axis in axes):
             raise InputError(f"{name} names both an observable and an axis", hints=["rename the observable"])
