@@ -114,6 +114,7 @@ def study_of(
 def _axes(module: Module, over: Any, average: Any) -> tuple[Axis, ...]:
     if not isinstance(over, Mapping) or not all(isinstance(name, str) for name in over):
         raise InputError("over must map names to their values", hints=['as in: {"β": [1, 2], "seed": range(100)}'])
+    average = () if average is None else average
     averaged = [average] if isinstance(average, str) or not isinstance(average, Iterable) else list(average)
     swept = normalised(over)
     for name in averaged:
