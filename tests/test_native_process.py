@@ -137,7 +137,7 @@ def test_ctrl_c_stops_a_kernel_that_reports_its_progress():
         with pytest.raises(KeyboardInterrupt):
             endless.push(points(400))
     assert steps[0] > 0
-    # Long work waits for the same threads, so this ends only if they were let go.
+    # Long work takes the same threads again, so this ends only if they were let go.
     np.testing.assert_allclose(np.linalg.norm(flow(k=30).push(points(1500)).points, axis=1), 1)
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
+from dia_runtime.native import cores
 from dia_runtime.native.target import Vectors, is_portable
 
 if TYPE_CHECKING:
@@ -26,6 +29,13 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+@atexit.register
+def _let_llvm_finish() -> None:
+    """It would crash if the process ended under it."""
+    with _compiling:
+        pass
+
+
 def found(key: Hashable) -> Compiled | None:
     key = key, is_portable.get()
     try:
@@ -36,10 +46,18 @@ def found(key: Hashable) -> Compiled | None:
 
 
 def made(key: Hashable, write: Callable[[Vectors], Any]) -> Compiled:
-    global compilations
-    from dia_runtime.native.compiler import Compiled, host
+    """A large kernel keeps LLVM for seconds, deaf to Ctrl-C, so another thread calls it."""
+    kernels: list[Compiled] = []
+    context = copy_context()
+    cores.watched([lambda: kernels.append(context.run(_made, key, write))], lambda: None)
+    return kernels[0]
 
+
+def _made(key: Hashable, write: Callable[[Vectors], Any]) -> Compiled:
+    global compilations
     with _compiling:
+        from dia_runtime.native.compiler import Compiled, host
+
         kernel = found(key)
         if kernel is None:
             target = host(is_portable.get())

@@ -55,18 +55,28 @@ class _Job:
 class _Pool:
     def __init__(self) -> None:
         self.jobs: SimpleQueue[_Job] = SimpleQueue()
-        self.threads = 0
+        self.threads = self.reserved = 0  # long work has threads of its own, so that nothing waits behind it
         self.lock = threading.Lock()
         self.blas_users = 0
         self.blas_limit: Any = None
 
     def submit(self, jobs: Sequence[_Job]) -> None:
         with self.lock:
-            while self.threads < len(jobs):
+            while self.threads < max(len(jobs), self.reserved):
                 threading.Thread(target=self._serve, name=f"dia-{self.threads}", daemon=True).start()
                 self.threads += 1
         for job in jobs:
             self.jobs.put(job)
+
+    @contextmanager
+    def reserving(self, threads: int) -> Iterator[None]:
+        with self.lock:
+            self.reserved += threads
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.reserved -= threads
 
     def _serve(self) -> None:
         while True:
@@ -101,8 +111,9 @@ def together(works: Sequence[Callable[[], object]]) -> None:
 def watched(works: Sequence[Callable[[], object]], poll: Callable[[], None]) -> None:
     """Does long pieces of work at once, while the caller stays free to take Ctrl-C and to `poll`."""
     jobs = [_Job(work) for work in works]
-    _pool.submit(jobs)
-    _finish(jobs, poll)
+    with _pool.reserving(len(jobs)):
+        _pool.submit(jobs)
+        _finish(jobs, poll)
 
 
 def _finish(jobs: Sequence[_Job], poll: Callable[[], None]) -> None:

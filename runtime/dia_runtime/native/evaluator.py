@@ -26,7 +26,6 @@ from dia_runtime.native.region import Region
 from dia_runtime.pipeline import Settings
 from dia_runtime.progress import Task
 
-_SECONDS_TO_COMPILE = 0.1
 _SAMPLED_PAIRS = 2**22
 
 
@@ -45,7 +44,7 @@ class NativeEvaluator(Evaluator):
         if route.whole is not None:
             launch = self._launched(route.whole, scope)
             if launch is None or launch.faults is not None:
-                self.careful()._take(route.instead, scope)
+                (self if launch is None else self.careful())._take(route.instead, scope)
             else:
                 scope.update(zip(route.whole.roots, launch.outputs, strict=True))
 
@@ -112,7 +111,7 @@ class NativeEvaluator(Evaluator):
             return None
         launch = Launch(region, scope, self.dtype, self.flushes, stops)
         if launch.kernel is None:
-            if not self.eager and not launch.has_waited(_SECONDS_TO_COMPILE):
+            if not self.eager and not launch.has_waited():
                 return None
             launch.compile()
         return launch

@@ -10,9 +10,7 @@ from dia_runtime.ir.node import Node, number_of
 from dia_runtime.ir.size import known
 from dia_runtime.native.code import INT64, Code, Index, Value, Variable
 from dia_runtime.native.entrywise import larger, smaller
-from dia_runtime.native.tensors import Place, Stored, Tensor, buffer, flattened, fold, places
-
-COSTLY = 1000  # of an entry that should be computed once
+from dia_runtime.native.tensors import COSTLY, Place, Stored, Tensor, buffer, flattened, fold, places
 
 
 def _tensor(node: Node, like: Tensor, entry: Callable[[Place], Value], cost: int) -> Tensor:

@@ -20,7 +20,7 @@ from dia_runtime.native.entrywise import verdict
 from dia_runtime.native.integrand import Integrand, Piece, under_root
 from dia_runtime.native.lanes import Lanes
 from dia_runtime.native.sums import Share, least_mass, lowest, merged, sums_for
-from dia_runtime.native.tensors import Place, Stored, Tensor, buffer, flattened, fold, places
+from dia_runtime.native.tensors import COSTLY, Place, Stored, Tensor, buffer, flattened, fold, places
 
 BLOCK = 64  # tokens
 _GROUP = 6  # tokens of a contraction, or channels of a piece, whose sums are in registers together
@@ -239,7 +239,7 @@ class _Integral:
             value = seen.where(value, otherwise[place].to(self.element)) if needs_seen else value
             return sound.where(value, math.nan)
 
-        return Tensor(self.code, shape, self.element, entry, forms.COSTLY).kept()
+        return Tensor(self.code, shape, self.element, entry, COSTLY).kept()
 
 
 def factor_of(token: Lanes, piece: Piece, integrand: Integrand) -> tuple[Value | None, float]:

@@ -16,7 +16,7 @@ from dia_runtime.native import entrywise, forms
 from dia_runtime.native.code import FLOAT64, INT64, Code, Type, Value
 from dia_runtime.native.homes import Home, RowMajor, Tokens
 from dia_runtime.native.integrand import UNROLLED
-from dia_runtime.native.tensors import Place, Tensor, buffer
+from dia_runtime.native.tensors import COSTLY, Place, Tensor, buffer
 
 _RECOMPUTED = 3  # operations for an entry of a wide array that are not worth a store and a load
 
@@ -135,7 +135,7 @@ class Lanes:
         def entry(place: Place) -> Value:
             return entrywise.apply(node, [x[place] for x in operands], element, node in self.setting.strict)
 
-        cost = (forms.COSTLY if primitive.library else 1) + sum(operand.cost for operand in operands)
+        cost = (COSTLY if primitive.library else 1) + sum(operand.cost for operand in operands)
         return Tensor(self.setting.code, known(node.shape), element, entry, cost)
 
     def _loop(self, node: Node) -> Tensor:

@@ -39,7 +39,7 @@ class Launch:
         self.values = [scope[node] for node in region.arrays]
         self.carriers = [scope[source] for source in region.carriers.values()]
         self.weighings = [array for carrier in self.carriers for array in (carrier.weights, carrier.positions)]
-        self.batch = max(map(len, self.values + self.weighings), default=1)
+        self.batch = max([array.shape[0] for array in self.values + self.weighings], default=1)
         if region.carrier in region.carriers:
             self.rows: int = scope[region.carriers[region.carrier]].rows
         else:
@@ -52,11 +52,11 @@ class Launch:
         self.outputs: list[Array] = []
         self.faults: Array | None = None
 
-    def has_waited(self, seconds: float) -> bool:
-        """Counts what this call would take on arrays, and says whether all such calls add up to that long."""
+    def has_waited(self) -> bool:
+        """Counts what this call would take on arrays, and says whether all such calls add up to a compilation."""
         calls = self.region.total(self.region.array_calls, self.scope, self.rows)
         self.region.spent += 8e-6 * calls + 4e-10 * self.operations * self.batch
-        return self.region.spent >= seconds
+        return self.region.spent >= 0.06 + 0.002 * sum(self.region.array_calls.values())
 
     def compile(self) -> None:
         from dia_runtime.native import kernel, rowwise
@@ -74,7 +74,7 @@ class Launch:
             if has_rows:
                 shape = (self.rows if source is None else self.scope[source].rows, *shape)
             if value.shape[1:] != shape:
-                value = np.broadcast_to(value, (len(value), *shape))
+                value = np.broadcast_to(value, (value.shape[0], *shape))
             arrays.append(np.ascontiguousarray(value, dtypes[is_run]))
         arrays += [np.ascontiguousarray(array, _FLOAT64) for array in self.weighings]
         for k, (shape, is_run, has_rows, _) in enumerate(region.outputs):

@@ -21,7 +21,7 @@ from dia_runtime.native.sums import Share
 from dia_runtime.native.team import Team
 from dia_runtime.native.tensors import Place, Tensor, buffer, flattened, places
 
-_CHUNKS = 63  # at most
+_CHUNKS = 31  # at most
 _LEAST_TILES = 4  # in a chunk
 
 

@@ -14,6 +14,9 @@ from dia_runtime.native.integrand import UNROLLED
 Place: TypeAlias = tuple[Index, ...]
 Shape: TypeAlias = tuple[int, ...]
 
+COSTLY = 1000  # of an entry that should be computed once
+_UNROLLED_IF_COSTLY = 4  # more copies of its code would only keep LLVM busy
+
 
 class Tensor:
     """Computes an entry when it is asked for, in about `cost` operations. An index must be in range."""
@@ -64,7 +67,7 @@ class Stored(Tensor):
         (self.pointer + flattened(place, self.shape) * self.pitch).store(value if self.varies else value.lane(0))
 
     def assign(self, source: Tensor) -> None:
-        for place in places(self.code, self.shape):
+        for place in places(self.code, self.shape, UNROLLED if source.cost < COSTLY else _UNROLLED_IF_COSTLY):
             self[place] = source[place]
 
     def fill(self, number: float) -> None:
@@ -85,9 +88,9 @@ def flattened(place: Place, shape: Shape) -> Index:
     return offset
 
 
-def places(code: Code, shape: Shape) -> Iterator[Place]:
+def places(code: Code, shape: Shape, small: int = UNROLLED) -> Iterator[Place]:
     """Every index of a small shape in turn; for a large one, the counters of loops around what the caller writes."""
-    if math.prod(shape) <= UNROLLED:
+    if math.prod(shape) <= small:
         yield from product(*map(range, shape))
     else:
         with ExitStack() as loops:
