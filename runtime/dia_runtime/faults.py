@@ -150,13 +150,25 @@ class _Search:
         ends = np.array([self._value(end, place) for end in (parts.start, parts.stop)])
         if not is_whole(np, ends).all():
             return f"a loop runs over {ends[0]:g}..{ends[1]:g}, whose ends are not whole numbers"
+        # A fault may have come into a state at an earlier step, in another row.
+        found: tuple[Node, _Place] | str = parts.states[-1], place
+        while not isinstance(found, str) and found[0] in parts.states:
+            found = self._in_state(node, range(round(ends[0]), round(ends[1])), *found)
+        return found
+
+    def _in_state(self, node: Node, steps: range, state: Node, place: _Place) -> tuple[Node, _Place] | str:
+        """What is behind the first value of a loop's state, at that place, that isn't finite."""
+        parts = Loop.of(node)
+        slot = parts.states.index(state)
+        if not np.isfinite(self._value(parts.initial[slot], place)).all():
+            return parts.initial[slot], place
         states = self.evaluator.started(node, self.scope)
-        for step in range(round(ends[0]), round(ends[1])):
+        for step in steps:
             inner = {capture: self.scope[capture] for capture in block_of(node).captures}
             inner.update(zip((parts.step, *parts.states), (np.array([float(step)]), *states), strict=True))
             local = _Search(self.evaluator, inner)
-            if not np.isfinite(local._value(parts.updates[-1], place)).all():
-                return self._through(local, node, parts.updates[-1], place)
+            if not np.isfinite(local._value(parts.updates[slot], place)).all():
+                return self._through(local, node, parts.updates[slot], place)
             states = self.evaluator.updates(node, self.scope, np.array([float(step)]), states)
         return "a loop inside it overflows"
 
