@@ -57,6 +57,7 @@ class Trial:
     def __init__(self, case, budget=BUDGET):
         self.case, self.dtype, self.budget = case, case.context.points.dtype.type, budget
         self.disturbed = functools.cache(self.expect)
+        self.using = functools.cache(lambda backend, simplify: self.main.using(backend, simplify))
         self.expected = self.expect(0)
 
     def expect(self, seed):
@@ -86,10 +87,15 @@ class Trial:
         """The verdict on one way to run the case. Raises a Disagreement."""
         return self.verdict(way, self.outcome(way, self.state))
 
+    def possible(self, ways):
+        """A PyTorch module refuses an ode."""
+        return [way for way in ways if not (self.case.has_ode and way.startswith("torch"))]
+
     def outcome(self, way, state):
         """The rows that aren't padding, or the RunError."""
         try:
-            points, queries = WAYS[way](self.main, state)
+            how, *settings = WAYS[way]
+            points, queries = how(self.using(*settings), state)
         except dia.RunError as error:
             return error
         except dia.DiaError as error:
@@ -182,54 +188,51 @@ def state_of(case):
     return dia.State(measure(case.context), *queries, {name: measure(ν) for name, ν in case.memories.items()})
 
 
-def lifted(f, state, **settings):
-    after = f.using(**settings).lift(state)
+def lifted(f, state):
+    after = f.lift(state)
     return after.context.points, after.query
 
 
-def on_portable_kernels(f, state, **settings):
+def on_portable_kernels(f, state):
     with portable():
-        return lifted(f, state, backend="native", **settings)
+        return lifted(f, state)
 
 
 def by_stages(f, state):
-    for stage in f.using(backend="numpy").pipeline:
+    for stage in f.pipeline:
         state = stage(state)
     return state.context.points, state.query
 
 
 def by_trace(f, state):
-    *_, last = f.using(backend="numpy").trace(state)
+    *_, last = f.trace(state)
     return last.state.context.points, last.state.query
 
 
-def on_torch(f, state, **settings):
+def on_torch(f, state):
     import torch
 
-    def tensor(array):
-        return None if array is None else torch.tensor(array)
-
-    module = f.using(**settings).to_torch()
-    points, context = tensor(state.context.points), state.context
-    given = {"weights": tensor(context.weights), "positions": tensor(context.positions), "memory": dict(state.memory)}
+    module, context = f.to_torch(), state.context
+    points, weights, positions = map(torch.tensor, (context.points, context.weights, context.positions))
+    run = functools.partial(module, points, weights=weights, positions=positions, memory=dict(state.memory))
     with torch.no_grad():
-        moved = module(points, **given).numpy()
         if state.query is None:
-            return moved, None
-        return moved, module(
-            points, tensor(state.query), query_positions=tensor(state.query_positions), **given
+            return run().numpy(), None
+        return run().numpy(), run(
+            torch.tensor(state.query), query_positions=torch.tensor(state.query_positions)
         ).numpy()
 
 
+# How each runs a map, on which back end, and whether simplified.
 WAYS = {
-    "numpy": functools.partial(lifted, backend="numpy"),
-    "numpy as written": functools.partial(lifted, backend="numpy", simplify=False),
-    "pipeline": by_stages,
-    "trace": by_trace,
-    "native": functools.partial(lifted, backend="native"),
-    "native as written": functools.partial(lifted, backend="native", simplify=False),
-    "portable": on_portable_kernels,
-    "portable as written": functools.partial(on_portable_kernels, simplify=False),
-    "torch": on_torch,
-    "torch as written": functools.partial(on_torch, simplify=False),
+    "numpy": (lifted, "numpy", True),
+    "numpy as written": (lifted, "numpy", False),
+    "pipeline": (by_stages, "numpy", True),
+    "trace": (by_trace, "numpy", True),
+    "native": (lifted, "native", True),
+    "native as written": (lifted, "native", False),
+    "portable": (on_portable_kernels, "native", True),
+    "portable as written": (on_portable_kernels, "native", False),
+    "torch": (on_torch, "numpy", True),
+    "torch as written": (on_torch, "numpy", False),
 }

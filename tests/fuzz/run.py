@@ -36,10 +36,11 @@ def try_programs(seeds, every=False):
     """Counts of (way, verdict), and a report on each failure."""
     counts, reports = collections.Counter(), []
     for seed in seeds:
-        trial, ways = judge.affordable(some_case(random.Random(seed))), ways_for(seed, every)
+        trial = judge.affordable(some_case(random.Random(seed)))
         if trial is None:
             counts["oracle", judge.COSTLY] += 1
             continue
+        ways = trial.possible(ways_for(seed, every))
         try:
             for way in ways:
                 counts[way, trial.run(way)] += 1

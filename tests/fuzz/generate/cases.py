@@ -50,7 +50,7 @@ def some_case(random):
         ]
         text = "\n".join([f"dim width{place.one('', f' = {d}')}", *declarations, f"map main = {main}"])
     dtype = place.one(np.float64, np.float64, np.float32)
-    context = some_tokens(place, d, dtype, place.one(1, 2, 3, 3, 4, 5, 6, 9, 17))
+    context = some_tokens(place, d, dtype, place.one(1, 2, 3, 3, 4, 5, 6, 9, 17, 35))
     queries = some_points(place, place.one(0, 0, 1, 2, 3), d, dtype, context.points)
     positions = np.arange(len(context.points)) if context.positions is None else context.positions
     at = [place.one(*positions[:9]) + place.one(0, 0, 0.5, 1, 100, -0.25 * place.chance(0.3)) for _ in queries]

@@ -18,7 +18,7 @@ def measure(place, width=None, for_integral=False):
     else:
         width, pushed_by = width or values.some_size(place), "any"
         text = fixed_measure(place, width)
-    if pushed_by and place.depth > 0 and place.chance(0.15):
+    if pushed_by and place.depth >= 0 and place.chance(0.2):
         if for_integral and place.chance(0.3):
             z = place.draft.fresh("z")
             moved = values.value(place.but(measures=(), depth=1).knowing(z, (width,)), (width,))
@@ -60,7 +60,7 @@ def integral(place, shape):
     }
     rough = not place.smooth
     body = y if shape == (width,) and place.chance(0.3) else values.value(inside, shape)
-    if place.chance(0.12):
+    if place.chance(0.08):
         return special(place, width, shape, body, loop, holes)
     clauses = f" if {place.one(*CONDITIONS)}" if rough and place.chance(0.3) else ""
     clauses += f" weighted {place.one(*WEIGHTS, *ROUGH_WEIGHTS * rough)}" if place.chance(0.25) else ""
@@ -86,6 +86,7 @@ def special(place, width, shape, body, loop, holes):
 def application(place, shape):
     """A map at any measure, point and position."""
     text, width, pushed_by = measure(place)
+    place = place.but(depth=place.depth + place.one(0, 1))
     if pushed_by and place.chance(0.5):
         f = maps.some_map(place.closed(), width, shape[0], "any" if pushed_by == "any" else "masked")
     elif place.chance(0.7):

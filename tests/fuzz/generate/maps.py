@@ -7,7 +7,7 @@ causal   reads no later token
 any
 """
 
-from fuzz.generate import integrals, values
+from fuzz.generate import algebra, integrals, values
 from fuzz.generate.place import constant, count, fill, listed, number
 
 POINTWISE = ["id", "tanh", "sin", "gelu", "sigmoid", "softmax", "translate({b})", "layernorm({b}, {b}, eps=0.1)"]
@@ -37,7 +37,7 @@ def some_map(place, d, e, kind):
         first = some_map(place.deeper(), d, d, place.one("point", "causal")) if place.chance(0.3) else None
         last = flat(place, d, e, d, pushed_by=place.one(None, "point", "causal"))
         return f"({last} ◇ {first})" if first else last
-    if place.depth <= 0 or place.chance(0.3):
+    if place.depth <= 0 or place.chance(0.2):
         return simple(place, d, e, kind)
     ways = {composed: 5, arithmetic: 3, named: 2, over_range: 1, chosen: 1}
     ways |= {iterated: 5, stacked: 2, affine: 2} if d == e else {}
@@ -76,7 +76,9 @@ def simple(place, d, e, kind):
 
 def flat(place, d, e, c, pushed_by=None):
     """A map that reads a context in R^c."""
-    if place.chance(0.65):
+    if d == e == c and not place.smooth and place.chance(0.3):
+        return algebra.patterned(place, d)
+    if place.chance(0.7):
         return literal(place, d, e, c, pushed_by)
     place.draft.nesting = max(place.draft.nesting, place.nesting + 1)
     return fill(place.one(*READERS, *AFFINE * (d == e == c)), **holes(place, d, e, c))
@@ -154,12 +156,14 @@ def affine(place, d, e, kind):
             place.draft.reads_positions = True
             factors.append(f"causal({place.one(*AFFINE)})")
         else:
-            factors.append(place.one(*AFFINE))
+            factors.append(
+                place.one(*AFFINE) if place.smooth or place.chance(0.4) else algebra.patterned(place, d, "{affine}")
+            )
     chain = fill(f"({' ◇ '.join(factors)})", **holes(place, d, d, d))
     if not (place.smooth or place.draft.has_ode or place.nesting) and place.chance(0.1):
         place.draft.has_ode = True
         return f"evolve({chain}, 0.25)"
-    return place.one(chain, f"({chain}^{count(place)})", f"flow({chain}, 0.1, {place.one(2, 5, 13)})")
+    return place.one(chain, f"({chain}^{count(place)})", f"flow({chain}, 0.1, {place.one(2, 5, 13, 40)})")
 
 
 def ode(place, d, e, kind):

@@ -45,7 +45,7 @@ class Place:
         return self.one(*[option for option, weight in weights.items() for _ in range(weight)])
 
     def size(self):
-        return self.one(1, 2, 2, 3, 3, 4, 5) if not self.chance(0.04) else self.one(8, 9, 16, 17, 33, 70)
+        return self.one(1, 2, 2, 3, 3, 4, 5) if not self.chance(0.04) else self.one(8, 9, 16, 17, 33, 70, 130)
 
     def but(self, **changes):
         return attrs.evolve(self, **changes)

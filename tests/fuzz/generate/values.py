@@ -56,7 +56,7 @@ def value(place, shape):
         return leaf(place, shape)
     ways = {from_template: 12, leaf: 2, bound: 1, called: 1, over_range: 1, written_out: len(shape) and 1}
     ways |= {integrals.integral: 6 if place.measures and place.nesting < 2 else int(place.nesting < 3)}
-    ways |= {integrals.application: 1, sliced: 1} if len(shape) == 1 else {}
+    ways |= {integrals.application: 3, sliced: 1} if len(shape) == 1 else {}
     ways |= {filled_branch: 1} if shape and place.variables and not place.smooth else {}
     return place.weighted(ways)(place.deeper(), shape)
 
@@ -86,7 +86,7 @@ def leaf(place, shape):
 def from_template(place, shape):
     group = place.one("any", "any", len(shape))
     templates = SMOOTH[group] + ([] if place.smooth else ROUGH[group])
-    template = place.one(*FAULTY) if not place.smooth and place.chance(0.04) else place.one(*templates)
+    template = place.one(*FAULTY) if not place.smooth and place.chance(0.07) else place.one(*templates)
     sizes = {"k": some_size(place), "j": place.one(1, 2, 3), "1": 1} | dict(zip("mn", shape, strict=False))
     arrays = ["k", "m", "n", "kj", "mk", "km", "mm", "m1", "kn", "nm", "kmn"]
     holes = {f"v_{word}": functools.partial(array, place, word, sizes) for word in arrays}

@@ -25,7 +25,15 @@ def power(base, exponent):
     return inexact(operate(np.power, base, exponent))
 
 
+def exp(a):
+    result = inexact(operate(np.exp, a))
+    now.underflowed |= bool(np.any((result < np.finfo(now.dtype).tiny) & (a > -math.inf)))
+    return result
+
+
 def divide(a, b):
+    if now.underflowed and np.any(np.abs(b) < np.finfo(now.dtype).tiny):
+        unspecified("a ratio of exponentials that underflow, which the simplifier may save")
     quotient = operate(np.divide, a, b)
     return quotient if type(quotient) is float else inexact(quotient)
 
@@ -103,10 +111,11 @@ def sphere(n, d, seed=0):
     return Measure.of(points / np.linalg.norm(points, axis=1, keepdims=True))
 
 
-_SMOOTH = {"exp": np.exp, "log": np.log, "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "acos": np.arccos}
+_SMOOTH = {"log": np.log, "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "acos": np.arccos}
 _SMOOTH |= {"tanh": np.tanh, "erf": scipy.special.erf, "atan2": np.arctan2, "dot": np.dot, "sum": np.sum}
 BUILTINS = {name: nearly(function) for name, function in _SMOOTH.items()} | {
     "pi": math.pi,
+    "exp": exp,
     "abs": abs,
     "floor": exactly(np.floor),
     "sign": exactly(np.sign),

@@ -9,7 +9,7 @@ import types
 
 import numpy as np
 
-now = types.SimpleNamespace(seed=0, dtype=np.float64, literally=False, steps=0, budget=0, may_fault=False, gaps=set())
+now = types.SimpleNamespace()
 
 
 class TooCostly(Exception):
@@ -19,7 +19,9 @@ class TooCostly(Exception):
 @contextlib.contextmanager
 def evaluation(budget, dtype=np.float64, seed=0):
     """With seed 0 it is plain float64 arithmetic. Any other seed disturbs each operand in the last digits of dtype."""
-    vars(now).update(seed=seed, dtype=dtype, literally=False, steps=0, budget=budget, may_fault=False, gaps=set())
+    now.seed, now.dtype, now.literally = seed, dtype, False
+    now.steps, now.budget = 0, budget
+    now.may_fault, now.underflowed, now.gaps = False, False, set()
     with np.errstate(all="ignore"):
         yield now
 

@@ -1,0 +1,136 @@
+"""Generated programs against the oracle, and damaged inputs. `make fuzz` does the same at length."""
+
+import collections
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, given, note, settings
+from hypothesis import strategies as st
+
+from fuzz import damage, judge
+from fuzz.generate.cases import Case, Tokens, some_case
+from fuzz.oracle.builtins import BUILTINS
+from fuzz.oracle.evaluator import prelude
+from fuzz.reduce import described, reduced
+
+cases = st.randoms(use_true_random=False).map(some_case)
+REFERENCE = [
+    case
+    for name in ("values", "flows")
+    for case in json.loads((Path(__file__).parent / "conformance" / f"{name}.json").read_text("utf-8"))
+    if case["name"] not in ("odd count", "Sinkhorn attention", "orthonormal start")  # each takes the oracle seconds
+]
+
+
+def seeded(count):
+    # Hypothesis takes minutes to shrink a case that compiles; `reduced` does it on the syntax tree.
+    return settings(
+        max_examples=count,
+        derandomize=True,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def check(case, ways):
+    """The verdicts on a case."""
+    trial = judge.affordable(case)
+    if trial is None:
+        return [judge.COSTLY]
+    ways = trial.possible(ways) or ["numpy"]
+    try:
+        return [*map(trial.run, ways), *trial.independence(ways[0], np.random.default_rng(0)).values()]
+    except judge.Disagreement as failure:
+        case, failure = reduced(trial.case, failure, seconds=5)
+        pytest.fail(f"{failure}\n{described(case)}")
+
+
+def few_set_aside(verdicts):
+    return sum(verdict.startswith("set aside") for verdict in verdicts) <= 0.05 * len(verdicts)
+
+
+@pytest.mark.parametrize("reference", REFERENCE, ids=lambda case: case["name"])
+def test_the_oracle_gives_the_reference_values(reference):
+    def tokens(spec):
+        parts = [spec.get(name) for name in ("points", "weights", "positions")]
+        return Tokens(*[None if part is None else np.array(part, float) for part in parts])
+
+    context = tokens(reference["context"])
+    queries = np.reshape(reference.get("query", []), (-1, context.points.shape[1]))
+    values = reference.get("bind", {})
+    sizes = dict.fromkeys("dHm", 1) | {"r": np.shape(values.get("Q", [[1]]))[-2], "L": len(values.get("W", []))}
+    memories = {name: tokens(spec) for name, spec in reference.get("memory", {}).items()}
+    positions = np.array(reference.get("query_positions", [0] * len(queries)), float)
+    case = Case(reference["source"], sizes | values, context, queries, positions, memories)
+    rows = judge.Trial(case, budget=10**5).expected.rows
+    real = judge.merged(context)[1] >= 0
+    tolerance = 1e-6 if "ode" in case.text or "evolve" in case.text else 1e-9
+    if "moved" in reference:
+        np.testing.assert_allclose(rows[: real.sum()], np.array(reference["moved"])[real], atol=tolerance, rtol=0)
+    if "moved_query" in reference:
+        np.testing.assert_allclose(rows[real.sum() :], np.atleast_2d(reference["moved_query"]), atol=tolerance, rtol=0)
+
+
+def plain_case(body, points):
+    return Case(f"map main(μ, x) = {body}", {}, Tokens(np.array(points), None, None), np.zeros((0, 1)), np.zeros(0), {})
+
+
+def test_an_error_is_excused_only_by_the_conditioning():
+    near = judge.Trial(plain_case("x - mean(μ)", [[0.1], [0.4]]))
+    far = judge.Trial(plain_case("x - mean(μ)", [[1e6 + 0.1], [1e6 + 0.4]]))
+    assert far.verdict("", far.expected.rows + 1e-10) == judge.SENSITIVE
+    for trial, error in (near, 1e-12), (far, 1e-7):
+        with pytest.raises(judge.Disagreement, match="values differ"):
+            trial.verdict("", trial.expected.rows + error)
+    tie = judge.Trial(plain_case("sign(x - mean(μ))", [[0.1]]))
+    assert tie.verdict("", np.array([[1.0]])) == judge.ILL_CONDITIONED
+
+
+def test_a_missed_fault_is_a_disagreement():
+    with pytest.raises(judge.Disagreement, match="a fault is missed"):
+        judge.Trial(plain_case("log(x)", [[-0.5]])).verdict("", np.zeros((1, 1)))
+
+
+def test_the_programs_use_the_whole_language():
+    words = {word for seed in range(1500) for word in damage.TOKEN.findall(some_case(random.Random(seed)).text)}
+    names, scope = {*BUILTINS, "stack", "ode", "logmeanexp", "weighted", "dim", "param", "memory"}, prelude()
+    while scope is not BUILTINS:
+        names, scope = names | set(scope), scope.outer
+    assert not names - words
+
+
+@pytest.mark.parametrize(
+    ("ways", "count"),
+    [
+        (["numpy", "numpy as written", "pipeline", "trace"], 60),
+        (["native"], 12),
+        (["portable as written"], 8),
+        (["torch", "torch as written"], 15),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_generated_programs_agree_with_the_oracle(ways, count):
+    verdicts = []
+
+    @seeded(count)
+    @given(cases)
+    def agrees(case):
+        note(case.text)
+        verdicts.extend(check(case, ways))
+
+    agrees()
+    assert few_set_aside(verdicts)
+
+
+def test_damaged_source_gives_a_result_or_a_dia_error():
+    ran = collections.Counter(damage.try_source(random.Random(seed), []) for seed in range(150))
+    assert ran[True] > 5 and ran[False] > 5
+
+
+def test_damaged_files_give_a_result_or_a_dia_error(tmp_path):
+    taken = collections.Counter(damage.try_file(random.Random(seed), [], tmp_path) for seed in range(300))
+    assert taken[True] > 5 and taken[False] > 5
