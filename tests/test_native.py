@@ -223,6 +223,7 @@ FAULTS = [
     "(μ, x) => mean(y for y in μ if dot(x, y) > 5)",
     "(μ, x) => mean([x[1e9 * y[0]] * y[0]] for y in μ)",
     "(μ, x) => mean(y * [1, 2][x[0] * y[0] / 0] for y in μ)",
+    "(μ, x) => mean(((z => log(2 + z * y) - 1)^900)(x) for y in μ)",
     "((μ, x) => 1e30 * mean(max(x, y) for y in μ))^50",
 ]
 

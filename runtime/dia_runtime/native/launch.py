@@ -20,6 +20,7 @@ from dia_runtime.progress import Task
 # In operations, of which a core does about thirty in a nanosecond at best, and one at worst.
 _WORTH_A_THREAD = 3e6
 _WORTH_A_PHASE = 3e5
+_WORTH_A_TICKET = 1e4
 _WATCHED = 4e8
 
 _FLOAT64 = np.dtype(np.float64)
@@ -119,7 +120,8 @@ class Launch:
     def _threads(self, wanted: int | None, tiles: int) -> tuple[int, bool]:
         """How many, and whether they work as a team."""
         threads, phases = cores.available(wanted), self.region.total(self.region.phases, self.scope, 1)
-        team = threads > 1 and self.batch == 1 and tiles > 1 and self.operations >= _WORTH_A_PHASE * phases
+        meetings = max(1, phases) * max(_WORTH_A_PHASE, _WORTH_A_TICKET * tiles)
+        team = threads > 1 and self.batch == 1 and tiles > 1 and self.operations >= meetings
         return min(threads, tiles if team else self.batch), team
 
     def _call(self, arguments: int, shared: int, private: int) -> None:

@@ -44,6 +44,8 @@ class Route:
 
 def joint(nodes: Sequence[Node]) -> list[Node]:
     """The nodes of a plan that become one kernel: all that no obstacle needs, if that is worth it."""
+    if any(node.depth > 1 for node in nodes):  # a loop inside an integrand that is on arrays
+        return []
     ends = set(loop_ends(within(nodes)))
     planned = set(nodes)
     hindered = [node for node in nodes if node in ends or node_obstacle(node)]

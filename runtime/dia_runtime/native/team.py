@@ -15,7 +15,8 @@ from llvmlite import ir
 from dia_runtime.native import layout
 from dia_runtime.native.code import BYTE, INT32, INT64, POINTER, VOID, Code, Index, Pointer, Type, Value, Variable
 
-_SPINS = 2000  # about 50 µs; a thread that has waited longer waits for one that has lost its core
+# About 50 µs. A thread that has waited longer waits for one that has lost its core.
+_PAUSES, _SPINS = 2000, 50_000
 
 
 class Team:
@@ -82,7 +83,7 @@ class Team:
             spins.set(spins.get() + 1)
             if code.vectors.x86:
                 code.call("llvm.x86.sse2.pause", VOID)
-            with code.when(spins.get() > _SPINS):
+            with code.when(spins.get() > (_PAUSES if code.vectors.x86 else _SPINS)):
                 nap = self.pointer(layout.NAP, INT32).raw
                 nap.type = ir.FunctionType(INT32, [INT32]).as_pointer()
                 code.builder.call(nap, [INT32(20)])
