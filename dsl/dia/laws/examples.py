@@ -41,7 +41,8 @@ def counterexample(claim: Claim, failure: Failure) -> Counterexample:
         context, query, position = (sample[key] for key in (CONTEXT, QUERY, POSITION))
         placed = any(node is comparison.arguments.position for node in ordered(comparison.written))
         memories = {name: value for name, value in values.items() if isinstance(value, Measure)}
-        state = State(_public(context), query, position if placed else None, memories)
+        if comparison.arguments.table.shape == comparison.arguments.query.shape:  # a state has one space
+            state = State(_public(context), query, position if placed else None, memories)
         for k, side in enumerate(sides):
             if not side.isidentifier() or side == unique("μ", taken):
                 sides[k] = unique(("left", "right")[k], {*taken, *claim.sides})

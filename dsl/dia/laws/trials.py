@@ -52,7 +52,7 @@ class Trials:
     def __init__(self, claim: Claim, symbolic: Elaborator, denied: bool) -> None:
         self.random, self.denied = np.random.default_rng(0), denied
         self.instances = Instances(claim, symbolic, self.random)
-        self.end = time.monotonic() + _SECONDS
+        self.end = time.thread_time() + _SECONDS
         self.error: CheckError | None = None
         self._comparisons: dict[tuple[Instance, Value, int], Comparison] = {}
 
@@ -73,7 +73,7 @@ class Trials:
 
     def _tried(self) -> Iterator[tuple[Failure, bool]]:
         for round, instance in self.instances:
-            if round >= _LEAST_ROUNDS and time.monotonic() > self.end:
+            if round >= _LEAST_ROUNDS and time.thread_time() > self.end:
                 return
             value = unwrapped(instance.claim)[0] if self.denied else instance.claim
             if self.denied and not isinstance(value, Equality):
@@ -188,7 +188,7 @@ class Trials:
     def _shrunk(self, failure: Failure) -> Failure:
         instance, comparison, sample = failure.instance, failure.comparison, failure.sample
         value = unwrapped(instance.claim)[0] if self.denied else instance.claim
-        end = time.monotonic() + _SECONDS / 2
+        end = time.thread_time() + _SECONDS / 2
 
         def fails(candidate: Sample) -> bool:
             if isinstance(value, Equality) and comparison is not None:
@@ -199,6 +199,6 @@ class Trials:
         while sample is not before and failure.outcome is not Outcome.UNKNOWN:
             before = sample
             for key in [key for key in reversed(list(sample)) if key not in instance.fixed]:
-                candidates = ({**sample, key: other} for other in simpler(sample[key]) if time.monotonic() < end)
+                candidates = ({**sample, key: other} for other in simpler(sample[key]) if time.thread_time() < end)
                 sample = next(filter(fails, candidates), sample)
         return attrs.evolve(failure, sample=sample)
