@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +9,7 @@ import transformers
 
 import dia
 from checkpoints import assert_same_layers, their_layers
+from test_docs import ROOT, Reader, blocks
 
 pytestmark = pytest.mark.models
 
@@ -54,11 +54,21 @@ def test_every_layer_of_both_halves_of_t5(backend, folders):
 
 def test_tokens_are_labelled_as_they_read(folders):
     assert dia.load_pretrained(folders / GPT2).tokens("A cat 🐦") == ["A", " cat", " 🐦", "🐦", "🐦"]
-    assert dia.load_pretrained(folders / BERT).tokens("Starlings") == ["[CLS]", "starling", "##s", "[SEP]"]
+    pieces = transformers.AutoTokenizer.from_pretrained(BERT).tokenize(REPLY)
+    assert dia.load_pretrained(folders / BERT).tokens(REPLY) == ["[CLS]", *pieces, "[SEP]"]
 
 
-@pytest.mark.parametrize("example", ["clustering", "editing"])
-def test_an_example_runs(example, folders, tmp_path):
-    script = Path(__file__).parent.parent / "examples" / "pretrained" / f"{example}.py"
-    subprocess.run([sys.executable, script, folders / GPT2], cwd=tmp_path, check=True)
+@pytest.mark.parametrize(("example", "name"), [("clustering", BERT), ("editing", GPT2)])
+def test_an_example_runs(example, name, folders, tmp_path):
+    script = ROOT / "examples" / "pretrained" / f"{example}.py"
+    subprocess.run([sys.executable, script, folders / name], cwd=tmp_path, check=True)
     assert (tmp_path / f"{example}.png").stat().st_size > 10_000
+
+
+def test_the_manual_works_as_written(tmp_path, monkeypatch):
+    """Its blocks download, so the tests of the other pages leave them out."""
+    monkeypatch.chdir(tmp_path)
+    reader = Reader()
+    for block in blocks((ROOT / "docs" / "models.md").read_text(encoding="utf-8")):
+        reader.follow(block._replace(words=[word for word in block.words if word != "norun"]))
+    assert reader.names["states"].shape == (3, 512)

@@ -1,42 +1,50 @@
-"""The tokens of GPT-2 cluster with depth: their directions start far apart, and end almost as one.
+"""The tokens of BERT cluster with depth: animals, cities and days each draw together.
 
     python clustering.py [DIR]
 
-Imports GPT-2 into DIR (by default gpt2; a download of 550 MB) unless it is there, and draws clustering.png.
+Imports BERT into DIR (by default bert; a download of 440 MB) unless it is there, and draws clustering.png.
 """
 
 import sys
 from pathlib import Path
 
 import dia
-from dia.prelude import normalize
 
-TEXT = "Cats and dogs chase birds on Monday, but horses and cows eat apples in Paris and London on Friday."
+TEXT = "We saw cats, dogs, horses and cows in Paris, London, Rome and Berlin on Monday, Tuesday, Friday and Sunday."
+KINDS = {
+    "animals": ["cats", "dogs", "horses", "cows"],
+    "cities": ["paris", "london", "rome", "berlin"],
+    "days": ["monday", "tuesday", "friday", "sunday"],
+}
 
 # The mean cosine between two different tokens.
-COSINE = "mean(mean(dot(y, z) for (z, u) in μ if u != t) for (y, t) in μ)"
+COSINE = "mean(mean(dot(y, z) / (norm(y) * norm(z)) for (z, u) in μ if u != t) for (y, t) in μ)"
 
-folder = Path(sys.argv[1] if len(sys.argv) > 1 else "gpt2")
+folder = Path(sys.argv[1] if len(sys.argv) > 1 else "bert")
 if not (folder / "model.dia").exists():
-    dia.import_model("openai-community/gpt2", folder)
-gpt2 = dia.load_pretrained(folder)
+    dia.import_model("google-bert/bert-base-uncased", folder)
+bert = dia.load_pretrained(folder)
 
-# The residual stream grows with depth, and each layer reads it through a norm: what counts is the direction.
-layers = gpt2.eval("stack(block(l) for l in 0..L)")
-frames = [
-    dia.Frame(frame.step, frame.label, None, normalize.lift(frame.state))
-    for frame in layers.trace(gpt2["start"].push(gpt2.embed(TEXT)))
-]
-cosines = [dia.expr(COSINE, μ=frame.state.context) for frame in frames]
+layers = bert.eval("stack(block(l) for l in 0..L)")
+states = [frame.state.context.points for frame in layers.trace(bert["start"].push(bert.embed(TEXT)))]
 
-print("layers  mean cosine")
-for frame, cosine in zip(frames, cosines, strict=True):
-    print(f"{frame.step:6}  {cosine:11.2f}")
+tokens = bert.tokens(TEXT)
+rows = {kind: [tokens.index(word) for word in words] for kind, words in KINDS.items()}
+cosines = {kind: [dia.expr(COSINE, μ=dia.Measure(points[rows[kind]])) for points in states] for kind in KINDS}
+
+print("mean cosine within each kind")
+print("layers", *[f"{kind:>8}" for kind in KINDS])
+for depth in range(len(states)):
+    print(f"{depth:6}", *[f"{cosines[kind][depth]:8.2f}" for kind in KINDS])
+
+# The picture has these words alone, as directions from their mean: that takes out the drift that all share.
+shown = [row for kind in KINDS for row in rows[kind]]
+view = dia.expr("normalize ◇ center")
 dia.plot(
-    frames,
-    labels=gpt2.tokens(TEXT),
-    observe={"mean cosine": cosines},
-    title="The directions of GPT-2's tokens, layer by layer",
+    [dia.Frame(depth, "", None, view.lift(dia.State(points[shown]))) for depth, points in enumerate(states)],
+    labels=[tokens[row] for row in shown],
+    observe={f"cosine: {kind}": values for kind, values in cosines.items()},
+    title="BERT's tokens cluster, layer by layer",
     path="clustering.png",
 )
 print("wrote clustering.png")
