@@ -161,16 +161,26 @@ def test_a_blow_up_in_an_untaken_branch_is_no_error(backend):
         ("evolve(x => x^2, 2) ◇ center", [0, 1, 5]),
         ("ode(x => [1 / (t - 0.4)] for t in 0..1)", [0]),
         ("evolve((μ, x) => mean(y for y in μ if y[0] > x[0]), 1)", [0, 1]),
-        ("id + evolve(x => x^2, 2)", [0.1, 4]),
         ("(μ, x) => evolve(z => log(z), 2)(2 * x)", [1, -1]),
         ("evolve(x => -sign(x), 2)", [5, 1.5]),
     ],
-    ids=["blow-up", "pole", "empty", "inner blow-up", "inner domain", "chatter"],
+    ids=["blow-up", "pole", "empty", "inner domain", "chatter"],
 )
 def test_failures(text, points, snapshot):
     with pytest.raises(dia.RunError) as caught:
         solved(text).push(points)
     snapshot(caught.value)
+
+
+@pytest.mark.parametrize("text", ["push(evolve(x => x^2, 2), μ)", "push(evolve(x => x^2, 2) ◇ id + id, μ)"])
+def test_the_first_of_a_thousand_blow_ups_ends_the_run(text):
+    with pytest.raises(dia.RunError, match=r"at depth 0.5 for its point 999: its path blows up"):
+        dia.expr(text, μ=dia.Measure(np.linspace(1, 2, 1000)))
+
+
+def test_a_fault_that_nothing_reads_is_no_error():
+    mean = solved("(μ, x) => mean(push(evolve(z => z^2, 2), μ))")
+    assert mean([0.25], [5.0]) == pytest.approx(0.5)
 
 
 def test_a_stiff_flow_is_given_up_early():

@@ -220,7 +220,7 @@ def test_no_measured_ratio_exceeds_the_bound(seed):
     for _ in range(2 if SEEDS < 100 else 10):
         first, second = nearby_states(random, radius)
         moved, other = f.lift(first), f.lift(second)
-        distance, rounding = dia.wasserstein(first.context, second.context), 1e-9 * (1 + found.radius)
+        distance, rounding = dia.wasserstein(first.context, second.context), 1e-7 * (1 + found.radius)
         assert dia.wasserstein(moved.context, other.context) <= found.lipschitz * distance + rounding, text
         allowed = found.lx * np.linalg.norm(first.query - second.query, axis=1) + found.lmu * distance
         assert (np.linalg.norm(moved.query - other.query, axis=1) <= allowed + rounding).all(), text

@@ -9,6 +9,7 @@ import numpy as np
 
 from dia_runtime.errors import Label, RunError
 from dia_runtime.executors import evaluator_for
+from dia_runtime.exposure import with_exposure
 from dia_runtime.faults import BAD_CLOUD, explain
 from dia_runtime.ir.node import Node, carrier_of
 from dia_runtime.pipeline import Settings
@@ -17,7 +18,7 @@ from dia_runtime.state import Floats, Measure
 
 
 def array_of(node: Node, values: Values, dtype: Any, settings: Settings, place: Sequence[Label]) -> Floats:
-    evaluator = evaluator_for(dtype, batched(values), settings)
+    evaluator = evaluator_for(dtype, batched(values), with_exposure(settings, [node]))
     with np.errstate(all="ignore"):
         array = np.array(evaluator.evaluate([node])[0][0])
         if not np.isfinite(array).all():
@@ -26,7 +27,7 @@ def array_of(node: Node, values: Values, dtype: Any, settings: Settings, place: 
 
 
 def measure_of(table: Node, values: Values, dtype: Any, settings: Settings, place: Sequence[Label]) -> Measure:
-    evaluator = evaluator_for(dtype, batched(values), settings)
+    evaluator = evaluator_for(dtype, batched(values), with_exposure(settings, [table]))
     with np.errstate(all="ignore"):
         rows, carrier = evaluator.evaluate([table, carrier_of(table)])
         points, weights = np.asarray(rows[0], dtype), carrier.weights[0]

@@ -44,3 +44,4 @@ class Settings:
     simplify: bool = True
     threads: int | None = None
     rtol: float = 1e-8
+    exposed: frozenset[Node] = frozenset()  # set for one graph by `with_exposure`, never by a user

@@ -13,6 +13,7 @@ from dia_runtime.arrays.plan import plan, prologue
 from dia_runtime.arrays.values import Carrier, Scope
 from dia_runtime.errors import Label, RunError
 from dia_runtime.executors import evaluator_for
+from dia_runtime.exposure import with_exposure
 from dia_runtime.faults import explain
 from dia_runtime.ir.block import needs
 from dia_runtime.ir.forms import Array
@@ -39,7 +40,7 @@ class Program:
     """A pipeline with its values and settings, which keeps what every call can share."""
 
     def __init__(self, pipeline: Pipeline, values: Values, settings: Settings) -> None:
-        self.pipeline, self.settings = pipeline, settings
+        self.pipeline, self.settings = pipeline, with_exposure(settings, [stage.result for stage in pipeline.stages])
         self.inputs = batched(values)
         self.prologue = prologue([stage.result for stage in pipeline.stages])
         given = {*self.prologue, CONTEXT, *[stage.incoming for stage in pipeline.stages]}

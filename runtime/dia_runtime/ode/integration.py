@@ -67,7 +67,7 @@ class Integration:
             return None
         failure = self._step()
         if failure is not None:
-            self.system.lost |= failure.rows
+            self.system.lose(failure.rows)
             self._solver = self._worst = None
         return failure
 

@@ -53,20 +53,22 @@ def follow(run: Run, stage: Stage, table: Array, fractions: Sequence[float]) -> 
 
 
 def cause(evaluator: Evaluator, node: Node, scope: Scope, row: int) -> str:
-    """Why an `ode` inside a stage is NaN. Only a point that moves by itself is sure not to have caught another's."""
+    """Why a row of an `ode` inside a stage is NaN. That may be the doing of another row."""
     system = System(evaluator, node, scope)
     if not np.isfinite(system.span).all():
         return _BAD_RANGE
     is_alone = len(system.parts.states) == 1 and node.depth == 1 and row < system.first_rows
+    if system.lost.any() and not is_alone:
+        return "an ode starts from a context that isn't finite"
     integration = Integration(system)
     while integration.fraction < 1:
         failure = integration.advance()
-        if failure is not None and (not is_alone or failure.rows[0, row]):
-            if system.lost.sum() > failure.rows.sum() and not is_alone:
-                break
-            words = _words(system, failure, row if is_alone else int(failure.rows[0].argmax()))
-            return f"at depth {system.depth(failure.fraction)[0]:.6g} of an ode, {words}"
-    return "an ode starts from a context that isn't finite"
+        if failure is not None and (not is_alone or system.lost[0, row]):
+            first = row if is_alone and failure.rows[0, row] else int(failure.rows[0].argmax())
+            who = f" for its point {first}" if first != row and first < system.first_rows and node.depth < 2 else ""
+            depth = system.depth(failure.fraction)[0]
+            return f"an ode fails at depth {depth:.6g}{who}: {_words(system, failure, first)}"
+    return "an ode inside it fails"
 
 
 def _words(system: System, failure: Failure, row: int) -> str:

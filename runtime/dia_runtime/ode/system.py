@@ -33,15 +33,24 @@ class System:
         self.first_rows = math.prod(self._shapes[0][1:-1])
 
         initial = self._stacked(evaluator.started(node, scope))
-        padding = np.concatenate(list(map(self._padding, self.parts.states, self._shapes)), axis=1)
+        weights = np.concatenate(list(map(self._weights, self.parts.states, self._shapes)), axis=1)
+        padding = weights == 0
         self.lost = ~(np.isfinite(initial).all(-1) & np.isfinite(self.span)[:, None]) & ~padding
         self.idle = padding | (self.span == 0)[:, None]
         self.initial = np.where(np.isfinite(initial), initial, 0)
 
         # The rows that others may read, and whose rounding errors so reach them.
-        self.is_source = ~padding
-        if self.parts.states[0].kind is Kind.TABLE:
-            self.is_source[:, scope[carrier_of(self.parts.states[0])].count :] = False
+        self.is_source = weights > 0
+        if len(self.parts.states) > 1:
+            self.is_source[:, self.first_rows :] = False
+        # The rows whose fault is sure to be an error. A query's may never be read, nor a table's beside a point.
+        self._is_vital = (weights > 0) & (node in evaluator.settings.exposed)
+        if len(self.parts.states) > 1:
+            self._is_vital[:, : self.first_rows] = False
+
+    def lose(self, rows: Array) -> None:
+        """A vital row takes its whole run with it: following each of the others to its own end could take minutes."""
+        self.lost |= rows | ((rows & self._is_vital).any(-1, keepdims=True) & ~self.idle)
 
     def depth(self, fraction: float) -> Array:
         return self.stop if fraction == 1 else self.start + fraction * self.span
@@ -94,15 +103,18 @@ class System:
                 lengths[level(token)] = max(lengths[level(token)], self.scope[capture].shape[1 + level(token)])
         return lengths
 
-    def _padding(self, state: Node, shape: tuple[int, ...]) -> Array:
-        padding = np.zeros(shape[:-1], bool)
+    def _weights(self, state: Node, shape: tuple[int, ...]) -> Array:
+        """For each row: 0 for padding, NaN for a query, and otherwise 1."""
+        weights = np.ones(shape[:-1])
         axes = {1: carrier_of(state)} if state.kind is Kind.TABLE else {1 + level(t): t for t in tokens(state)}
         for axis, owner in axes.items():
             carrier: Carrier = self.scope[owner]
             if carrier.rows == shape[axis]:
-                unweighted = (carrier.weights == 0).reshape(len(carrier.weights), *[1] * (padding.ndim - 2), -1)
-                np.moveaxis(padding, axis, -1)[..., : carrier.count] |= unweighted
-        return padding.reshape(shape[0], -1)
+                along = np.moveaxis(weights, axis, -1)
+                along[..., carrier.count :] = np.where(along[..., carrier.count :] == 0, 0, np.nan)
+                unweighted = (carrier.weights == 0).reshape(len(carrier.weights), *[1] * (weights.ndim - 2), -1)
+                along[..., : carrier.count] = np.where(unweighted, 0, along[..., : carrier.count])
+        return weights.reshape(shape[0], -1)
 
 
 def _batch_of(value: Array | Carrier) -> int:
