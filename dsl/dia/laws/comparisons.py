@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from enum import Enum
 from typing import Any, TypeAlias
 
@@ -29,7 +28,7 @@ from dia_runtime.run import batched
 from dia_runtime.state import Floats, Measure
 
 TOLERANCE, ODE_TOLERANCE = 1e-9, 1e-6
-_SETTINGS = Settings(rtol=1e-10)
+_ROUNDING, _ODE_ROUNDING = 1e-13, 1e-8
 
 Result: TypeAlias = Floats | Measure | RunError
 
@@ -76,10 +75,10 @@ class Comparison:
         elaborator = instance.elaborator
         elaborate.check_complete(elaborator, nodes)
         self.nodes = [lowered_node(node, True, counts_in(elaborator)) for node in nodes]
-
-    @functools.cached_property
-    def has_ode(self) -> bool:
-        return any(node.op == "ode" for node in ordered(self.written))
+        self.has_ode = any(node.op == "ode" for node in ordered(self.nodes))
+        # On states this small, only a long loop repays its kernel.
+        self.settings = Settings("auto" if any(node.op == "loop" for node in ordered(self.nodes)) else "numpy")
+        self.tolerance = ODE_TOLERANCE if any(node.op == "ode" for node in ordered(nodes)) else TOLERANCE
 
     def results(self, sample: Sample) -> list[Result]:
         with np.errstate(all="ignore"):
@@ -97,8 +96,8 @@ class Comparison:
             scope[self.arguments.position] = np.asarray(values[POSITION])[None]
         try:
             if node.kind is Kind.TABLE:
-                return measure_of(node, values, np.dtype(np.float64), _SETTINGS, [])
-            evaluator = evaluator_for(np.dtype(np.float64), batched(values), _SETTINGS)
+                return measure_of(node, values, np.dtype(np.float64), self.settings, [])
+            evaluator = evaluator_for(np.dtype(np.float64), batched(values), self.settings)
             array = np.array(evaluator.evaluate([node], scope)[0][0])
             return array if np.isfinite(array).all() else RunError(explain(evaluator, node, scope, 0))
         except RunError as error:
@@ -106,14 +105,15 @@ class Comparison:
 
     def outcome(self, sample: Sample) -> Outcome:
         """A difference counts only if it is far above what rounding the drawn values would do to either side."""
-        results, tolerance = self.results(sample), ODE_TOLERANCE if self.has_ode else TOLERANCE
+        results, tolerance = self.results(sample), self.tolerance
         faults = [result for result in results if isinstance(result, RunError)]
         if faults:
             is_large = any(words in faults[0].message for words in ("overflow", "too large", "blows up", "budget"))
             return Outcome.UNKNOWN if len(faults) == 2 or is_large else Outcome.ONE_FAULT
         if _agree(results, tolerance):
             return Outcome.SAME
-        for amount in (tolerance * 1e-4, tolerance * -3e-4) if sample else ():
+        rounding = _ODE_ROUNDING if self.has_ode else _ROUNDING
+        for amount in (rounding, -3 * rounding) if sample else ():
             for before, after in zip(results, self.results(nudged(sample, self.instance.fixed, amount)), strict=True):
                 if isinstance(after, RunError):
                     return Outcome.UNKNOWN

@@ -46,11 +46,11 @@ class Style:
     ordinary: bool = False
 
 
-def styles(round: int, width: int, gentle: bool) -> list[Style]:
-    """`gentle` is for an `ode`, which large points make stiff."""
-    far = 2.0 if gentle else (3.0, 10.0, 100.0, 1000.0)[round % 4]
+def styles(round: int, width: int, has_ode: bool) -> list[Style]:
+    """An `ode` is slow to solve, and large points make it stiff, so it has one state in each round, and a mild one."""
+    far = 2.0 if has_ode else (3.0, 10.0, 100.0, 1000.0)[round % 4]
     enough = min(width, 30) + 3  # for a covariance to be regular
-    return [
+    chosen = [
         Style(enough, ordinary=True),
         Style(1 + round % 3),
         Style(enough + round, positive=True, ordinary=True),
@@ -58,6 +58,7 @@ def styles(round: int, width: int, gentle: bool) -> list[Style]:
         Style(4, scale=0.1, shift=far * (round % 2)),
         Style(40 if round == 4 else 6, scale=far),
     ]
+    return [chosen[round % len(chosen)]] if has_ode else chosen
 
 
 def some_points(random: np.random.Generator, style: Style, shape: tuple[int, ...]) -> Floats:

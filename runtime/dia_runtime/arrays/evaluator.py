@@ -90,7 +90,7 @@ class Evaluator:
             case "table":
                 return self.rows(deepened(scope[args[1]], args[1], 1), scope[args[0]])
             case "integral" if is_moment(node):
-                return self.cast(moment(self.xp, node, scope), node.precision)
+                return self.moment(node, scope)
             case "integral":
                 return self.pairwise(node, scope) if is_pairwise(node) else self.integral(node, scope)
             case "loop":
@@ -149,6 +149,9 @@ class Evaluator:
     def integral(self, node: Node, scope: Scope) -> Array:
         """An integral whose clauses are all in scope."""
         return integrate(self.xp, node.attribute, self.clauses(node, scope))
+
+    def moment(self, node: Node, scope: Scope) -> Array:
+        return self.cast(moment(self.xp, node, scope), node.precision)
 
     def tiling(self, node: Node, scope: Scope, entries: int, unmade: Node | None = None) -> tuple[list[int], int]:
         """The leading axes of a pairwise integral's captures, and how many queries (the last) make a tile."""

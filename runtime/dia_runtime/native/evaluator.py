@@ -6,6 +6,7 @@ cover, so it is done again in smaller parts, and at last on arrays.
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -91,6 +92,12 @@ class NativeEvaluator(Evaluator):
     def careful(self) -> NativeEvaluator:
         """For a second look at what isn't finite: it compiles only for much work, and keeps denormal numbers."""
         return NativeEvaluator(self.dtype, self.inputs, self.settings, eager=False, flushes=False)
+
+    def moment(self, node: Node, scope: Scope) -> Array:
+        if math.prod(scope[node.args[1]].shape) < THREADED_BY_BLAS:
+            return super().moment(node, scope)
+        with cores.serial_blas():
+            return super().moment(node, scope)
 
     def _on_arrays(self) -> Evaluator:
         return Evaluator(self.dtype, self.inputs, self.settings)

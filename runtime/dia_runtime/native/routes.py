@@ -19,12 +19,14 @@ from dia_runtime.native.support import (
     loop_ends,
     loop_obstacle,
     node_obstacle,
+    operations,
     pairwise_obstacle,
     row_carriers,
     within,
 )
 
 _KEPT = 512
+_NARROW_MEAN = 8
 
 Step: TypeAlias = Node | Region | tuple[Node, ...]
 """A node, a chain, or pairwise integrals that don't need each other."""
@@ -54,6 +56,9 @@ def joint(nodes: Sequence[Node]) -> list[Node]:
     is_step = any(variable.op == "state" for node in rest for variable in node.free)
     is_narrow = len(rest) > 2 and not any(node.op == "matmul" for node in hindered)
     is_worth = any(is_pairwise(node) or node.op == "loop" for node in rest) or (is_step and is_narrow)
+    # The closed form of an affine loop takes two means of narrow rows, and must not be slower than that loop.
+    means = [node for node in rest if node.op == "integral" and operations(node) <= _NARROW_MEAN]
+    is_worth = is_worth or (is_narrow and len(means) > 1)
     return rest if is_worth and not joint_obstacle(rest) else []
 
 
