@@ -63,7 +63,7 @@ def _own_obstacle(node: Node) -> str | None:
             return "the length of a loop in it varies"
     elif node.op not in ("at", "position", "table"):
         return f"it holds {_NAMES.get(node.op, node.op)}"
-    if node.kind is Kind.TABLE and node.depth:
+    if any(other.kind is Kind.TABLE and other.depth for other in (node, *node.args)):
         return "it moves a measure for each query"
     if any(_count(other.shape) == 0 for other in (node, *node.args)):
         return "it holds an empty array"
