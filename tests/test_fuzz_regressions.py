@@ -20,3 +20,23 @@ backends = pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_a_fault_in_another_row_of_an_inner_loop_is_explained(text, backend):
     with pytest.raises(dia.RunError, match=r"it takes (log|sqrt)\(-"):
         dia.expr(text).using(backend=backend).push([[0.5], [-1.0]])
+
+
+@backends
+def test_a_cloud_made_of_the_query(backend):
+    points = np.array([[1.0, 2], [3, 4], [5, 6]])
+    f = dia.expr("(μ, x) => center(cloud([x, 2 * x]), x)").using(backend=backend)
+    np.testing.assert_allclose(f.push(points).points, -points / 2)
+
+
+@backends
+@pytest.mark.parametrize(
+    ("clauses", "counting"),
+    [("", [1, 1, 1]), ("if y[0] < 4", [1, 1, 0]), ("weighted 4 - y[0]", [3, 2, 0]), ("if t != s", None)],
+)
+def test_a_score_on_time_stamps_keeps_its_digits_in_float32(clauses, counting, backend):
+    points, times = np.array([1, 2, 4], np.float32), 1.7e9 + np.arange(3)
+    f = dia.expr(f"(μ, x, s) => mean(y for (y, t) in μ {clauses} softmax t / 2)").using(backend=backend)
+    shares = np.exp(np.arange(3) / 2) * (1 - np.eye(3) if counting is None else np.tile(counting, (3, 1)))
+    moved = f.push(dia.Measure(points, positions=times)).points
+    np.testing.assert_allclose(moved[:, 0], shares @ points / shares.sum(axis=1), rtol=1e-6)

@@ -37,7 +37,13 @@ RULES = {
     ),
     "score": (
         ["dot({query}, {token}) / 8", "-norm(x - y)^2 / 8", "{amount} / 4"],
-        ["-dot({pair}, {pair}) / 50", "3 * tanh({score})", "{score} + {score}", "-abs(sin({s} - {t}))"],
+        [
+            "-dot({pair}, {pair}) / 50",
+            "3 * tanh({score})",
+            "{score} + {score}",
+            "-abs(sin({s} - {t}))",
+            "-({s} - {t})^2 / 50",
+        ],
     ),
     "force": (
         ["((x - y) / (1 + norm(x - y)^2))", "sin(y - x)", "((y - x) * exp(-norm(y - x)^2))", "cos(x - y)"],

@@ -10,16 +10,19 @@ ROUGH_WEIGHTS = ["relu({a})", "abs({a})", "exp({a})", "(if {c} then 1 else 0)", 
 CONDITIONS = ["{c}", "{c}", "norm({x} - {y}) < 1.5", "norm({x} - {y}) > 0"]
 
 
-def measure(place, width=None, for_integral=False):
-    """The text of a measure, its width, and the kind of map that may push it."""
+def measure(place, width=None, may_vary=False):
+    """The text of a measure, its width, and the kind of map that may push it. None may if it moves with the query."""
     known = [entry for entry in place.measures if width in (None, entry[1])]
+    if may_vary and place.variables and place.chance(0.04):
+        width = width or values.some_size(place)
+        return f"cloud([{values.leaf(place, (width,))}, {values.leaf(place, (width,))}], [1, 3])", width, None
     if known and not place.chance(0.1):
         text, width, pushed_by = place.one(*known, known[-1])
     else:
         width, pushed_by = width or values.some_size(place), "any"
         text = fixed_measure(place, width)
     if pushed_by and place.depth >= 0 and place.chance(0.2):
-        if for_integral and place.chance(0.3):
+        if may_vary and place.chance(0.3):
             z = place.draft.fresh("z")
             moved = values.value(place.but(measures=(), depth=1).knowing(z, (width,)), (width,))
             return f"push({z} => {moved}, {text})", width, None
@@ -38,7 +41,7 @@ def fixed_measure(place, width):
 
 def integral(place, shape):
     draft = place.draft
-    text, width, _ = measure(place, for_integral=True)
+    text, width, _ = measure(place, may_vary=True)
     if shape == (width,) and place.chance(0.15):
         return f"mean({text})"
     if shape == (width, width) and place.chance(0.4):
@@ -53,6 +56,7 @@ def integral(place, shape):
     holes = {
         "x": lambda: values.leaf(place, (width,)),
         "y": y,
+        "s": inside.position,
         "A": lambda: constant(place, (2, width)),
         "r": lambda: number(place),
         "a": lambda: values.value(small, ()),
@@ -64,7 +68,8 @@ def integral(place, shape):
         return special(place, width, shape, body, loop, holes)
     clauses = f" if {place.one(*CONDITIONS)}" if rough and place.chance(0.3) else ""
     clauses += f" weighted {place.one(*WEIGHTS, *ROUGH_WEIGHTS * rough)}" if place.chance(0.25) else ""
-    clauses += f" softmax {place.one(*SCORES * 2, *ROUGH_SCORES * rough)}" if place.chance(0.45) else ""
+    scores = SCORES * 2 + ROUGH_SCORES * rough + ["{r} * {s}", "({s} - {s}) / 2"] * 2 * bool(inside.positions)
+    clauses += f" softmax {place.one(*scores)}" if place.chance(0.45) else ""
     clauses = fill(clauses, **holes)
     if place.chance(0.85 if clauses and not clauses.startswith(" softmax") else 0.2):
         clauses += f" else {values.value(place.but(depth=place.depth - 2), place.one(shape, ()))}"
@@ -85,7 +90,7 @@ def special(place, width, shape, body, loop, holes):
 
 def application(place, shape):
     """A map at any measure, point and position."""
-    text, width, pushed_by = measure(place)
+    text, width, pushed_by = measure(place, may_vary=True)
     place = place.but(depth=place.depth + place.one(0, 1))
     if pushed_by and place.chance(0.5):
         f = maps.some_map(place.closed(), width, shape[0], "any" if pushed_by == "any" else "masked")
@@ -93,7 +98,9 @@ def application(place, shape):
         f = maps.flat(place.but(measures=()), width, shape[0], width)
     else:
         f = maps.some_map(place.but(measures=()), width, shape[0], "point")
-    position = place.one("{s}", "{s}", "{s} + 1") if place.positions else place.one("1", "1e12")
+    position = (
+        place.one("{s}", "{s}", "{s} + 1", "floor({s} / 2) * 2 + 2") if place.positions else place.one("1", "1e12")
+    )
     reads = place.draft.reads_positions
     position = fill(position, s=place.position)
     place.draft.reads_positions = reads  # unless the map reads it, handing it on is no use of it

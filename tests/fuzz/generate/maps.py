@@ -124,6 +124,8 @@ def as_map(text):
 
 def iterated(place, d, e, kind):
     f = as_map(some_map(place, d, d, kind))
+    if place.counters and place.chance(0.3):
+        return f"({f}^({place.one(*place.counters)[0]} + 1))"
     if place.chance(0.1):
         return f"rk4({f}, 0.2, {place.one(1, 2)})"
     return fill(place.one("({f}^{k})", "flow({f}, {h}, {k})"), f=f, k=lambda: count(place), h=lambda: number(place))

@@ -135,6 +135,9 @@ def integral(kind, μ, token, otherwise):
     if faulty or not bodies:
         shape = np.shape(bodies[0]) if bodies else shape_of(lambda: token(μ.sample(), 0.0)[0]())
         return filled(shape, math.nan if faulty or otherwise is None else otherwise())
+    if all(type(score) is float for score in scores):  # on positions alone, they lose no digit to their size
+        scores = [inexact(score) for score in scores]
+        scores = np.subtract(scores, max(scores))
     return _reduced(kind, np.array(bodies), np.array(logarithms), np.array(scores))
 
 

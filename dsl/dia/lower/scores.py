@@ -1,0 +1,28 @@
+"""A softmax doesn't change when its score is shifted.
+
+A score made of positions alone is float64 in every run, and may be large, as a time stamp is. So it is measured from
+its largest value before a float32 run rounds it.
+"""
+
+from __future__ import annotations
+
+from dia_runtime.ir import build
+from dia_runtime.ir.node import ABSENT, Integral, Node, Precision
+
+
+def with_shifted_scores(root: Node) -> Node:
+    return build.rewrite([root], _shifted)[0]
+
+
+def _shifted(node: Node) -> Node:
+    if node.op != "integral" or node.precision is not Precision.RUN:
+        return node
+    parts, zero = Integral(*node.args), build.constant(0)
+    if parts.score.precision is not Precision.POSITION:
+        return node
+    counts = parts.condition
+    if parts.weight is not ABSENT:  # as a weight, it would make the largest score a float32
+        weighs = build.apply("not_equal", parts.weight, zero)
+        counts = weighs if counts is ABSENT else build.apply("and", counts, weighs)
+    largest = build.integral("max", *parts._replace(body=parts.score, condition=counts, weight=ABSENT, otherwise=zero))
+    return build.integral(node.attribute, *parts._replace(score=build.apply("subtract", parts.score, largest)))
