@@ -7,7 +7,7 @@ from collections import Counter
 from dia.api.map import Map
 from dia.check.elaborate import Elaborated
 from dia.check.reads import Reading
-from dia_runtime.arrays.separable import is_running
+from dia_runtime.arrays.separable import is_separable
 from dia_runtime.ir.node import Node, carrier_of, number_of, tokens
 from dia_runtime.ir.walk import ordered
 from dia_runtime.native.report import kernels
@@ -42,7 +42,7 @@ def cost(stage: Stage) -> str:
     terms = [Counter("n")]
     for node in ordered([stage.result]):
         if node.op in ("integral", "table"):
-            varied = {node.args[0]} if is_running(node) else {*tokens(node), node.args[0]}
+            varied = {node.args[0]} if is_separable(node) else {*tokens(node), node.args[0]}
             term = Counter(filter(None, (_count(carrier_of(token)) for token in varied)))
             if "n" in term and not any(term <= other for other in terms):
                 terms = [*[other for other in terms if not other <= term], term]

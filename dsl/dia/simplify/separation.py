@@ -1,10 +1,10 @@
 """Takes what belongs to the query out of a mean, so that it costs O(n):
 
-    mean(a(x)·b(y))            = a(x)·mean(b(y))
-    mean(dot(u(x), k(y))·v(y)) = u(x) @ mean(outer(k(y), v(y)))
+    mean(a(x)·b(y))   = a(x)·mean(b(y))
+    mean(b(y) − a(x)) = mean(b(y)) − a(x)
 
-No sum inside a product is expanded, so nothing cancels that didn't. Under a causal mask the means that are left are
-those that `dia_runtime.arrays.running` takes in one pass.
+No sum inside a product is expanded, so nothing cancels that didn't. The pairwise means that are left, causal ones
+and mean(dot(u(x), k(y))·v(y)), are those that `dia_runtime.arrays.factoring` takes in one pass when n is large.
 """
 
 from __future__ import annotations
@@ -70,20 +70,15 @@ class _Separation:
         varying = [place for place, argument in enumerate(node.args) if self._varies(argument)]
         if node.op not in _LINEAR or len(varying) > 1 or (varying == [1] and node.op in ("index", "slice")):
             raise _Entangled
-        inner, others = node.args[varying[0]], [argument for argument in node.args if not self._varies(argument)]
+        inner = node.args[varying[0]]
         if node.op == "negative" or value is None or not value.shape:
             mean = self.mean(inner, value)
             if node.op == "negative":
                 return build.apply("negative", mean)
             return build.rebuild(node, [mean if argument is inner else argument for argument in node.args])
         if node.op == "matmul" and not node.shape and len(value.shape) == 1 and self.is_own(inner):
-            return self._linear_attention(others[0], inner, value)
+            return self._integral(build.apply("multiply", node, value))
         raise _Entangled
-
-    def _linear_attention(self, query: Node, key: Node, value: Node) -> Node:
-        if self.parts.horizon is not ABSENT:  # a matrix for each query would be more work than it saves
-            return self._integral(build.apply("multiply", build.apply("matmul", query, key), value))
-        return build.apply("matmul", query, self._integral(build.apply("outer", key, value)))
 
     def _of_product(self, node: Node, value: Node | None) -> Node:
         left, right = node.args

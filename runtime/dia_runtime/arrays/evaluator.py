@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from dia_runtime.arrays.factoring import factored_mean
 from dia_runtime.arrays.integrals import Clauses, integrate
 from dia_runtime.arrays.moments import Outer, moment
 from dia_runtime.arrays.plan import Plan, block_plan, can_tile, plan
-from dia_runtime.arrays.running import running_mean
 from dia_runtime.arrays.separable import FACTORED, is_moment
 from dia_runtime.arrays.values import Carrier, Scope, cut, deepened
 from dia_runtime.ir.block import block_of, is_pairwise
@@ -168,7 +168,7 @@ class Evaluator:
 
     def pairwise(self, node: Node, scope: Scope) -> Array:
         """An integral that varies over a query, a few queries at a time. Its block's captures are in scope."""
-        if (result := running_mean(self, node, scope)) is not None:
+        if (result := factored_mean(self, node, scope)) is not None:
             return result
         block, outer = block_of(node), level(node.args[0]) - 1
         lengths, queries = self.tiling(node, scope, TILE_ENTRIES)

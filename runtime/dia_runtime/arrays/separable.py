@@ -1,4 +1,4 @@
-"""Which means need no array of pairs, and what their two methods share: `running.py` and `moments.py`.
+"""Which means need no array of pairs, and what their two methods share: `factoring.py` and `moments.py`.
 
 Both take faults out before any arithmetic and put them back at the end, so that none reaches another result, or a
 gradient.
@@ -21,9 +21,11 @@ from dia_runtime.ir.size import known
 FACTORED = "factored"  # the attribute of an `outer` that is only ever the body of a mean, and so is never made
 
 # Up to these sizes a kernel over all pairs, or all entries, is quicker.
-KERNEL_TOKENS = 1024
+_KERNEL_TOKENS = 1024
 _KERNEL_ENTRIES = 2**16
+_KERNEL_PAIRS = 2**21
 _NARROW = 16
+_FEW_TOKENS = 128  # up to which even arrays of all pairs are as quick
 
 
 def is_moment(node: Node) -> bool:
@@ -52,25 +54,39 @@ def pieces(parts: Integral) -> tuple[Node, ...]:
     return parts.body.args if is_merged else (parts.body,)
 
 
-def is_running(node: Node) -> bool:
-    """Whether it is a causal mean that a prefix sum gives."""
+def is_separable(node: Node) -> bool:
+    """Whether it is a pairwise mean that one pass over the tokens gives."""
     if not is_pairwise(node) or node.attribute != "mean" or level(node.args[0]) != 1:
         return False
     parts = Integral(*node.args)
     token = parts.token
-    if token in parts.horizon.free or not parts.horizon.depth or parts.score is not ABSENT:
+    is_causal = parts.horizon is not ABSENT
+    if is_causal and (token in parts.horizon.free or not parts.horizon.depth or parts.score is not ABSENT):
         return False
     bodies = all(is_own(piece, token) or attention_factors(piece, token) for piece in pieces(parts))
-    return bodies and all(is_own(clause, token) for clause in (token, parts.condition, parts.weight))
+    return bodies and all(is_own(clause, token) for clause in (token, parts.condition, parts.weight, parts.score))
+
+
+def pays(node: Node, count: int) -> bool:
+    """Whether a separable mean over this many tokens is less work in one pass than pair by pair."""
+    parts = Integral(*node.args)
+    factors = filter(None, (attention_factors(piece, parts.token) for piece in pieces(parts)))
+    # The matrix Σ outer(key, value) costs as much as the pairs among so many tokens.
+    widths = [min(known((*key.shape, *value.shape))) for _, key, value in factors]
+    return count > max([_FEW_TOKENS, *widths])
 
 
 def outgrow_kernels(means: Iterable[Node], scope: Scope, sources: dict[Node, Node]) -> bool:
-    """Whether one of these running means and moments has so many tokens that it should be left to arrays."""
-    for node in means:
-        count, entries = scope[sources[carrier_of(node.args[0])]].count, math.prod(known(node.shape))
-        if entries > _NARROW and count * entries > _KERNEL_ENTRIES if is_moment(node) else count > KERNEL_TOKENS:
-            return True
-    return False
+    """Whether one of these separable means and moments has so many tokens that it should be left to arrays."""
+    return any(_outgrows(node, scope[sources[carrier_of(node.args[0])]].count) for node in means)
+
+
+def _outgrows(node: Node, count: int) -> bool:
+    entries = math.prod(known(node.shape))
+    if is_moment(node):
+        return entries > _NARROW and count * entries > _KERNEL_ENTRIES
+    is_causal = Integral(*node.args).horizon is not ABSENT
+    return pays(node, count) and (count > _KERNEL_TOKENS or (not is_causal and count**2 * entries > _KERNEL_PAIRS))
 
 
 @attrs.frozen

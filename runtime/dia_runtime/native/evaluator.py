@@ -15,7 +15,7 @@ import numpy as np
 
 from dia_runtime.arrays.evaluator import Evaluator, Inputs
 from dia_runtime.arrays.plan import Plan
-from dia_runtime.arrays.separable import outgrow_kernels
+from dia_runtime.arrays.separable import is_separable, outgrow_kernels
 from dia_runtime.arrays.values import Carrier, Scope
 from dia_runtime.ir.block import block_of
 from dia_runtime.ir.forms import Array
@@ -150,6 +150,9 @@ class NativeEvaluator(Evaluator):
 
     def _mended(self, node: Node, scope: Scope, launch: Launch | None) -> Array:
         """The kernel's result, with the rows that aren't finite done on arrays."""
+        if launch is None and is_separable(node):
+            with cores.serial_blas():
+                return self._on_arrays().pairwise(node, scope)
         if launch is None:
             return self._on_arrays().pairwise(node, scope)
         (result,) = launch.outputs

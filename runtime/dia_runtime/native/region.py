@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from dia_runtime.arrays.separable import is_moment, is_running
+from dia_runtime.arrays.separable import is_moment, is_separable
 from dia_runtime.arrays.values import Scope
 from dia_runtime.ir.block import block_of, has_block, is_pairwise, needs
 from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, Precision, bound, carrier_of, number_of, value_of
@@ -70,7 +70,7 @@ class Region:
         self.arrays = tuple(node for node in outside if node.kind not in (Kind.TOKEN, Kind.CARRIER))
         # Each carrier, and the node in whose value it is found.
         self.carriers = {carrier_of(node): node for node in outside if node.kind in (Kind.TOKEN, Kind.CARRIER)}
-        self.separable = [n for n in within([*self.nodes, *self.observing]) if is_moment(n) or is_running(n)]
+        self.separable = [n for n in within([*self.nodes, *self.observing]) if is_moment(n) or is_separable(n)]
         self.inputs = [self._port(node) for node in self.arrays]
         self.outputs = [self._port(node) for node in (*self.roots, *self.observables)]
         self.by_row = [node for node in self.arrays if has_rows(node) and self._port(node).source is None]

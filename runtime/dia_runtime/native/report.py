@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from dia_runtime.arrays.plan import plan
-from dia_runtime.arrays.separable import KERNEL_TOKENS, is_running
+from dia_runtime.arrays.separable import is_separable
 from dia_runtime.executors import has_llvm
 from dia_runtime.ir.block import block_of, has_block, is_pairwise
 from dia_runtime.ir.node import ABSENT, Integral, Node
@@ -26,9 +26,10 @@ def kernels(stage: Stage, settings: Settings) -> list[str]:
 
 def _lines(nodes: Sequence[Node], ruled_out: str | None) -> Iterator[str]:
     for node in filter(has_block, nodes):
-        if is_running(node):
-            small = "" if ruled_out or pairwise_obstacle(node) else f"; native kernel up to {KERNEL_TOKENS:,} tokens"
-            yield f"prefix sum for a causal mean in {space(node.shape)}{small}"
+        if is_separable(node):
+            method = "one matrix product" if Integral(*node.args).horizon is ABSENT else "a prefix sum"
+            few = "" if ruled_out or pairwise_obstacle(node) else ", or with few tokens as a native kernel"
+            yield f"{_described(node)} runs as {method}{few}"
             continue
         if is_pairwise(node):
             reason = ruled_out or pairwise_obstacle(node)

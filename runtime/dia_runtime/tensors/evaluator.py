@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dia_runtime.arrays.evaluator import Evaluator, Inputs
-from dia_runtime.arrays.running import running_mean
+from dia_runtime.arrays.factoring import factored_mean
 from dia_runtime.arrays.values import Carrier, Scope, deepened
 from dia_runtime.ir.block import block_of
 from dia_runtime.ir.forms import Array, flat
@@ -51,7 +51,7 @@ class TorchEvaluator(Evaluator):
         return integrate(self.xp, node.attribute, self.clauses(node, scope))
 
     def pairwise(self, node: Node, scope: Scope) -> Array:
-        if (result := running_mean(self, node, scope)) is not None:
+        if (result := factored_mean(self, node, scope)) is not None:
             return result
         if is_attention(node) and (result := attention(self, node, scope)) is not None:
             return result

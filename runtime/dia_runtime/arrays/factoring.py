@@ -1,4 +1,4 @@
-"""A causal mean in one pass over the tokens in order of position: a prefix sum, read off at each query's horizon."""
+"""A separable mean in one pass over the tokens. Under a causal mask that is a prefix sum, in order of position."""
 
 from __future__ import annotations
 
@@ -7,22 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from dia_runtime.arrays.separable import attention_factors, is_own, is_running, masses_of, pieces, sifted
+from dia_runtime.arrays.separable import attention_factors, is_own, is_separable, masses_of, pays, pieces, sifted
 from dia_runtime.arrays.values import Scope, deepened
 from dia_runtime.ir.forms import Array, Namespace, faulted, flat
 from dia_runtime.ir.node import ABSENT, Integral, Node, carrier_of
 from dia_runtime.ir.size import known
 
-_FEW_TOKENS = 128  # then all pairs are as quick
 _BLOCK = 128  # sums restart this often, so that rounding doesn't grow with n
 _LEAST_AMOUNT = 1e-280
 
 
-def running_mean(evaluator: Any, node: Node, scope: Scope) -> Array | None:
+def factored_mean(evaluator: Any, node: Node, scope: Scope) -> Array | None:
     """The pairwise integral, whose captures are in scope; or None where this is not the way to it."""
     parts, xp = Integral(*node.args), evaluator.xp
     carrier = scope[carrier_of(parts.token)]
-    if carrier.count <= _FEW_TOKENS or not is_running(node):
+    if not is_separable(node) or not pays(node, carrier.count):
         return None
     factors = [
         (piece,) if is_own(piece, parts.token) else attention_factors(piece, parts.token) for piece in pieces(parts)
@@ -35,10 +34,10 @@ def running_mean(evaluator: Any, node: Node, scope: Scope) -> Array | None:
         return xp.broadcast_to(value, (len(value), carrier.count, *known(part.shape)))
 
     masses = masses_of(xp, parts, carrier, along)
-    if (masses.counts & ~masses.faulty & (masses.amounts < _LEAST_AMOUNT)).any():
+    horizon = None if parts.horizon is ABSENT else xp.asarray(values[parts.horizon], dtype=xp.float64)
+    if horizon is not None and (masses.counts & ~masses.faulty & (masses.amounts < _LEAST_AMOUNT)).any():
         return None  # such a token is lost beside the heaviest, which an early query doesn't see
-    horizon = xp.asarray(values[parts.horizon], dtype=xp.float64)
-    order = _Order(xp, carrier.positions[:, : carrier.count], horizon)
+    order = _Everything(xp) if horizon is None else _Order(xp, carrier.positions[:, : carrier.count], horizon)
     amounts, sums = masses.amounts[..., None], []
     for group in factors:
         assert group is not None
@@ -53,11 +52,12 @@ def running_mean(evaluator: Any, node: Node, scope: Scope) -> Array | None:
             total = total if broken is None else faulted(xp, total, ~order.meets(broken.any(-1)[..., None])[..., 0])
         sums.append(total if faults is None else xp.where(order.meets(faults), math.nan, total))
     mass = order.sums(amounts)
-    batch = max(len(total) for total in sums)
-    total = xp.concatenate([xp.broadcast_to(total, (batch, *total.shape[1:])) for total in sums], axis=-1)
-    # The division comes first, so that no NaN meets the gradient of the mass.
-    faults = ~xp.isfinite(total)
-    mean = xp.where(faults, math.nan, xp.where(faults, 0, total) / xp.where(mass > 0, mass, 1))
+    leading = np.broadcast_shapes(*[tuple(total.shape[:2]) for total in sums])
+    sums = [xp.broadcast_to(total, (*leading, total.shape[2])) for total in sums]
+    # The faults stand aside, so that no NaN meets the gradient of the mass.
+    total, faults = sifted(xp, xp.concatenate(sums, axis=-1) if len(sums) > 1 else sums[0], None)
+    mean = total / xp.where(mass > 0, mass, 1)
+    mean = mean if faults is None else xp.where(faults, math.nan, mean)
     if not (mass > 0).all():
         otherwise = math.nan
         if parts.otherwise is not ABSENT:
@@ -65,12 +65,32 @@ def running_mean(evaluator: Any, node: Node, scope: Scope) -> Array | None:
         mean = xp.where(mass > 0, mean, otherwise)
     if masses.faulty.any():
         mean = xp.where(order.meets(masses.faulty[..., None]), math.nan, mean)
-    mean = faulted(xp, mean, horizon == horizon)
+    mean = mean if horizon is None else faulted(xp, mean, horizon == horizon)
     return evaluator.cast(mean.reshape(*mean.shape[:2], *node.shape), node.precision)
 
 
-class _Order:
-    """Tokens and queries in one sequence, each query after the tokens that it sees. Arrays are (batch, rows, width)."""
+class _Everything:
+    """The tokens as a query without a mask sees them. Arrays are (batch, rows, width)."""
+
+    def __init__(self, xp: Namespace) -> None:
+        self.xp = xp
+
+    def sums(self, terms: Array) -> Array:
+        """For each query, the sum over the tokens that it sees."""
+        return self.xp.sum(terms, axis=1, keepdims=True)
+
+    def meets(self, marks: Array) -> Array:
+        """For each query, whether it sees a marked token."""
+        return self.sums(self.xp.asarray(marks, dtype=self.xp.float64)) > 0
+
+    def attended(self, queries: Array, keys: Array, values: Array) -> Array:
+        """For each query, Σ dot(query, key) · value. The keys are float64, as the sums are."""
+        queries, values = (self.xp.asarray(part, dtype=keys.dtype) for part in (queries, values))
+        return queries @ (self.xp.swapaxes(keys, -1, -2) @ values)
+
+
+class _Order(_Everything):
+    """Tokens and queries in one sequence, each query after the tokens that it sees."""
 
     def __init__(self, xp: Namespace, positions: Array, horizons: Array) -> None:
         self.xp, self.count = xp, positions.shape[1]
@@ -101,18 +121,13 @@ class _Order:
         return self._padded(self.xp.cumsum(totals[:, :-1], 1), 1, 0) if totals.shape[1] > 1 else totals * 0
 
     def sums(self, terms: Array) -> Array:
-        """For each query, the sum over the tokens that it sees."""
         terms = terms if self.tokens is None else self._taken(terms, self.tokens)
         within = self.xp.cumsum(self._blocks(self._padded(terms, 1, 0), _BLOCK), 2)
         prefixes = within + self._before_each(within[:, :, -1])[:, :, None]
         return self._taken(prefixes.reshape(len(terms), -1, terms.shape[2]), self.seen)
 
-    def meets(self, marks: Array) -> Array:
-        """For each query, whether it sees a marked token."""
-        return self.sums(self.xp.asarray(marks, dtype=self.xp.float64)) > 0
-
     def attended(self, queries: Array, keys: Array, values: Array) -> Array:
-        """Σ dot(query, key) · value. Earlier blocks come as one matrix, Σ outer(key, value); its own, pair by pair."""
+        """Earlier blocks come as one matrix, Σ outer(key, value); its own, pair by pair."""
         xp, asked = self.xp, self.places.shape[1]
         size = min(256, max(16, math.isqrt(keys.shape[2] * values.shape[2])))
         queries = xp.broadcast_to(queries, (len(queries), asked, queries.shape[2]))
