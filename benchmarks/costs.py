@@ -76,11 +76,12 @@ def growth():
 def ceiling(dtype, step, chains=12, rounds=100_000):
     """Gives a call that applies `step` to independent vectors on all cores, and how many numbers that is."""
     from dia_runtime.native import code, compiler, cores, kernel, target
+    from dia_runtime.native.values import FLOAT32, FLOAT64
 
     host, threads = compiler.host(False), cores.available(None)
     writing = code.Code(target.Vectors.of(host))
     lanes = writing.vectors.bits // 8 // np.dtype(dtype).itemsize
-    array = writing.shared.of(code.FLOAT32 if dtype is np.float32 else code.FLOAT64)
+    array = writing.shared.of(FLOAT32 if dtype is np.float32 else FLOAT64)
     values = [code.Variable((array + k * lanes).load(lanes)) for k in range(chains)]
     with writing.loop(rounds):
         for value in values:

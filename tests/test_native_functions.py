@@ -8,10 +8,11 @@ import pytest
 from scipy import special
 
 from dia_runtime.native import elementary
-from dia_runtime.native.code import FLOAT32, FLOAT64, Code
+from dia_runtime.native.code import Code
 from dia_runtime.native.compiler import Compiled, host
 from dia_runtime.native.kernel import Written
 from dia_runtime.native.target import Vectors
+from dia_runtime.native.values import FLOAT32, FLOAT64
 
 COUNT = 4096
 RANDOM = np.random.default_rng(0)

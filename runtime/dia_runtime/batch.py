@@ -14,13 +14,14 @@ with the runs, so a caller with very many gives some hundreds or thousands at a 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import attrs
 import numpy as np
 
 from dia_runtime.arrays.evaluator import Inputs
-from dia_runtime.arrays.values import Carrier
+from dia_runtime.arrays.values import Carrier, Scope
 from dia_runtime.errors import RunError
 from dia_runtime.ir import build
 from dia_runtime.ir.forms import Array
@@ -91,6 +92,21 @@ def _some(value: Any, runs: Array) -> Any:
 def _wanted(watch: Watch | None, count: int) -> Array:
     """For each frame, how many of a loop's `count` steps come before it."""
     return np.minimum(() if watch is None or watch.iterations is None else watch.iterations, count).astype(int)
+
+
+def _stretch(run: Run, stage: Stage, scope: Scope, table: Array, first: Array, steps: int) -> tuple[Array, Array]:
+    """The table after some steps of a stage's loop, and which runs weren't finite after one of them."""
+    if isinstance(run.evaluator, NativeEvaluator):
+        launch = run.evaluator.stretch(stage.result, scope, table, (first, first + steps), None)
+        if launch is not None:
+            return launch.outputs[0], np.False_ if launch.faults is None else launch.faults != 0
+    failed, start = np.False_, table
+    for step in range(steps):
+        (table,) = run.evaluator.updates(stage.result, scope, first + step, [table])
+        if not np.isfinite(table).all():
+            failed = failed | run.faulty(table).any(-1)
+            table = np.where(np.isfinite(table), table, start)
+    return table, failed
 
 
 class _Batch:
@@ -165,40 +181,30 @@ class _Batch:
         self, stage: Stage, count: int, watch: Watch | None, run: Run, runs: Array, table: Array
     ) -> tuple[Array, Array]:
         """The table after the loop, and which runs may have met a fault."""
-        loop, scope = Loop.of(stage.result), run.entered(stage, table)
-        first, evaluator = np.round(scope[loop.start]), run.evaluator
-        wanted = _wanted(watch, count)
-        stops, frames = np.unique(wanted, return_inverse=True)
-        if watch and 0 in stops:
+        loop, scope, evaluator = Loop.of(stage.result), run.entered(stage, table), run.evaluator
+        first, wanted = np.round(scope[loop.start]), _wanted(watch, count)
+        stops = np.unique(wanted[wanted > 0]).tolist()
+        if watch and 0 in wanted:
             self._observe(watch, wanted == 0, run, runs, table)
-        stops, frames = stops[stops > 0].tolist(), frames - (0 in stops)
 
         if watch and stops and isinstance(evaluator, NativeEvaluator):
             observables = tuple(build.substitute(o, {stage.incoming: loop.states[0]}) for o in watch.observables)
             launch = evaluator.stretch(stage.result, scope, table, (first, first + count), None, observables, stops)
             if launch is not None:
                 for values, observed in zip(self.values[watch], launch.outputs[1:], strict=True):
-                    values[runs, np.count_nonzero(wanted == 0) :] = observed[:, frames[wanted > 0]]
+                    values[runs, np.count_nonzero(wanted == 0) :] = observed[
+                        :, np.searchsorted(stops, wanted[wanted > 0])
+                    ]
                 return launch.outputs[0], np.False_ if launch.faults is None else launch.faults != 0
 
-        doubtful, done, start = np.zeros(len(runs), bool), 0, table
-        for stop in sorted({*stops, count} - {0}):
-            launch = None
-            if isinstance(evaluator, NativeEvaluator):
-                launch = evaluator.stretch(stage.result, scope, table, (first + done, first + stop), None)
-            if launch is not None:
-                table = launch.outputs[0]
-                doubtful |= launch.faults is not None and launch.faults != 0
-            for step in range(done, stop) if launch is None else ():
-                (table,) = evaluator.updates(stage.result, scope, first + step, [table])
-                if not np.isfinite(table).all():
-                    doubtful |= run.faulty(table).any(-1)
-                    table = np.where(doubtful[:, None, None], start, np.where(np.isfinite(table), table, 0))
+        doubtful, start = np.zeros(len(runs), bool), table
+        for done, stop in pairwise(sorted({0, *stops, count})):
+            table, failed = _stretch(run, stage, scope, table, first + done, stop - done)
+            doubtful |= failed
             if doubtful.any():  # they are done again anyway, and meanwhile should be no burden
                 table = np.where(doubtful[:, None, None], start, table)
             if watch and stop in wanted:
                 self._observe(watch, wanted == stop, run, runs, table)
-            done = stop
         return table, doubtful
 
     def _alone(self, stage: Stage, index: int, watch: Watch | None) -> Array:

@@ -12,7 +12,7 @@ import attrs
 from llvmlite import ir
 
 from dia_runtime.native import series
-from dia_runtime.native.code import FLOAT32, INT32, INT64, Type, Value, shaped, suffix
+from dia_runtime.native.values import FLOAT32, INT32, INT64, Type, Value, shaped, suffix
 
 LOG2_E = 1 / math.log(2)
 

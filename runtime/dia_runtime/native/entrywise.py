@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dia_runtime.ir.node import Node, number_of
 from dia_runtime.ir.primitives import PRIMITIVES
 from dia_runtime.native import elementary
-from dia_runtime.native.code import Type, Value
+from dia_runtime.native.values import Type, Value
 
 
 def verdict(truth: Value) -> tuple[Value, Value]:

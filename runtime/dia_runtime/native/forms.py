@@ -8,9 +8,10 @@ from collections.abc import Callable
 from dia_runtime.ir.forms import WHOLE_TOLERANCE
 from dia_runtime.ir.node import Node, number_of
 from dia_runtime.ir.size import known
-from dia_runtime.native.code import INT64, Code, Index, Value, Variable
+from dia_runtime.native.code import Code, Variable
 from dia_runtime.native.entrywise import larger, smaller
 from dia_runtime.native.tensors import COSTLY, Place, Stored, Tensor, buffer, flattened, fold, places
+from dia_runtime.native.values import INT64, Index, Value
 
 
 def _tensor(node: Node, like: Tensor, entry: Callable[[Place], Value], cost: int) -> Tensor:

@@ -7,8 +7,9 @@ from typing import TypeAlias
 
 import attrs
 
-from dia_runtime.native.code import Index, Pointer, Value
+from dia_runtime.native.code import Pointer
 from dia_runtime.native.tensors import Shape, Stored, Tensor, buffer, places
+from dia_runtime.native.values import Index, Value
 
 
 @attrs.frozen

@@ -14,13 +14,14 @@ from functools import partial, reduce
 from dia_runtime.ir.node import ABSENT, Node, carrier_of
 from dia_runtime.ir.size import known
 from dia_runtime.native import forms
-from dia_runtime.native.code import FLOAT64, INT64, Index, Type, Value, Variable
+from dia_runtime.native.code import Variable
 from dia_runtime.native.elementary import LOG2_E, decay, inverse_root
 from dia_runtime.native.entrywise import verdict
 from dia_runtime.native.integrand import Integrand, Piece, under_root
 from dia_runtime.native.lanes import Lanes
 from dia_runtime.native.sums import Share, least_mass, lowest, merged, sums_for
 from dia_runtime.native.tensors import COSTLY, Place, Stored, Tensor, buffer, flattened, fold, places
+from dia_runtime.native.values import FLOAT64, INT64, Index, Type, Value
 
 BLOCK = 64  # tokens
 _GROUP = 6  # tokens of a contraction, or channels of a piece, whose sums are in registers together

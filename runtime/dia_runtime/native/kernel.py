@@ -18,7 +18,7 @@ from dia_runtime.ir.block import block_of, is_pairwise, needs
 from dia_runtime.ir.node import Kind, Loop, Node, Precision, bound
 from dia_runtime.ir.size import known
 from dia_runtime.native import layout
-from dia_runtime.native.code import FLOAT32, FLOAT64, INT64, Code, Pointer, Type, Value, Variable, bytes_of
+from dia_runtime.native.code import Code, Pointer, Variable
 from dia_runtime.native.homes import Home, RowMajor, Tiled, Tokens, Uniform
 from dia_runtime.native.integrals import integrate
 from dia_runtime.native.integrand import Integrand
@@ -29,6 +29,7 @@ from dia_runtime.native.support import within
 from dia_runtime.native.target import Vectors
 from dia_runtime.native.team import Team
 from dia_runtime.native.tensors import Shape, Tensor, fold
+from dia_runtime.native.values import FLOAT32, FLOAT64, INT64, Type, Value, bytes_of
 
 SERIAL, PARALLEL, COMPOUND = KINDS = range(3)
 

@@ -13,10 +13,11 @@ from dia_runtime.ir.primitives import PRIMITIVES
 from dia_runtime.ir.size import known
 from dia_runtime.ir.walk import ordered
 from dia_runtime.native import entrywise, forms
-from dia_runtime.native.code import FLOAT64, INT64, Code, Type, Value
+from dia_runtime.native.code import Code
 from dia_runtime.native.homes import Home, RowMajor, Tokens
 from dia_runtime.native.integrand import UNROLLED
 from dia_runtime.native.tensors import COSTLY, Place, Tensor, buffer
+from dia_runtime.native.values import FLOAT64, INT64, Type, Value
 
 _RECOMPUTED = 3  # operations for an entry of a wide array that are not worth a store and a load
 

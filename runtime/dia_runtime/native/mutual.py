@@ -12,7 +12,7 @@ import attrs
 
 from dia_runtime.ir.node import Node
 from dia_runtime.ir.size import known
-from dia_runtime.native.code import FLOAT64, Pointer, Value, bytes_of
+from dia_runtime.native.code import Pointer
 from dia_runtime.native.homes import Tiled
 from dia_runtime.native.integrals import BLOCK, factor_of
 from dia_runtime.native.integrand import Integrand
@@ -20,6 +20,7 @@ from dia_runtime.native.lanes import Lanes
 from dia_runtime.native.sums import Share
 from dia_runtime.native.team import Team
 from dia_runtime.native.tensors import Place, Tensor, buffer, flattened, places
+from dia_runtime.native.values import FLOAT64, Value, bytes_of
 
 _CHUNKS = 31  # at most
 _LEAST_TILES = 4  # in a chunk

@@ -10,12 +10,13 @@ from dia_runtime.ir.node import Node, Precision, number_of
 from dia_runtime.ir.size import known
 from dia_runtime.ir.walk import ordered
 from dia_runtime.native import entrywise, layout
-from dia_runtime.native.code import FLOAT32, FLOAT64, Code, Pointer, Type, Value, Variable, bytes_of
+from dia_runtime.native.code import Code, Pointer, Variable
 from dia_runtime.native.fusion import REDUCTIONS, WIDE
 from dia_runtime.native.kernel import Written
 from dia_runtime.native.region import Region, Variant
 from dia_runtime.native.target import Vectors
 from dia_runtime.native.team import Team
+from dia_runtime.native.values import FLOAT32, FLOAT64, Type, Value, bytes_of
 
 _ROWS = 8  # in an item
 _EXTREMES = {"largest": (-math.inf, entrywise.larger), "smallest": (math.inf, entrywise.smaller)}

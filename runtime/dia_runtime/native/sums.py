@@ -6,11 +6,12 @@ import math
 
 import attrs
 
-from dia_runtime.native.code import FLOAT64, Code, Index, Type, Value
+from dia_runtime.native.code import Code
 from dia_runtime.native.elementary import LOG2_E, decay, log
 from dia_runtime.native.entrywise import larger, smaller
 from dia_runtime.native.integrand import UNROLLED
 from dia_runtime.native.tensors import Stored, buffer, places
+from dia_runtime.native.values import FLOAT64, Index, Type, Value
 
 
 @attrs.frozen

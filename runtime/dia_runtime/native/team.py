@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from dia_runtime.native import layout
-from dia_runtime.native.code import BYTE, INT32, INT64, POINTER, VOID, Code, Index, Pointer, Type, Value, Variable
+from dia_runtime.native.code import Code, Pointer, Variable
+from dia_runtime.native.values import BYTE, INT32, INT64, POINTER, VOID, Index, Type, Value
 
 # About 50 µs. A thread that has waited longer waits for one that has lost its core.
 _PAUSES, _SPINS = 2000, 50_000

@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from itertools import product
 from typing import TypeAlias
 
-from dia_runtime.native.code import Code, Index, Pointer, Type, Value, Variable
+from dia_runtime.native.code import Code, Pointer, Variable
 from dia_runtime.native.integrand import UNROLLED
+from dia_runtime.native.values import Index, Type, Value
 
 Place: TypeAlias = tuple[Index, ...]
 Shape: TypeAlias = tuple[int, ...]
