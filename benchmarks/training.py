@@ -60,9 +60,9 @@ def times():
         best = {}
         for _ in range(7):
             for who, function, arguments in ("dia", module, (x,)), ("peer", peer, (x, module.A)):
-                start = time.perf_counter()
+                start = time.process_time()
                 function(*arguments).square().sum().backward()
-                best[who] = min(best.get(who, 1e9), time.perf_counter() - start)
+                best[who] = min(best.get(who, 1e9), time.process_time() - start)
         print(
             f"{name:18} {shape!s:14} {1e3 * best['dia']:7.1f} ms, {best['dia'] / best['peer']:.2f} of the peer's time"
         )
@@ -93,6 +93,7 @@ def memory():
 
 if __name__ == "__main__":
     torch.manual_seed(0)
+    torch.set_num_threads(1)
     match sys.argv[1:]:
         case ["peak", name, n]:
             peak(name, int(n))

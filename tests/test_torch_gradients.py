@@ -190,3 +190,26 @@ def test_gradients_through_a_closed_form(h):
     module = dia.loads("param h : R\nmap main = flow(attract, h, 6)", h=h).main.to_torch("h")
     module(torch.tensor([[0.0], [2.0]], dtype=torch.float64))[1, 0].backward()
     assert module.h.grad.item() == pytest.approx(-6 * (1 - h) ** 5)
+
+
+@pytest.mark.parametrize("shuffled", [False, True], ids=["in order", "shuffled"])
+def test_long_causal_means_against_a_dense_mask(shuffled):
+    """Past some length these are prefix sums. The first token is padding, and `normalize` makes it NaN."""
+    text = "causal((μ, x) => mean(μ) + mean(dot(x, y) * y for y in μ)) + ((μ, x) => cov(μ) @ x)"
+    module, n = dia.expr(f"({text}) ◇ id + ({text}) ◇ normalize").to_torch(), 300
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(2, n, 3, generator=generator, dtype=torch.float64, requires_grad=True)
+    w = (torch.rand(2, n, generator=generator, dtype=torch.float64) * (torch.arange(n) > 0)).requires_grad_()
+    t = torch.randperm(n, generator=generator) if shuffled else torch.arange(n)
+    with torch.device("meta"):
+        moved = module(x, weights=w, positions=t)[:, 1:]
+
+    def dense(y):
+        shares = w[:, None, 1:] * (t[1:] <= t[1:, None])
+        shares, whole = shares / shares.sum(-1, keepdim=True), w[:, 1:, None] / w[:, 1:, None].sum(1, keepdim=True)
+        centered = y - (whole * y).sum(1, keepdim=True)
+        return shares @ y + (shares * (y @ y.mT)) @ y + y @ (centered.mT @ (whole * centered))
+
+    expected = dense(x[:, 1:]) + dense(x[:, 1:] / x[:, 1:].norm(dim=-1, keepdim=True))
+    torch.testing.assert_close(moved, expected)
+    torch.testing.assert_close(*[torch.autograd.grad(value.sin().sum(), (x, w)) for value in (moved, expected)])

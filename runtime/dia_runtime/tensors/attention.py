@@ -24,7 +24,7 @@ from dia_runtime.tensors.integrals import finished, is_tame, log_masses
 from dia_runtime.tensors.tiles import Tiling, in_tiles, tile_entries
 
 _MOST_TERMS = 12
-_SCORE_ROUNDING = 1e-3  # past this a score swallows the weights, and the kernel's saved normaliser is too coarse
+_LARGEST_SCORE = 1e4  # past this, rounding in the kernel starts to swallow the weights and to spoil the gradient
 _UNDERFLOW = 800  # exp(−800) is 0
 
 _Factors: TypeAlias = tuple[Tensor, Tensor]
@@ -117,7 +117,7 @@ def _attended(q: Tensor, k: Tensor, clauses: Clauses) -> Tensor | None:
     sound = q.isinf().any(-1) | ~q.isnan().any(-1)  # a padded row is often NaN, and needn't hold the others up
     q, k, v = kept(sound, q), kept(counts, k), kept(counts, v)
     reach = magnitude(q.detach().norm(dim=-1)) * magnitude(k.detach().norm(dim=-1))
-    if not (reach * torch.finfo(q.dtype).eps <= _SCORE_ROUNDING and is_tame(v)):
+    if not (reach <= _LARGEST_SCORE and is_tame(v)):
         return None
     if masses.requires_grad or masses.any() or not counts.all():
         masses = kept(counts, masses, -(magnitude(masses) + 2 * reach + _UNDERFLOW))
