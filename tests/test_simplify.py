@@ -204,6 +204,7 @@ def test_a_fault_stays_a_fault(map, words, backend):
 
 def test_a_number_stays_a_number():
     assert dia.expr("linear([[2, 0], [0, 1]])^2000").push([[0, 1]]).points.tolist() == [[0, 1]]
+    assert dia.expr("(linear([[2, 0], [0, 1]])^2000)([0, 1])").tolist() == [0, 1]
     padded = dia.Measure([[1], [-1], [np.e**2]], [1, 0, 1])
     moved = dia.expr("center ◇ center ◇ (x => 2 * x) ◇ abs ◇ log").push(padded).points
     assert np.isfinite(moved).all()
@@ -227,6 +228,7 @@ def test_attention_as_in_a_paper_does_not_overflow(formula):
     scores = 2000 * POINTS @ POINTS.T
     shares = np.exp(scores - scores.max(1, keepdims=True))
     assert_close(f.push(POINTS).points, shares @ POINTS / shares.sum(1, keepdims=True))
+    assert np.array_equal(list(f.trace(POINTS))[-1].state.context.points, f.push(POINTS).points)
     assert rules(f) == {"softmax"} and count("exp", f) == 0
     with pytest.raises(dia.RunError, match="overflows"):
         f.using(simplify=False).push(POINTS)

@@ -172,6 +172,12 @@ def test_equal_over_the_params_of_a_model():
     assert values["a"].any() and values["a"].shape == (values["d"],)
 
 
+def test_equal_among_the_names_of_a_model_can_be_pasted():
+    model = dia.loads(PREAMBLE)
+    lines = str(dia.equal(model["shift"], model.eval("shift ◇ shift  # twice")).counterexample).splitlines()
+    assert lines[2:4] == ["map shift = translate(a)", "map right = (shift ◇ shift)"]
+
+
 def test_equal_refuses_what_it_cannot_compare():
     with pytest.raises(dia.InputError, match="two maps, and one is a int"):
         dia.equal(dia.prelude.center, 1)

@@ -16,11 +16,12 @@ from dia.check.signatures import printed
 from dia.check.statements import Elaborator, unique
 from dia.check.values import Builtin, Closure, MapValue, MeasureValue
 from dia.lower import lowered_node
+from dia.simplify import is_worth_stepping
 from dia.simplify.repetition import counts_in
 from dia.syntax import tree
 from dia.syntax.parser import source_of
 from dia_runtime.closed import array_of, measure_of
-from dia_runtime.errors import Label
+from dia_runtime.errors import Label, RunError
 from dia_runtime.ir.node import Kind, Node
 from dia_runtime.pipeline import Settings
 from dia_runtime.state import Measure
@@ -92,12 +93,21 @@ def evaluated(term: Term, settings: Settings | None = None, dtype: Any = None) -
     if dtype is None:
         kinds = {given.points.dtype for given in elaborator.values.values() if isinstance(given, Measure)}
         dtype = kinds.pop() if len(kinds) == 1 else np.float64
+    how, counts = (elaborator.values, np.dtype(dtype), settings, [Label(operand.span)]), counts_in(elaborator)
     with within_memory():
-        lowering = lowered_node(node, settings.simplify, counts_in(elaborator))
-        how = lowering, elaborator.values, np.dtype(dtype), settings, [Label(operand.span)]
-        if node.kind is Kind.TABLE:
-            return measure_of(*how)
-        array = array_of(*how)
+        try:
+            return _value(lowered_node(node, settings.simplify, counts), *how)
+        except RunError:
+            # A closed form may overflow where the steps don't, and can't say which operation did.
+            if not settings.simplify or not is_worth_stepping(node, counts):
+                raise
+        return _value(lowered_node(node, simplify=False), *how)
+
+
+def _value(node: Node, *how: Any) -> Any:
+    if node.kind is Kind.TABLE:
+        return measure_of(node, *how)
+    array = array_of(node, *how)
     return bool(array) if node.kind is Kind.TRUTH else array if node.shape else float(array)
 
 

@@ -16,7 +16,7 @@ from dia.check.elaborate import Elaborated
 from dia.check.names import suggestion
 from dia.check.recipes import Term
 from dia.lower import lowered
-from dia.simplify import is_worth_retracing
+from dia.simplify import is_worth_retracing, simplified_within
 from dia.simplify.repetition import counts_in
 from dia_runtime import pipeline
 from dia_runtime.errors import InputError, RunError
@@ -64,6 +64,7 @@ class Map(Expression):
         super().__init__(term, name, settings)
         self._type = type
         self._programs: dict[object, Compiled] = {}
+        self._keeps_stages = False
 
     @property
     def type(self) -> MapType:
@@ -94,7 +95,7 @@ class Map(Expression):
             except RunError:
                 if not is_worth_retracing(compiled.program.pipeline, compiled.elaborated):
                     raise
-            return self._unsimplified._lift(state, part, width)
+            return self._stepwise._lift(state, part, width)
         except MemoryError as error:
             raise out_of_memory(error) from None
 
@@ -128,12 +129,15 @@ class Map(Expression):
         if moments is not None and moments.ndim != 1:
             raise InputError(f"the times must be a list of numbers, not an array of shape {moments.shape}")
         state = _as_state(state_or_context)
-        compiled = compiled_for(self._unsimplified, state)
+        compiled = compiled_for(self._stepwise, state)
         return frames(compiled.program, state, compiled.memories_in(state), int(every), moments)
 
     @functools.cached_property
-    def _unsimplified(self) -> Map:
-        return Map(self._term, self._name, attrs.evolve(self._settings, simplify=False), self._type)
+    def _stepwise(self) -> Map:
+        """With a stage for each factor, and every loop a loop. Its integrals are still simplified."""
+        map = Map(self._term, self._name, self._settings, self._type)
+        map._keeps_stages = True
+        return map
 
     def using(
         self,
@@ -203,7 +207,10 @@ def compiled_for(map: Map, state: State, part: _Part = None, width: int | None =
         declared = [key for key, input in elaborated.inputs.items() if input.keyword == "memory"]
         _check_spelling(elaborated, declared, state)
         elaborate.check_memories(elaborated.inputs, [*elaborated.values, *widths], [stage.result for stage in stages])
-        lowering = lowered(stages, map._settings.simplify, counts_in(elaborated))
+        if map._settings.simplify and map._keeps_stages:
+            lowering = lowered(simplified_within(stages), simplify=False)
+        else:
+            lowering = lowered(stages, map._settings.simplify, counts_in(elaborated))
         program = Program(lowering, elaborated.values, map._settings)
         compiled = Compiled(elaborated, program, tuple(name for name in declared if name in widths))
         if len(map._programs) >= _KEPT_PROGRAMS:

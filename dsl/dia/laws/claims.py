@@ -22,7 +22,6 @@ class Claim:
     """`expression` stands in an assert, or is the whole of a term. It lies inside the `lets`, outermost first.
 
     `needed` are the earlier statements that it may depend on, in order, and `names` what it may read of them.
-    `texts` stand for its sides, if given.
     """
 
     expression: tree.Expression
@@ -30,7 +29,6 @@ class Claim:
     needed: tuple[Placed, ...] = ()
     names: frozenset[str] = frozenset()
     lets: tuple[tree.Let, ...] = ()
-    texts: tuple[str, ...] = ()
 
     def elaborated(self, sizes: Mapping[DimKey, int], values: Mapping[str, Given]) -> tuple[Elaborator, Value]:
         """With these dims, and these values for the keys of params that have none."""
@@ -57,7 +55,7 @@ class Claim:
     def sides(self) -> tuple[str, ...]:
         """The texts on each side of a comparison; none for any other claim."""
         if isinstance(self.expression, tree.Operation) and self.expression.operators[0] not in ("and", "or"):
-            return self.texts or tuple(map(self.spelt, self.expression.operands))
+            return tuple(map(self.spelt, self.expression.operands))
         return ()
 
     def parts(self) -> Iterator[Claim]:

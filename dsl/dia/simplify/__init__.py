@@ -84,13 +84,27 @@ def _is_brittle(result: Node) -> bool:
     return any(variable.op in ("incoming", "state") for variable in deciding(result))
 
 
+def simplified_within(stages: Sequence[Stage]) -> list[Stage]:
+    """Only their integrals are rewritten, so that every factor and step is still there to be seen."""
+    return _each(_Rules({}).integrals, stages)
+
+
 def is_worth_retracing(pipeline: Pipeline, written: Elaborated) -> bool:
     """Whether a fault should be looked for again in the stages as written, which know its factor and its step."""
-    if SOFTMAX in pipeline.rules or not {FUSION, AFFINE, POWER, FLOW}.intersection(pipeline.rules):
-        return False
+    is_joined = not {FUSION, AFFINE, POWER, FLOW}.isdisjoint(pipeline.rules)
+    return is_joined and _is_short([stage.result for stage in written.stages], counts_in(written))
+
+
+def is_worth_stepping(node: Node, counts: Counts) -> bool:
+    """The same for a closed value."""
+    return _Rules(counts).closed_loops(node) is not node and _is_short([node], counts)
+
+
+def _is_short(roots: Sequence[Node], counts: Counts) -> bool:
+    """Whether their loops can be run step by step in a few seconds."""
     steps: dict[Node, float] = {}
-    for node in ordered(stage.result for stage in written.stages):
+    for node in ordered(roots):
         steps[node] = max((steps[argument] for argument in node.args), default=1)
         if node.op == "loop":
-            steps[node] *= count_of(Loop.of(node), counts_in(written)) or 1
+            steps[node] *= count_of(Loop.of(node), counts) or 1
     return max(steps.values()) <= _RETRACED_STEPS

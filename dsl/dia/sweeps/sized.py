@@ -17,7 +17,7 @@ from dia.check.names import uses
 from dia.check.recipes import Given, Module, Term
 from dia.check.statements import Elaborator
 from dia.lower import lowered, lowered_node
-from dia.simplify import _each, _Rules
+from dia.simplify import simplified_within
 from dia.sweeps.study import Study
 from dia.syntax.builder import plain
 from dia.syntax.parser import source_of
@@ -49,7 +49,7 @@ class Sized:
     @functools.cached_property
     def pipeline(self) -> Pipeline:
         """The stages stay as they are written, since the frames are those of a trace; only integrals are rewritten."""
-        stages = _each(_Rules({}).integrals, self.stages) if self.study.settings.simplify else self.stages
+        stages = simplified_within(self.stages) if self.study.settings.simplify else self.stages
         return lowered(stages, simplify=False)
 
     @functools.cached_property
