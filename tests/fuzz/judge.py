@@ -46,6 +46,22 @@ def merged(tokens, by_position=True):
     return Measure.of(distinct[:, :-1], masses, distinct[:, -1]), places
 
 
+def parted(case, seed):
+    """The case with equal points a last digit apart, as a matrix product may leave them. Copies form two groups."""
+    draws, eps = np.random.default_rng(seed), np.finfo(case.context.points.dtype).eps
+
+    def nudged(points, positions):
+        groups = draws.integers(2, size=len(points)) + 2 * (np.unique(positions, return_inverse=True)[1] % 3)
+        return points * (1 + eps * groups[:, None]).astype(float)
+
+    def of(tokens):
+        positions = np.arange(len(tokens.points)) if tokens.positions is None else tokens.positions
+        return attrs.evolve(tokens, points=nudged(tokens.points, positions * case.reads_positions))
+
+    memories = {name: of(tokens) for name, tokens in case.memories.items()}
+    return attrs.evolve(case, context=of(case.context), queries=case.queries * (1 - float(eps)), memories=memories)
+
+
 @attrs.frozen(eq=False)
 class Expected:
     rows: np.ndarray | None  # of the tokens that aren't padding, then of the queries; None for a fault
@@ -61,13 +77,13 @@ class Trial:
         self.expected = self.expect(0)
 
     def expect(self, seed):
-        case = self.case
+        case = parted(self.case, seed) if seed > DISTURBANCES // 2 else self.case
         context, places = merged(case.context, case.reads_positions)
         given = {name: merged(tokens, case.reads_positions)[0] for name, tokens in case.memories.items()}
         given |= {name: np.array(value, float)[()] for name, value in case.values.items()}
         given["width"] = float(case.context.points.shape[1])
         queries = list(zip(case.queries.astype(float), case.query_positions.tolist(), strict=True))
-        with rounding.evaluation(self.budget * (8 if seed else 1), self.dtype, seed) as notes:
+        with rounding.evaluation(self.budget * (16 if seed else 1), self.dtype, seed) as notes:
             rows = evaluator.lift(case.text, given, context, queries)
             if rows is not None and seed:
                 rows = rounding.inexact(rows)

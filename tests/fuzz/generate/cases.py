@@ -3,7 +3,7 @@
 import attrs
 import numpy as np
 
-from fuzz.generate import maps
+from fuzz.generate import algebra, maps
 from fuzz.generate.place import Draft, Place
 
 # Around the widths of vectors, of register blocks and of tiles.
@@ -38,26 +38,38 @@ class Case:
 def some_case(random):
     draft = Draft(random)
     place = Place(draft, 0)
-    place = place.but(depth=place.one(1, 2, 2, 3, 3, 4, 4, 5))
-    d = place.size()
-    e = d if place.chance(0.8) else place.size()
-    main = maps.some_map(place, d, e, place.one("any", "any", "any", "any", "causal", "causal", "point"))
-    text = "\n".join([*draft.statements, f"map main = {main}"])
-    if place.chance(0.3):  # the width becomes a dim, which the values or the input decide
-        declarations = [
-            line.replace(f"({d})", "(width)") if " : R^(" in line and "=" not in line else line
-            for line in draft.statements
-        ]
-        text = "\n".join([f"dim width{place.one('', f' = {d}')}", *declarations, f"map main = {main}"])
+    d, is_short = place.size(), place.chance(0.12)
+    text = source(place, d, short_map(place, d) if is_short else long_map(place, d))
     dtype = place.one(np.float64, np.float64, np.float32)
-    context = some_tokens(place, d, dtype, place.one(1, 2, 3, 3, 4, 5, 6, 9, 17, 35))
+    context = some_tokens(place, d, dtype, place.one(1, 2, 3, 3, 4, 5, 6, 9, 17, 35), is_large=is_short)
     queries = some_points(place, place.one(0, 0, 1, 2, 3), d, dtype, context.points)
     positions = np.arange(len(context.points)) if context.positions is None else context.positions
     at = [place.one(*positions[:9]) + place.one(0, 0, 0.5, 1, 100, -0.25 * place.chance(0.3)) for _ in queries]
     memories = {name: some_tokens(place, c, dtype, place.one(1, 2, 3, 4)) for name, c in draft.memories.items()}
-    return Case(
-        text, draft.values, context, queries, np.array(at, float), memories, draft.reads_positions, draft.has_ode
-    )
+    notes = draft.reads_positions, draft.has_ode
+    return Case(text, draft.values, context, queries, np.array(at, float), memories, *notes)
+
+
+def long_map(place, d):
+    place = place.but(depth=place.one(1, 2, 2, 3, 3, 4, 4, 5))
+    e = d if place.chance(0.8) else place.size()
+    return maps.some_map(place, d, e, place.one("any", "any", "any", "any", "causal", "causal", "point"))
+
+
+def short_map(place, d):
+    """One layer, for a large state: some of the compiler's routes are taken only there."""
+    layer = algebra.patterned(place, d) if place.chance(0.7) else maps.flat(place, d, d, d)
+    if place.chance(0.4):
+        place.draft.reads_positions, layer = True, f"causal({layer})"
+    return place.one(layer, f"flow({layer}, 0.1, 2)")
+
+
+def source(place, d, main):
+    statements = place.draft.statements
+    if place.chance(0.3):  # the width becomes a dim, which the values or the input may have to decide
+        statements = [line if "=" in line else line.replace(f"({d})", "(width)") for line in statements]
+        statements.insert(0, place.one("dim width", f"dim width = {d}"))
+    return "\n".join([*statements, f"map main = {main}"])
 
 
 def some_points(place, count, width, dtype, near=None):
@@ -80,7 +92,7 @@ def some_points(place, count, width, dtype, near=None):
     return points.astype(dtype)
 
 
-def some_tokens(place, width, dtype, count):
+def some_tokens(place, width, dtype, count, is_large=False):
     draft, draws = place.draft, place.draft.numpy_random()
     count = min(count, 3) if draft.has_ode else count
     points, weights = some_points(place, count, width, dtype), draws.random(count) + 0.05
@@ -101,10 +113,10 @@ def some_tokens(place, width, dtype, count):
         draws.standard_normal(count) * 2,
         np.arange(count) + 2.0**27,
     )
-    if place.chance(0.5) or draft.has_ode:
+    if draft.has_ode or place.chance(0.2 if is_large else 0.5):
         return Tokens(points, weights, positions)
-    most = [1025, 1025, 65, 17][min(draft.nesting, 3)] if place.chance(0.2) else [65, 65, 33, 9][min(draft.nesting, 3)]
-    total = max(count, place.one(*[n for n in COUNTS if n <= most]))
+    most = ([1025, 1025, 65, 17] if is_large or place.chance(0.2) else [65, 65, 33, 9])[min(draft.nesting, 3)]
+    total = max(count, place.one(*[n for n in COUNTS if n <= most and n * n * width < 10**7][-12:]))
     # A few tokens get most of the copies, so that others occur once, and one that is skipped is missed.
     copies = np.concatenate(
         [np.arange(count), draws.integers(place.one(1, (count + 1) // 2, count), size=total - count)]
