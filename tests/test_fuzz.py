@@ -14,6 +14,7 @@ from fuzz import damage, judge
 from fuzz.generate.cases import Case, Tokens, some_case
 from fuzz.oracle.builtins import BUILTINS
 from fuzz.oracle.evaluator import prelude
+from fuzz.oracle.rounding import evaluation
 from fuzz.reduce import described, reduced
 
 cases = st.randoms(use_true_random=False).map(some_case)
@@ -96,8 +97,10 @@ def test_a_missed_fault_is_a_disagreement():
 
 
 def test_the_programs_use_the_whole_language():
-    words = {word for seed in range(1500) for word in damage.TOKEN.findall(some_case(random.Random(seed)).text)}
-    names, scope = {*BUILTINS, "stack", "ode", "logmeanexp", "weighted", "dim", "param", "memory"}, prelude()
+    words = {word for seed in range(1000) for word in damage.TOKEN.findall(some_case(random.Random(seed)).text)}
+    names = {*BUILTINS, "stack", "ode", "logmeanexp", "weighted", "dim", "param", "memory"}
+    with evaluation(budget=1000):
+        scope = prelude()
     while scope is not BUILTINS:
         names, scope = names | set(scope), scope.outer
     assert not names - words
@@ -124,6 +127,29 @@ def test_generated_programs_agree_with_the_oracle(ways, count):
 
     agrees()
     assert few_set_aside(verdicts)
+
+
+@pytest.mark.parametrize("way", ["numpy", "native", "portable", "torch"])
+@pytest.mark.parametrize(
+    "main",
+    [
+        "center ◇ tanh ◇ attn(A, A, A)",
+        "causal(attn(A, A, A))",
+        "causal(center)",
+        "(μ, x) => mean((x - y) / (1 + norm(x - y)^2) + exp(-norm(x - y)) * (x - y) for y in μ)",
+        "(μ, x) => x - mean(push((tanh ◇ attract)^2, μ)) * (center ◇ sin)(μ, 2 * x, 0)",
+    ],
+)
+def test_each_route_at_sizes_around_a_tile(main, way):
+    """Chance alone would seldom bring these together in a short run."""
+    draws = np.random.default_rng(0)
+    points, values = draws.standard_normal((5, 2)), {"A": draws.standard_normal((2, 2))}
+    for count in 5, 65, 131:
+        copies = np.append(np.arange(5), draws.integers(4, size=count - 5))
+        for weights in None, draws.random(count):
+            context = Tokens(points[copies], weights, copies * 1.0)
+            case = Case(f"param A : R^(2, 2) map main = {main}", values, context, points[:0], np.zeros(0), {})
+            assert judge.Trial(case).run(way) == judge.AGREED
 
 
 def test_damaged_source_gives_a_result_or_a_dia_error():

@@ -56,7 +56,7 @@ def value(place, shape):
         return leaf(place, shape)
     ways = {from_template: 12, leaf: 2, bound: 1, called: 1, over_range: 1, written_out: len(shape) and 1}
     ways |= {integrals.integral: 6 if place.measures and place.nesting < 2 else int(place.nesting < 3)}
-    ways |= {integrals.application: 3, sliced: 1} if len(shape) == 1 else {}
+    ways |= {integrals.application: 3, through_matrix: 3, sliced: 1} if len(shape) == 1 else {}
     ways |= {filled_branch: 1} if shape and place.variables and not place.smooth else {}
     return place.weighted(ways)(place.deeper(), shape)
 
@@ -84,7 +84,7 @@ def leaf(place, shape):
 
 
 def from_template(place, shape):
-    group = place.one("any", "any", len(shape))
+    group = place.one("any", len(shape))
     templates = SMOOTH[group] + ([] if place.smooth else ROUGH[group])
     template = place.one(*FAULTY) if not place.smooth and place.chance(0.07) else place.one(*templates)
     sizes = {"k": some_size(place), "j": place.one(1, 2, 3), "1": 1} | dict(zip("mn", shape, strict=False))
@@ -200,6 +200,14 @@ def written_out(place, shape):
     if shape[0] <= 3:
         return f"[{listed(value(place.deeper(), shape[1:]) for _ in range(shape[0]))}]"
     return f"concat({value(place, (shape[0] - 1,))}, {value(place, ())})" if len(shape) == 1 else leaf(place, shape)
+
+
+def through_matrix(place, shape):
+    """Few templates ask for a matrix, so without this most would be constants."""
+    width = place.one(shape[0], some_size(place))
+    if shape[0] * width > 400:
+        return leaf(place, shape)
+    return f"({value(place.but(depth=max(place.depth, 1)), (*shape, width))} @ {leaf(place, (width,))})"
 
 
 def sliced(place, shape):
