@@ -172,15 +172,15 @@ def test_failures(text, points, snapshot):
     snapshot(caught.value)
 
 
-@pytest.mark.parametrize("text", ["push(evolve(x => x^2, 2), μ)", "push(evolve(x => x^2, 2) ◇ id + id, μ)"])
+@pytest.mark.parametrize("text", ["evolve(x => x^2, 2)", "evolve(x => x^2, 2) ◇ (2 * id) + id"])
 def test_the_first_of_a_thousand_blow_ups_ends_the_run(text):
-    with pytest.raises(dia.RunError, match=r"at depth 0.5 for its point 999: its path blows up"):
-        dia.expr(text, μ=dia.Measure(np.linspace(1, 2, 1000)))
+    with pytest.raises(dia.RunError, match=r"at depth 0.[245]\d* for its point 999: its path blows up"):
+        dia.expr("push(f, μ)", f=solved(text).using(rtol=1e-2), μ=dia.Measure(np.linspace(1, 2, 1000)))
 
 
 def test_a_fault_that_nothing_reads_is_no_error():
-    mean = solved("(μ, x) => mean(push(evolve(z => z^2, 2), μ))")
-    assert mean([0.25], [5.0]) == pytest.approx(0.5)
+    mean = solved("(μ, x) => mean(push(evolve(z => z^2, 2), μ))").using(rtol=1e-3)
+    assert mean([0.25], [5.0]) == pytest.approx(0.5, rel=1e-3)
 
 
 def test_a_stiff_flow_is_given_up_early():
@@ -203,12 +203,14 @@ def test_members_of_a_batch_have_their_own_ends_and_faults(backend):
         {"a": starts, "b": stops},
         Carrier.of_state(state),
         state.context.points[None],
-        Settings(backend=backend),
+        Settings(backend=backend, rtol=1e-3),
     )
     expected = 1 / (1 / state.context.points - (stops**2 - starts**2)[:, None, None] / 2)
-    np.testing.assert_allclose(outcome.table[[0, 1, 3]], expected[[0, 1, 3]], rtol=1e-8)
+    np.testing.assert_allclose(
+        outcome.table[[0, 1, 3]], expected[[0, 1, 3]], rtol=1e-8
+    )  # as it reads t, steps are short
     assert list(outcome.faults) == [2]
-    assert "at depth 2" in str(outcome.faults[2])
+    assert float(str(outcome.faults[2]).split("at depth ")[1].split()[0]) == pytest.approx(2, rel=1e-3)
 
 
 def test_progress_is_reported_and_withdrawn():

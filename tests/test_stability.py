@@ -120,6 +120,28 @@ def test_no_finite_bound_exists(text):
     assert bounds(text).lipschitz == math.inf
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(μ, x) => mean(y for y in μ softmax 3 * dot(x, y))",
+        "(μ, x) => mean(y for y in μ weighted exp(3 * dot(x, y)))",
+        "(μ, x) => [logmeanexp(3 * dot(x, y) for y in μ)]",
+        "evolve((μ, x) => mean(y - x for y in μ softmax 3 * dot(x, y)), 0.1)",
+    ],
+)
+def test_a_little_mass_where_the_score_is_highest_nears_the_bound(text):
+    """Random clouds seldom find this, the worst case of a softmax."""
+    f, query = dia.expr(text), [1.0]
+    mu, nu = dia.Measure([-1.0]), dia.Measure([-1.0, 1.0], [1, 1e-6])
+    ratio = abs(f(mu, query) - f(nu, query)).item() / dia.wasserstein(mu, nu)
+    assert ratio <= dia.stability(f, 1, dimension=1).lmu <= 25 * ratio
+
+
+def test_attention_attains_its_slope_in_the_query():
+    f = dia.expr("attn(I, I, I, scale=2)", I=np.eye(1))
+    assert f([-3.0, 3.0], [1e-6]).item() / 1e-6 == pytest.approx(dia.stability(f, 3).lx)
+
+
 def test_dimensions_and_memories():
     total = dia.expr("x => [sum(x)]")
     assert (dia.stability(total, 1).lx, dia.stability(total, 1, dimension=9).lx) == (math.inf, 3)

@@ -69,9 +69,13 @@ def count(shape: Shape) -> float:
 
 def gain(coefficient: Array) -> float:
     """The operator norm of a number or a matrix."""
-    if not np.isfinite(coefficient).all():
+    largest = float(np.abs(coefficient).max())
+    if not math.isfinite(largest):
         return math.inf
-    return float(np.linalg.norm(coefficient, 2) if np.ndim(coefficient) else abs(coefficient))
+    if not np.ndim(coefficient) or largest == 0:
+        return largest
+    wide = (coefficient if len(coefficient) <= len(coefficient.T) else coefficient.T) / largest
+    return largest * math.sqrt(np.linalg.eigvalsh(wide @ wide.T)[-1])  # several times faster than an SVD
 
 
 @attrs.frozen

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from dia_runtime.ir import forms
@@ -26,7 +26,8 @@ OPERATIONS = frozenset(
 )
 
 
-class Curve(NamedTuple):
+@attrs.frozen(eq=False)
+class Curve:
     """The first cell is the one point of the range that is nearest to 0. Across a jump, the slope is infinite."""
 
     value: Array

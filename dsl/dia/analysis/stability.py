@@ -17,6 +17,7 @@ from dia_runtime.arrays.evaluator import Evaluator
 from dia_runtime.errors import InputError
 from dia_runtime.ir import build
 from dia_runtime.ir.walk import ordered
+from dia_runtime.native import cores
 from dia_runtime.pipeline import Settings
 from dia_runtime.run import batched
 from dia_runtime.state import State
@@ -49,7 +50,7 @@ def stability(f: object, radius: object, *, dimension: object = None, memory: ob
     if dimension is not None:
         expect_count(dimension, "the dimension")
     width = elaborated.signature.source if dimension is None else int(dimension)  # type: ignore[call-overload]
-    with within_memory(), np.errstate(all="ignore"):
+    with within_memory(), np.errstate(all="ignore"), cores.serial_blas():
         state = State(np.zeros((1, width if isinstance(width, int) else 1)), memory=memory)
         if not isinstance(width, int) and (memories := elaborated.signature.memories):
             raise InputError(

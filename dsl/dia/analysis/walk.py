@@ -24,7 +24,8 @@ from dia_runtime.pipeline import Stage
 
 _MOST_ATOMS = 8  # in a table, or a long chain would cost the square of its length
 _MOST_UNROLLED = 200  # iterations; a loop that reads its counter may have ten times as many
-_MOST_WORK = 100_000  # nodes, after which a further loop is given infinite bounds
+_MUCH_WORK = 10_000  # nodes, after which only a loop that reads its counter is unrolled…
+_MOST_WORK = 30_000  # …and a loop inside another is given infinite bounds
 _NOTHING = Quantity(Bound((), {}))
 
 
@@ -136,13 +137,13 @@ class Walk:
 
         states = [known[initial].bound for initial in parts.initial]
         start, stop = known[parts.start].number, known[parts.stop].number
-        if start is None or stop is None or self.work > _MOST_WORK:
+        if start is None or stop is None or (self.work > _MOST_WORK and known.outer is not None):
             slopes = {TRANSPORT: math.inf, **bounds.unknown((), [part.bound for part in outside.values()]).slopes}
             means = {bounds.Gap(gap.origin, bounds.MEAN): math.inf for gap in slopes}
             return opaque(node.shape, [], math.inf, slopes | means, *varied(parts.states[-1]))
         if node.op == "loop":
             start, stop = round(start), max(round(start), round(stop))
-            if stop - start <= _MOST_UNROLLED * (10 if reads_step else 1):
+            if stop - start <= _MOST_UNROLLED * (10 if reads_step else self.work < _MUCH_WORK):
                 for step in range(start, stop):
                     states = updates(bounds.exact(float(step)), states)
                     states = [state.as_atom() if len(state.terms) > _MOST_ATOMS else state for state in states]
