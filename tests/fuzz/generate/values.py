@@ -139,7 +139,7 @@ def condition(place):
     simple = ["{r} {than} {r}", "{r} {than} {number}"] * 2 + ["{number} {than} {r} {than} {r}"]
     simple += ["{s} {than} {s}", "{s} {than} {s} - {number}", "{s} == {s}", "{s} % 2 != 0"] * bool(place.positions)
     simple += ["{i} % 2 == 0", "{i} {than} 1"] * bool(place.counters)
-    compound = ["({c} and {c})", "({c} or {c})", "(not {c})", "{r} != {r}"] * (place.depth > 0)
+    compound = ["({c} and {c})", "({c} or {c})", "(not {c})", "{r} != {r}"] * (place.depth >= -1)
     return fill(
         place.one(*simple, *compound),
         r=lambda: value(place.deeper(), ()),
