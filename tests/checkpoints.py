@@ -12,15 +12,15 @@ transformers.logging.disable_progress_bar()
 
 WORDS = ["[PAD]", "</s>", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "cat", "sat", "on", "mat", "##s", ".", "$", "_"]
 SIZES = {
-    "GPT2": {"n_layer": 2, "n_embd": 12, "n_head": 3, "n_positions": 48, "bos_token_id": 1, "eos_token_id": 1},
+    "GPT2": {"n_layer": 2, "n_embd": 12, "n_head": 2, "n_positions": 48, "bos_token_id": 1, "eos_token_id": 1},
     "Bert": {
         "num_hidden_layers": 2,
         "hidden_size": 12,
-        "num_attention_heads": 3,
+        "num_attention_heads": 2,
         "intermediate_size": 20,
         "max_position_embeddings": 48,
     },
-    "T5": {"num_layers": 2, "d_model": 12, "num_heads": 3, "d_kv": 5, "d_ff": 20, "decoder_start_token_id": 0},
+    "T5": {"num_layers": 2, "d_model": 12, "num_heads": 2, "d_kv": 5, "d_ff": 20, "decoder_start_token_id": 0},
 }
 
 

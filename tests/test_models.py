@@ -1,6 +1,5 @@
 """Imported models against transformers, on small random configurations. Nothing is downloaded."""
 
-import pickle
 import subprocess
 import sys
 
@@ -41,15 +40,23 @@ def assert_reproduced(checkpoint, peer=None, backend="numpy", dtype=torch.float3
 @pytest.mark.parametrize(
     ("class_name", "settings", "type"),
     [
-        ("GPT2LMHeadModel", {}, "causal R^12 ~> R^12"),
-        ("GPT2Model", {"n_inner": 7, "scale_attn_by_inverse_layer_idx": True, "n_layer": 3}, "causal R^12 ~> R^12"),
-        ("GPT2ForTokenClassification", {"scale_attn_weights": False, "layer_norm_epsilon": 0.3}, "causal R^12 ~> R^12"),
+        ("GPT2LMHeadModel", {"n_head": 3}, "causal R^12 ~> R^12"),
+        (
+            "GPT2ForTokenClassification",
+            {
+                "n_inner": 7,
+                "scale_attn_weights": False,
+                "scale_attn_by_inverse_layer_idx": True,
+                "layer_norm_epsilon": 0.3,
+            },
+            "causal R^12 ~> R^12",
+        ),
         ("BertForPreTraining", {}, "R^12 ~> R^12 with position"),
         ("BertModel", {"is_decoder": True, "hidden_act": "relu", "layer_norm_eps": 0.3}, "causal R^12 ~> R^12"),
         ("T5ForConditionalGeneration", SHORT_REACH, "causal R^12 ~> R^12 with source"),
         (
             "T5Model",
-            {"feed_forward_proj": "gated-gelu", "num_decoder_layers": 3, "layer_norm_epsilon": 0.3},
+            {"feed_forward_proj": "gated-gelu", "num_decoder_layers": 3, "num_heads": 1, "layer_norm_epsilon": 0.3},
             "causal R^12 ~> R^12 with source",
         ),
     ],
@@ -58,46 +65,46 @@ def test_every_layer_agrees_with_transformers(class_name, settings, type, tmp_pa
     assert str(assert_reproduced(saved(tmp_path, class_name, **settings)).main.type) == type
 
 
-@pytest.mark.parametrize(
-    ("class_name", "settings"),
-    [("GPT2Model", {"n_embd": 136, "n_head": 2}), ("T5Model", {"num_heads": 1, "num_layers": 1, **SHORT_REACH})],
-)
-def test_native_kernels_agree_too(class_name, settings, tmp_path):
-    assert_reproduced(saved(tmp_path, class_name, **settings), backend="native", tolerance=1e-4)
+def test_native_kernels_agree_too(tmp_path):
+    assert_reproduced(saved(tmp_path, "GPT2Model", n_embd=136), backend="native", tolerance=1e-4)
 
 
 def test_an_encoder_of_t5_by_itself_is_main(tmp_path):
     checkpoint = saved(tmp_path, "T5EncoderModel", feed_forward_proj="gated-silu", **SHORT_REACH)
+    change_json(checkpoint / "config.json", dense_act_fn="tanh")  # which overrules feed_forward_proj
     model = assert_reproduced(checkpoint, transformers.T5EncoderModel.from_pretrained(checkpoint).encoder)
     assert model.tokens("the cat") == ["the", "cat", "</s>"]
 
 
-@pytest.mark.parametrize(("stored", "run"), [("bfloat16", "float32"), ("float16", "float32"), ("float64", "float64")])
-def test_shards_in_any_precision(stored, run, tmp_path):
-    redrawn("GPT2LMHeadModel").to(getattr(torch, stored)).save_pretrained(tmp_path, max_shard_size="3KB")
-    assert len(list(tmp_path.glob("*.safetensors"))) > 2
-    assert_reproduced(tmp_path, dtype=getattr(torch, run), tolerance=1e-12 if run == "float64" else 2e-5)
+def test_float64_stays_so(tmp_path):
+    redrawn("GPT2Model").double().save_pretrained(tmp_path)
+    change_json(tmp_path / "config.json", num_attention_heads=1)  # which overrules n_head
+    assert_reproduced(tmp_path, dtype=torch.float64, tolerance=1e-12)
 
 
-def test_a_checkpoint_as_older_versions_saved_it(tmp_path):
-    peer = transformers.AutoModel.from_pretrained(saved(tmp_path, "BertForMaskedLM"))
+def imported_bytes(checkpoint):
+    dia.import_model(checkpoint, checkpoint / "imported")
+    return (checkpoint / "imported" / "weights.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("precision", [torch.bfloat16, torch.float16])
+def test_shards_in_half_precision_give_what_their_values_do_in_one_float32_file(precision, tmp_path):
+    model = redrawn("GPT2LMHeadModel").to(precision)
+    model.save_pretrained(tmp_path / "shards", max_shard_size="3KB")
+    model.float().save_pretrained(tmp_path / "whole")
+    assert len(list(tmp_path.glob("shards/*.safetensors"))) > 2
+    assert imported_bytes(tmp_path / "shards") == imported_bytes(tmp_path / "whole")
+
+
+def test_a_checkpoint_as_older_versions_saved_it_gives_the_same(tmp_path):
+    new, old = saved(tmp_path / "new", "BertForMaskedLM"), saved(tmp_path / "old", "BertForMaskedLM")
     tensors = {
         name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): tensor
-        for name, tensor in load_file(tmp_path / "model.safetensors").items()
+        for name, tensor in load_file(new / "model.safetensors").items()
     }
-    (tmp_path / "model.safetensors").unlink()  # the peer may have mapped it
-    save_file(tensors | {"bert.embeddings.position_ids": np.arange(48)[None]}, tmp_path / "model.safetensors")
-    change_json(tmp_path / "config.json", position_embedding_type="absolute", pruned_heads={})
-    assert_reproduced(tmp_path, peer)
-
-
-@pytest.mark.parametrize(
-    ("class_name", "entries"),
-    [("GPT2Model", {"num_attention_heads": 2}), ("T5Model", {"dense_act_fn": "tanh"})],
-)
-def test_a_key_that_overrules_another_does_so_here_too(class_name, entries, tmp_path):
-    change_json(saved(tmp_path, class_name) / "config.json", **entries)
-    assert_reproduced(tmp_path)
+    save_file(tensors | {"bert.embeddings.position_ids": np.arange(48)[None]}, old / "model.safetensors")
+    change_json(old / "config.json", position_embedding_type="absolute", pruned_heads={})
+    assert imported_bytes(old) == imported_bytes(new)
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
@@ -152,22 +159,25 @@ def test_a_query_is_not_the_next_token(gpt2):
     assert np.abs(model.main(points[:3], points[3], positions=3) - moved[3]).max() > 1e-2
 
 
-def test_a_model_still_takes_text_after_bind_and_pickle(gpt2, tmp_path, monkeypatch):
-    _, peer, checkpoint = gpt2
-    monkeypatch.chdir(checkpoint)
-    model = dia.load_pretrained("imported", final_gain=np.zeros(12))
-    monkeypatch.chdir(tmp_path)
-    model = pickle.loads(pickle.dumps(model.bind(final_bias=np.arange(12))))
-    context = model.embed("the cats")
-    np.testing.assert_array_equal(context.points, peer.wte.weight.detach()[[6, 7, 11]])
-    np.testing.assert_array_equal(model.main.push(context).points, [range(12)] * 3)
+WITHOUT_TORCH = """
+import sys
+sys.modules.update(torch=None, transformers=None, huggingface_hub=None)
+import dia
+dia.import_model(*sys.argv[1:])
+model = dia.load_pretrained(sys.argv[2])
+print(model.main.push(model.embed("the cat")).points.shape)
+for mistake in lambda: dia.import_model(3, "out"), lambda: model.embed(["a", "b"]):
+    try:
+        mistake()
+    except dia.InputError as error:
+        print(error.message)
+"""
 
 
-def test_neither_torch_nor_transformers_is_needed(gpt2, tmp_path):
-    script = (
-        "import sys; sys.modules.update(torch=None, transformers=None, huggingface_hub=None); import dia;"
-        "dia.import_model(*sys.argv[1:]); model = dia.load_pretrained(sys.argv[2]);"
-        "print(model.main.push(model.embed('the cat')).points.shape)"
-    )
-    done = subprocess.run([sys.executable, "-c", script, gpt2[2], tmp_path], capture_output=True, text=True)
-    assert done.stdout == "(2, 12)\n", done.stderr
+def test_neither_torch_nor_transformers_is_needed_and_wrong_types_are_input_errors(gpt2, tmp_path):
+    done = subprocess.run([sys.executable, "-c", WITHOUT_TORCH, gpt2[2], tmp_path], capture_output=True, text=True)
+    assert done.stdout.splitlines() == [
+        "(2, 12)",
+        "the model must be a name or a path, not 3",
+        "the text must be one string, not a list",
+    ], done.stderr

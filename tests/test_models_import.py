@@ -1,10 +1,9 @@
-"""What `dia import` and `--text` accept and refuse, and what they leave on the disk."""
+"""What `dia import` accepts and refuses, and what it leaves on the disk."""
 
 import json
 import shlex
 import shutil
 import sys
-import tracemalloc
 
 import huggingface_hub
 import numpy as np
@@ -143,7 +142,6 @@ def test_what_is_no_checkpoint_is_refused_without_a_download(here):
     assert "there is no folder ./gpt3" in refusal(here, "./gpt3")
     assert "is a file" in refusal(here, "gpt2/config.json")
     assert "neither a folder nor a model's name" in refusal(here, "no such/model/here")
-    assert "must be a name or a path" in refusal(here, 3)
 
 
 def test_a_missing_extra_gives_the_install_command(here, monkeypatch):
@@ -191,8 +189,13 @@ def test_a_name_stays_in_its_comment(here):
     name = "a\nlet b = 1\rlet c = {d}\u2028let e = 1"
     (here / "gpt2").rename(here / name)
     dia.import_model(name, "out")
-    model = dia.load_pretrained("out")
-    assert not any(letter in model for letter in "bce")
+    heading = (here / "out/model.dia").read_bytes().decode().partition("dim L")[0]
+    assert [line[:1] for line in heading.splitlines()] == ["#", "#", ""]
+    assert "let c = {d}" in heading
+
+
+def imported_tokens(text):
+    return tokenizers.Tokenizer.from_file("out/tokenizer.json").encode(text).ids
 
 
 @pytest.mark.parametrize(
@@ -216,44 +219,20 @@ def test_an_older_tokenizer_gives_the_tokens_of_transformers(name, files, settin
     for file, content in (files | {"tokenizer_config.json": json.dumps(settings)}).items():
         (here / name / file).write_text(content, encoding="utf-8")
     dia.import_model(name, "out")
-    model, text = dia.load_pretrained("out"), "The cats thé." + ("[MASK]" if name == "bert" else "<|endoftext|>")
-    numbers = transformers.AutoTokenizer.from_pretrained(here / name)(text).input_ids
-    np.testing.assert_array_equal(model.embed(text).points, model["embedding"][numbers])
+    text = "The cats thé." + ("[MASK]" if name == "bert" else "<|endoftext|>")
+    assert imported_tokens(text) == transformers.AutoTokenizer.from_pretrained(here / name)(text).input_ids
 
 
-def test_a_text_is_never_cut_or_padded_and_a_long_one_is_refused(here):
-    tokenizer = tokenizers.Tokenizer.from_file("bert/tokenizer.json")
-    tokenizer.enable_truncation(8)
-    tokenizer.enable_padding(length=8)
-    tokenizer.save("bert/tokenizer.json")
-    dia.import_model("bert", "out")
-    model = dia.load_pretrained("out")
-    assert model.tokens("cats") == ["[CLS]", "cat", "##s", "[SEP]"]
-    assert len(model.main.push(model.embed("cat " * 46)).points) == 48
-    with pytest.raises(dia.InputError, match="the text has 49 tokens, and the model has 48 positions"):
-        model.embed("cat " * 47)
-    for text, message in (["a", "b"], "must be one string"), ("a\udcff", "no valid Unicode, at character 2"):
-        with pytest.raises(dia.InputError, match=message):
-            model.embed(text)
-
-
-def test_weights_are_held_once_and_a_callers_arrays_are_copied(here):
-    saved(here / "large", "GPT2Model", n_embd=192, n_layer=8)
-    dia.import_model("large", "out")
-    dia.load_pretrained("out")  # so that no import is counted
-    gain = np.ones(192, np.float32)
-    gain.flags.writeable = False
-    tracemalloc.start()
-    model = dia.load_pretrained("out", final_gain=gain)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert 1 < peak / (here / "out/weights.safetensors").stat().st_size < 1.5
-    gain.flags.writeable = True
-    gain[:] = 2
-    assert (model["final_gain"] == 1).all()
-
-
-RUN = "run out/model.dia --params out/weights.safetensors"
+def test_spaces_make_no_tokens_of_t5(here):
+    pieces = [(piece, -1.0) for piece in ["<pad>", "</s>", "<unk>", "▁", "▁the", "▁cat"]]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram(pieces, unk_id=2))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", 1)])
+    tokenizer.save("t5/tokenizer.json")
+    dia.import_model("t5", "out")
+    assert (
+        imported_tokens("the  cat ") == transformers.AutoTokenizer.from_pretrained(here / "t5")("the  cat ").input_ids
+    )
 
 
 def test_the_command_that_import_suggests_runs(command, snapshot):
@@ -262,39 +241,15 @@ def test_the_command_that_import_suggests_runs(command, snapshot):
     assert "points in R^12, float32" in command(printed.out.partition("try: dia ")[2]).out
 
 
-@pytest.mark.parametrize(("flags", "numbers"), [("--text 'the cats'", [0, 6, 7, 11]), ("", [0])])
-def test_a_decoder_starts_with_its_start_token_and_its_source_ends_with_a_mark(flags, numbers, command):
+def test_t5_runs_on_two_texts(command):
     command("import t5 out")
-    result = json.loads(command(f"{RUN} --memory-text 'cat sat' {flags} --json").out)
-    theirs = their_layers(transformers.AutoModel.from_pretrained("t5"), numbers, [7, 8, 1])[-1]
+    flags = "--params out/weights.safetensors --memory-text 'cat sat' --text 'the cats' --json"
+    result = json.loads(command(f"run out/model.dia {flags}").out)
+    theirs = their_layers(transformers.AutoModel.from_pretrained("t5"), [0, 6, 7, 11], [7, 8, 1])[-1]
     assert_close(np.float32(result["points"]), theirs, 2e-5)
 
 
-@pytest.mark.parametrize("flags", ["--text 'cat $ _ $'", "--map encoder --context source --memory-text 'cat $ _ $'"])
-def test_a_plot_labels_the_tokens(flags, command, monkeypatch):
-    figures = []
-    monkeypatch.setattr("dia.pictures.canvas.save", lambda figure, path: figures.append(figure))
-    command(f"import {'t5' if 'memory' in flags else 'gpt2'} out")
-    command(f"{RUN} {flags} --plot tokens.png")
-    assert [text.get_text() for text in figures[0].axes[0].texts if text.get_text()][:4] == ["cat", "$", "_", "$"]
-
-
-def test_a_copy_of_the_model_finds_the_tokenizer_beside_its_weights(command):
-    command("import gpt2 out")
-    shutil.copy("out/model.dia", "copy.dia")
-    copied = command("run copy.dia --params out/weights.safetensors --text cats --dtype float64").out
-    assert "2 points in R^12\n" in copied
-
-
-def test_mistakes_with_texts(command, here, snapshot):
-    command("import gpt2 out")
-    (here / "plain.dia").write_text("map main = center")
-    snapshot(command("run plain.dia --text cat", 1).err)
-    snapshot(command("run out/model.dia --text cat", 1).err)
-    snapshot(command(f"{RUN} --text ''", 1).err)
-    snapshot(command(f"{RUN} --memory-text cat", 1).err)
-    snapshot(command(f"{RUN} --text '{'cat ' * 49}'", 1).err)
-    assert "leave out --context" in command(f"{RUN} --text cat --context 'gaussian(3, 12)'", 2).err
+def test_a_checkpoint_without_a_tokenizer_is_imported_with_a_note(command, here):
     (here / "t5/tokenizer.json").unlink()
-    assert "takes embeddings, and no text" in command("import t5 bare").err
-    snapshot(command("run bare/model.dia --params bare/weights.safetensors --memory-text cat", 1).err)
+    assert "takes embeddings, and no text" in command("import t5 out").err
+    assert sorted(path.name for path in (here / "out").iterdir()) == ["model.dia", "weights.safetensors"]

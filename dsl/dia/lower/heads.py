@@ -61,7 +61,7 @@ def _joint_spans(root: Node) -> dict[Node, tuple[int, int]]:
     for node in ordered([root], loose_args):
         if projection := _projection(node):
             families[projection.array, projection.vector][projection.start, projection.stop] = node
-    joint = {}
+    joint: dict[Node, tuple[int, int]] = {}
     for (_, vector), members in families.items():
         for run in _runs(set(members)):
             start, stop = run[0][0], run[-1][1]

@@ -51,12 +51,13 @@ def tokenizer_text(folder: Path, model_type: str) -> str | None:
     settings: dict[str, Any] = {}
     for name in _SETTINGS:
         settings |= read_json(folder / name) if (folder / name).exists() else {}
+    kind = str(settings.get("tokenizer_class") or f"{model_type}Tokenizer").lower().removesuffix("fast")
     with _reading(folder):
         has_file = (folder / TOKENIZER).exists()
-        tokenizer = read_tokenizer(folder / TOKENIZER) if has_file else _from_vocabulary(folder, model_type, settings)
+        tokenizer = read_tokenizer(folder / TOKENIZER) if has_file else _from_vocabulary(folder, kind, settings)
         if tokenizer is None:
             return None
-        _apply(settings, tokenizer)
+        _apply(settings, kind, tokenizer)
         return str(tokenizer.to_str())
 
 
@@ -65,9 +66,8 @@ def _special(settings: Mapping[str, Any], role: str, default: str) -> str:
     return str(token["content"] if isinstance(token, dict) else token)
 
 
-def _from_vocabulary(folder: Path, model_type: str, settings: Mapping[str, Any]) -> Any:
+def _from_vocabulary(folder: Path, kind: str, settings: Mapping[str, Any]) -> Any:
     """Older checkpoints have only lists of words."""
-    kind = str(settings.get("tokenizer_class") or f"{model_type}Tokenizer").lower().removesuffix("fast")
     if kind == "berttokenizer" and (folder / "vocab.txt").exists():
         roles = "unk", "sep", "cls", "pad", "mask"
         special = {f"{role}_token": _special(settings, role, f"[{role.upper()}]") for role in roles}
@@ -90,7 +90,7 @@ def _from_vocabulary(folder: Path, model_type: str, settings: Mapping[str, Any])
     return _tokenizers().Tokenizer.from_str(made.to_str())
 
 
-def _apply(settings: Mapping[str, Any], tokenizer: Any) -> None:
+def _apply(settings: Mapping[str, Any], kind: str, tokenizer: Any) -> None:
     """As in transformers, the settings overrule the tokenizer's own file."""
     tokenizers = _tokenizers()
     if isinstance(tokenizer.normalizer, tokenizers.normalizers.BertNormalizer):
@@ -98,3 +98,7 @@ def _apply(settings: Mapping[str, Any], tokenizer: Any) -> None:
             setattr(tokenizer.normalizer, _NORMALIZER[key], settings[key])
     if isinstance(tokenizer.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel) and "add_prefix_space" in settings:
         tokenizer.pre_tokenizer.add_prefix_space = bool(settings["add_prefix_space"])
+    if kind == "t5tokenizer" and isinstance(tokenizer.model, tokenizers.models.Unigram):
+        # Some files make a token of a trailing space, which the model never saw in training.
+        steps = tokenizers.pre_tokenizers
+        tokenizer.pre_tokenizer = steps.Sequence([steps.WhitespaceSplit(), steps.Metaspace()])
