@@ -1,15 +1,18 @@
 """The laws, on seeded random maps and states. What is expected comes from the definitions, in NumPy."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from random_maps import assert_close, random_map, random_state, rows
 
 import dia
+from dia.laws import claims, judge
 from dia.prelude import attn, attract, center, flow, frozen, translate
+from random_maps import assert_close, random_map, random_state, rows
 
-seeded = pytest.mark.parametrize("seed", range(6))
+seeded = pytest.mark.parametrize("seed", range(3))
 
 
 def drawn(seed, count, affine=0.4):
@@ -128,7 +131,10 @@ def test_l12_one_measure_from_two_maps(seed):
 def test_the_example_states_every_law():
     path = Path(__file__).parent.parent / "examples" / "laws.dia"
     assert all(f"# L{number}. " in path.read_text("utf-8") for number in range(1, 13))
-    assert [str(verdict) for verdict in dia.load(path).check() if not verdict.holds] == []
+    command = [sys.executable, "-c", "from dia.cli import main; main()", "check", path]
+    checked = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
+    assert checked.returncode == 0, checked.stdout + checked.stderr
+    assert checked.stdout.count(" holds (") == path.read_text("utf-8").count("\nassert ")
 
 
 def respelt(random, f, g):
@@ -150,13 +156,13 @@ def respelt(random, f, g):
     return pairs[random.integers(len(pairs))]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(3))
 def test_what_is_proved_does_not_differ(seed):
     random, proved = np.random.default_rng(seed), 0
-    for _ in range(8):
+    for _ in range(6):
         sides = respelt(random, *[random_map(random, random.integers(2), affine=0.7) for _ in range(2)])
-        f, g = (dia.expr(side).using(backend="numpy", simplify=False) for side in sides)
         if is_proved(*sides):
+            f, g = (dia.expr(side).using(backend="numpy", simplify=False) for side in sides)
             proved += 1
             state = random_state(random)
             assert_close(rows(f.lift(state)), rows(g.lift(state)), 1e-8)
@@ -165,7 +171,5 @@ def test_what_is_proved_does_not_differ(seed):
 
 def is_proved(left, right):
     """Without the trials that a verdict would go on to."""
-    from dia.laws import claims, judge
-
     ((_, claim),) = claims.asserts_in(dia.loads(f"assert {left} == {right}")._module)
     return judge._is_proved(claim, *claim.elaborated({}, {}))

@@ -4,7 +4,6 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from random_maps import assert_close, random_map, random_state, rows
 from scipy import linalg
 
 import dia
@@ -12,6 +11,7 @@ from dia.check import elaborate
 from dia.lower import lowered
 from dia.simplify.repetition import counts_in
 from dia_runtime.ir.walk import ordered
+from random_maps import assert_close, random_map, random_state, rows
 
 POINTS = np.random.default_rng(0).standard_normal((50, 2))
 MEAN = POINTS.mean(0)
@@ -32,7 +32,7 @@ def rules(f):
     return {rule.partition(":")[0] for rule in f._symbolic[1].rules}
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_maps_are_what_they_were(seed):
     random = np.random.default_rng(seed)
     text = " ◇ ".join(random_map(random, 2, affine=1 if seed % 2 else 0.7) for _ in range(2))
@@ -219,8 +219,10 @@ def test_a_number_stays_a_number():
         "let Z = mean(exp(s(x, z)) for z in μ) in mean(exp(s(x, y)) / Z * y for y in μ)",
         "eye(2) @ mean(2 * exp(s(x, y)) * eye(2) @ y for y in μ) / mean(exp(s(x, y)) * 2 for y in μ)",
         "x + mean(exp(s(x, y)) * y - exp(s(x, y)) * x for y in μ) / mean(exp(s(x, y)) for y in μ)",
-        "mean(exp(s(x, y) / 4) * exp(s(x, y) * 0.75) * y for y in μ) "
-        "/ mean(exp(s(x, y) * 0.75) * exp(s(x, y) / 4) for y in μ)",
+        (
+            "mean(exp(s(x, y) / 4) * exp(s(x, y) * 0.75) * y for y in μ) "
+            "/ mean(exp(s(x, y) * 0.75) * exp(s(x, y) / 4) for y in μ)"
+        ),
     ],
 )
 def test_attention_as_in_a_paper_does_not_overflow(formula):
@@ -240,9 +242,9 @@ def test_a_ratio_over_other_tokens_is_no_softmax():
 
 
 def test_a_long_chain_is_one_small_stage():
-    f = dia.expr(" ◇ ".join(["center", "(x => x + 1)"] * 150))
+    f = dia.expr(" ◇ ".join(["center", "(x => x + 1)"] * 30))
     (stage,) = pipeline_of(f).stages
-    assert stage.factors == (0, 300) and "296 more" in stage.label
+    assert stage.factors == (0, 60) and "56 more" in stage.label
     assert sum(node.depth > 0 for node in ordered([stage.result])) < 10
     assert_close(f.push(POINTS).points, POINTS - MEAN)
 

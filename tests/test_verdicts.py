@@ -4,11 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
-from test_conformance import cases, runner
 
 import dia
 from dia.api.model import extended
 from dia.syntax.parser import source_of
+from test_conformance import cases, runner
 
 PREAMBLE = """
 dim d
@@ -39,8 +39,10 @@ def test_conformance(case):
         "linear(A) ◇ linear(B) == linear(A @ B)",
         "center ◇ linear(A) == linear(A) ◇ center",
         "f^2 == f ◇ f",
-        "((μ, x) => mean(exp(dot(x, y)) * y for y in μ) / mean(exp(dot(y, x)) for y in μ) + 0 * x)"
-        " == ((μ, x) => mean(exp(dot(x, y)) * y for y in μ) / mean(exp(dot(y, x)) for y in μ))",
+        (
+            "((μ, x) => mean(exp(dot(x, y)) * y for y in μ) / mean(exp(dot(y, x)) for y in μ) + 0 * x)"
+            " == ((μ, x) => mean(exp(dot(x, y)) * y for y in μ) / mean(exp(dot(y, x)) for y in μ))"
+        ),
         "cross(center, ν) == (x => x - mean(ν))",
         "center == center ◇ center == center^3",
         "let g = x => 2 * x in (g ◇ g == 4 * id and g == id + id)",
@@ -80,7 +82,7 @@ def test_tested(claim):
         "center^k == center",  # for no steps
         "stack(residual(attract, 0.5) for _ in 0..k) == ((μ, x) => mean(μ) + 0.5^k * (x - mean(μ)))",  # for k < 0
         "((μ, x) => mean(μ)) == ((μ, x) => (max(y for y in μ) + min(y for y in μ)) / 2)",
-        "((μ, x, s) => mean(y for (y, t) in μ if t < s else 0)) == ((μ, x, s) => mean(y for (y, t) in μ if t <= s else 0))",
+        "((μ, x, s) => mean(y for (y, t) in μ if t < s else 0)) == causal((μ, x) => mean(y for y in μ else 0))",
         "causal(center)^2 == causal(center)",
         "cross(center, ν) == center",
         "(x => [x[5]]) == (x => [x[-1]])",

@@ -101,7 +101,7 @@ def _literal(value: Floats | Cloud, digits: int | None = None) -> str:
         given = {"": value.points, **{name: part for name, part in clauses.items() if part is not None}}
         return f"cloud({', '.join(name + _literal(part, digits) for name, part in given.items())})"
     if value.shape:
-        return f"[{', '.join(_literal(entry, digits) for entry in value)}]"
+        return f"[{', '.join(_literal(np.asarray(entry), digits) for entry in value)}]"
     number = float(value) + 0.0
     return repr(number).removesuffix(".0") if digits is None else f"{number:.{digits}g}"
 

@@ -65,7 +65,9 @@ class Instances:
             assert self.error is not None
             raise self.error
         numbers = {key: first.params[key] for key in self.numbers}
-        self.whole = {key for key in numbers if not self._made(first.dims, {**numbers, key: numbers[key] + 0.37})}
+        self.whole = {
+            key for key in numbers if not self._made(first.dims, {**numbers, key: np.asarray(numbers[key] + 0.37)})
+        }
         if not self.dims and not self.numbers:
             yield from enumerate([first] * ROUNDS)
             return
@@ -83,7 +85,8 @@ class Instances:
 
     def _number(self, key: str, round: int, attempt: int) -> Floats:
         if key not in self.whole:
-            return np.abs(some_array(self.random, ())) if attempt % 2 else some_array(self.random, ())
+            number = some_array(self.random, ())
+            return np.asarray(np.abs(number)) if attempt % 2 else number
         # A count may be 0, and an index below it: first all of them at once, then some.
         if round in (3, 4) and self.random.random() < 0.8**attempt:
             return np.array(3.0 - round)

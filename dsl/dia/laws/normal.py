@@ -195,9 +195,9 @@ def _is_entrywise(node: Node) -> bool:
 
 def _power(base: Node, exponent: Node, shape: Shape) -> Sum:
     """Numbers are raised as the checker raises them, to the same last digit."""
-    numbers = [value_of_sum(unpacked(side)) for side in (base, exponent)]
-    if numbers[0] is not None and numbers[1] is not None and max(map(abs, numbers)) < 1e300:  # type: ignore[arg-type]
-        result = build.apply("power", *[build.constant(float(value or 0)) for value in numbers])
+    numbers = [value for side in (base, exponent) if (value := value_of_sum(unpacked(side))) is not None]
+    if len(numbers) == 2 and all(abs(value) < 1e300 and Fraction(float(value)) == value for value in numbers):
+        result = build.apply("power", *[build.constant(float(value)) for value in numbers])
         if result.op == "constant":
             return _constant(result)
     return atom(make("power", (base, exponent), shape))

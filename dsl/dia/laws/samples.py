@@ -63,9 +63,9 @@ def styles(round: int, width: int, has_ode: bool) -> list[Style]:
 
 def some_points(random: np.random.Generator, style: Style, shape: tuple[int, ...]) -> Floats:
     if style.whole:
-        return random.integers(-2, 3, shape).astype(float)
+        return np.asarray(random.integers(-2, 3, shape), float)
     points = random.uniform(0.05, 1, shape) if style.positive else random.standard_normal(shape)
-    return np.round(points * style.scale + style.shift, 4)
+    return np.asarray(np.round(points * style.scale + style.shift, 4))
 
 
 def some_cloud(random: np.random.Generator, style: Style, width: int) -> Cloud:
@@ -92,7 +92,7 @@ def some_state(random: np.random.Generator, style: Style, context_width: int, wi
         query = context.points[token]
     else:
         position += random.choice([0, 0, -1, -0.5, 0.5, 1])
-    return {CONTEXT: context, QUERY: query, POSITION: np.round(np.array(position), 3)}
+    return {CONTEXT: context, QUERY: query, POSITION: np.array(round(float(position), 3))}
 
 
 def nudged(sample: Sample, fixed: frozenset[str], amount: float) -> Sample:

@@ -13,11 +13,12 @@ from dia.check.values import Connective, Equality, MapValue, Value
 from dia.laws.claims import Claim
 from dia.laws.comparisons import Comparison, Outcome, applied, node_of
 from dia.laws.instances import Instance, Instances, some_array, some_size
-from dia.laws.samples import Sample, Style, simpler, some_cloud, some_points, some_state, styles
+from dia.laws.samples import Cloud, Sample, Style, simpler, some_cloud, some_points, some_state, styles
 from dia_runtime.errors import CheckError
 from dia_runtime.ir import build
 from dia_runtime.ir.node import Node
 from dia_runtime.ir.size import known
+from dia_runtime.state import Floats
 
 _SECONDS = 5  # a slow claim has fewer rounds, and its counterexample is shrunk less
 _LEAST_ROUNDS = 4
@@ -75,9 +76,7 @@ class Trials:
         for round, instance in self.instances:
             if round >= _LEAST_ROUNDS and time.thread_time() > self.end:
                 return
-            value = unwrapped(instance.claim)[0] if self.denied else instance.claim
-            if self.denied and not isinstance(value, Equality):
-                value = Connective("not", (value,), value.free)  # type: ignore[arg-type]
+            value = self._asked(instance)
             comparison = self._comparison(instance, value, round)
             if is_on_maps(value) and comparison is None:
                 continue
@@ -89,6 +88,14 @@ class Trials:
                 yield Failure(instance, comparison, sample, outcome), style.ordinary
                 if not sample and not instance.dims and not isinstance(value, Connective):
                     return
+
+    def _asked(self, instance: Instance) -> Value:
+        """The claim, or what it denies."""
+        claim = instance.claim
+        assert isinstance(claim, Node | Equality | Connective)
+        value = Connective("not", (claim,), claim.free) if self.denied else claim
+        inner, is_denied = unwrapped(value)
+        return value if is_denied else inner
 
     def _comparison(self, instance: Instance, value: Value, round: int) -> Comparison | None:
         """The two sides, if it has two. Maps are taken on some width that both accept."""
@@ -135,7 +142,9 @@ class Trials:
         arguments = comparison and comparison.arguments
         widths = known((*arguments.table.shape, *arguments.query.shape)) if arguments else ()
         for style in styles(round, max([1, *widths, *memories.values()]), bool(comparison and comparison.has_ode)):
-            sample: dict[str, object] = {key: some_cloud(random, style, width) for key, width in memories.items()}
+            sample: dict[str, Floats | Cloud] = {
+                key: some_cloud(random, style, width) for key, width in memories.items()
+            }
             for key, value in instance.params.items():
                 if key in instance.fixed:
                     sample[key] = value
@@ -143,7 +152,7 @@ class Trials:
                     sample[key] = some_points(random, style, value.shape)
                 else:
                     sample[key] = some_array(random, value.shape)
-            yield style, {**sample, **(some_state(random, style, *widths) if widths else {})}  # type: ignore[dict-item]
+            yield style, {**sample, **(some_state(random, style, *widths) if widths else {})}
 
     def _outcome(self, instance: Instance, value: Value, sample: Sample, round: int) -> Outcome:
         truth = self._truth(instance, value, sample, round)
@@ -187,7 +196,7 @@ class Trials:
 
     def _shrunk(self, failure: Failure) -> Failure:
         instance, comparison, sample = failure.instance, failure.comparison, failure.sample
-        value = unwrapped(instance.claim)[0] if self.denied else instance.claim
+        value = self._asked(instance)
         end = time.thread_time() + _SECONDS / 2
 
         def fails(candidate: Sample) -> bool:
