@@ -56,7 +56,7 @@ def test_proved(claim):
 @pytest.mark.parametrize(
     "claim",
     [
-        "f^k ◇ f == f^(k + 1)",
+        "causal(center)^k ◇ causal(center) == causal(center)^(k + 1)",
         "log ◇ exp == id",  # one side overflows on large points
         "normalize ◇ normalize == normalize",  # both fault at 0
         "((μ, x) => 3 * solve(3 * cov(μ), x)) == ((μ, x) => solve(cov(μ), x))",  # rounding decides on few tokens
@@ -144,6 +144,15 @@ def test_connectives(claim, status, holds):
 def test_a_param_with_a_value_is_that_value():
     model = dia.loads("param h : R = 1\nassert residual(attract, h) == ((μ, x) => mean(μ))")
     assert [model.check()[0].status, model.bind(h=0.5).check()[0].status] == ["proved", "refuted"]
+
+
+def test_a_long_chain_is_proved_without_opening_it():
+    chain = " ◇ ".join(["f"] * 20)
+    assert verdict_on(f"2 * ({chain}) == ({chain}) + ({chain})").status == "proved"
+
+
+def test_a_large_array_shows_where_it_differs():
+    assert "entry [4, 4] is 2" in str(verdict_on("eye(5) == diag([1, 1, 1, 1, 2])"))
 
 
 def test_sizes_that_must_divide():

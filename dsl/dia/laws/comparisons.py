@@ -14,6 +14,7 @@ from dia.check.values import MapValue, MeasureValue, Value
 from dia.laws.instances import Instance
 from dia.laws.samples import CONTEXT, POSITION, QUERY, Cloud, Sample, nudged
 from dia.lower import lowered_node
+from dia.simplify import is_short
 from dia.simplify.repetition import counts_in
 from dia_runtime.arrays.values import Carrier, Scope
 from dia_runtime.closed import measure_of
@@ -28,6 +29,7 @@ from dia_runtime.run import batched
 from dia_runtime.state import Floats, Measure
 
 TOLERANCE, ODE_TOLERANCE = 1e-9, 1e-6
+_FEW_STEPS = 20
 _ROUNDING, _ODE_ROUNDING = 1e-13, 1e-8
 
 Result: TypeAlias = Floats | Measure | RunError
@@ -77,7 +79,7 @@ class Comparison:
         self.nodes = [lowered_node(node, True, counts_in(elaborator)) for node in nodes]
         self.has_ode = any(node.op == "ode" for node in ordered(self.nodes))
         # On states this small, only a long loop repays its kernel.
-        self.settings = Settings("auto" if any(node.op == "loop" for node in ordered(self.nodes)) else "numpy")
+        self.settings = Settings("numpy" if is_short(self.nodes, counts_in(elaborator), _FEW_STEPS) else "auto")
         self.tolerance = ODE_TOLERANCE if any(node.op == "ode" for node in ordered(nodes)) else TOLERANCE
 
     def results(self, sample: Sample) -> list[Result]:

@@ -55,9 +55,8 @@ def counterexample(claim: Claim, failure: Failure) -> Counterexample:
         width = min(max(map(len, sides)), 60)
         lines += [f"{side:{width}}  # {shown}" for side, shown in zip(sides, _shown(results), strict=True)]
     else:
-        lines.append(
-            f"assert {claim.spelt(claim.expression)}" + f"  # {' against '.join(_shown(results))}" * len(results[:1])
-        )
+        comment = f"  # {' against '.join(_shown(results))}" if results else ""
+        lines.append(f"assert {claim.spelt(claim.expression)}{comment}")
     left, right = [None if isinstance(result, RunError) else _public(result) for result in results] or (None, None)
     return Counterexample(state, values, left, right, "\n".join(lines))
 
@@ -108,11 +107,16 @@ def _literal(value: Floats | Cloud, digits: int | None = None) -> str:
 
 def _shown(results: list[Result]) -> list[str]:
     """With as many digits as it takes to see the difference."""
+    heading, (left, right) = "", results
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray) and max(left.size, right.size) > _SHOWN_ENTRIES:
+        left, right = np.broadcast_arrays(left, right)
+        place = np.unravel_index(np.abs(left - right).argmax(), left.shape)
+        heading, results = f"entry {list(map(int, place))} is ", [np.asarray(left[place]), np.asarray(right[place])]
     for digits in (6, 9, 12, 17):
-        texts = [_value(result, digits) for result in results]
+        texts = [heading + _value(result, digits) for result in results]
         if len(set(texts)) == len(texts):
             return texts
-    return [_value(result, 6) for result in results]
+    return [heading + _value(result, 6) for result in results]
 
 
 def _value(result: Result, digits: int) -> str:

@@ -34,6 +34,7 @@ from dia_runtime.ir.walk import ordered
 
 _MOST_NODES = 30_000
 _MOST_UNROLLED = 8
+_LONGEST_TABLE = 120
 _LARGEST_CONSTANT = 4096
 _TOTAL = VARIABLES | {
     *("polynomial", "constant", "size", "param", "absent", "memory", "points", "at", "position", "table", "select"),
@@ -82,11 +83,21 @@ def _with_values(elaborator: Elaborator, roots: Sequence[Node]) -> list[Node]:
     return [done[root] for root in roots]
 
 
+def _is_short(body: Node, token: Node) -> bool:
+    """Reading every table of a long chain in place would take time cubic in its length."""
+    seen, waiting = {body}, [body]
+    while waiting and len(seen) <= _LONGEST_TABLE:
+        new = {argument for argument in waiting.pop().args if token in argument.free} - seen
+        seen |= new
+        waiting += new
+    return len(seen) <= _LONGEST_TABLE
+
+
 def _opened(node: Node) -> Node | None:
-    """The same value with a table read in place, or with one step of a short loop taken."""
+    """The same value with a short table read in place, or with a short loop unrolled."""
     if node.op == "at" and node.args[0].op == "table":
         token, body = node.args[0].args
-        return build.substitute(body, {token: node.args[1]})
+        return build.substitute(body, {token: node.args[1]}) if _is_short(body, token) else None
     if node.op == "at" and (table := _opened(node.args[0])) is not None:
         return build.at(table, node.args[1])
     if node.op != "loop":

@@ -172,7 +172,7 @@ class Trials:
             return None if unknown else not deciding
         comparison = self._comparison(instance, value, round)
         if is_on_maps(value):
-            return self._on_all_states(instance, value, sample)
+            return None if comparison is None else self._on_some_states(instance, comparison, sample, round)
         if isinstance(value, Equality) and comparison is not None:
             return {Outcome.SAME: True, Outcome.DIFFERENT: False}.get(comparison.outcome(sample))
         assert isinstance(value, Node)
@@ -182,16 +182,13 @@ class Trials:
             return None
         return bool(a <= b if value.op == "less_equal" else a < b)
 
-    def _on_all_states(self, instance: Instance, value: Value, sample: Sample) -> bool | None:
+    def _on_some_states(self, instance: Instance, comparison: Comparison, sample: Sample, round: int) -> bool | None:
         truth = None
-        for round in range(3):
-            comparison = self._comparison(instance, value, round)
-            for style, state in self._samples(instance, comparison, round) if comparison else ():
-                assert comparison is not None
-                outcome = comparison.outcome({**state, **sample})
-                if outcome is Outcome.DIFFERENT or (outcome is Outcome.ONE_FAULT and style.ordinary):
-                    return False
-                truth = truth or outcome is Outcome.SAME or None
+        for style, state in self._samples(instance, comparison, round):
+            outcome = comparison.outcome({**state, **sample})
+            if outcome is Outcome.DIFFERENT or (outcome is Outcome.ONE_FAULT and style.ordinary):
+                return False
+            truth = truth or outcome is Outcome.SAME or None
         return truth
 
     def _shrunk(self, failure: Failure) -> Failure:

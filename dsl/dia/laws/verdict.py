@@ -47,7 +47,7 @@ class Verdict:
     def __repr__(self) -> str:
         place = "" if self.line is None else f"line {self.line}: "
         if self.holds:
-            how = "the sides differ" if self.status == "refuted" else self.status
+            how = "equality refuted" if self.status == "refuted" else self.status
             return f"{place}{self.text} holds ({how})"
         heading = f"{place}{self.text} FAILS"
         if self.counterexample is None:

@@ -92,19 +92,19 @@ def simplified_within(stages: Sequence[Stage]) -> list[Stage]:
 def is_worth_retracing(pipeline: Pipeline, written: Elaborated) -> bool:
     """Whether a fault should be looked for again in the stages as written, which know its factor and its step."""
     is_joined = not {FUSION, AFFINE, POWER, FLOW}.isdisjoint(pipeline.rules)
-    return is_joined and _is_short([stage.result for stage in written.stages], counts_in(written))
+    return is_joined and is_short([stage.result for stage in written.stages], counts_in(written))
 
 
 def is_worth_stepping(node: Node, counts: Counts) -> bool:
     """The same for a closed value."""
-    return _Rules(counts).closed_loops(node) is not node and _is_short([node], counts)
+    return _Rules(counts).closed_loops(node) is not node and is_short([node], counts)
 
 
-def _is_short(roots: Sequence[Node], counts: Counts) -> bool:
-    """Whether their loops can be run step by step in a few seconds."""
+def is_short(roots: Sequence[Node], counts: Counts, most: int = _RETRACED_STEPS) -> bool:
+    """Whether no loop in them, with the loops that it holds or follows, takes more steps than that."""
     steps: dict[Node, float] = {}
     for node in ordered(roots):
         steps[node] = max((steps[argument] for argument in node.args), default=1)
         if node.op == "loop":
             steps[node] *= count_of(Loop.of(node), counts) or 1
-    return max(steps.values()) <= _RETRACED_STEPS
+    return max(steps.values()) <= most
