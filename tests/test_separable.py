@@ -165,6 +165,12 @@ def test_no_matrix_for_each_token(map, backend):
     assert peak < 10 * points.nbytes  # a matrix for each token would be 64 times the points
 
 
+def test_an_outer_product_that_a_kernel_shares_with_arrays():
+    moments = "expm(mean(outer(y, y) for y in μ)) @ x + mean(outer(y, y) for y in μ if y[0] > 0) @ x"
+    f, before = compiled(f"{moments} + mean(y for y in μ softmax dot(x, y))"), state(20)
+    np.testing.assert_allclose(*[rows(f.using(backend=backend).lift(before)) for backend in ("native", "numpy")])
+
+
 def test_moments():
     context = state(5000, 5, shift=1e6).context
     np.testing.assert_allclose(

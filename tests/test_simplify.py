@@ -193,6 +193,7 @@ def test_nothing_is_reordered_before_a_floor():
         ("(x => if x[0] > 0 then x else 0 * ones(2)) ◇ (x => [x[1], 1 / x[1]])", "divides by zero"),
         ("center ◇ translate([1, 1] / (1 - 1)) ◇ center", "stage 2 of 3"),
         ("(x => 2 * x)^2000", "step 1024 of 2000"),
+        ("(μ, x) => let Z = mean(exp(dot(x, y)) for y in μ if y[0] < 0) in x * Z / Z", "no token counts"),
         ("(x => 2 * x)^1e12", "overflows"),
         ("((μ, x) => x + mean(log(-1) * (y - mean(μ)) for y in μ))^5", r"log\(-1\)"),
     ],

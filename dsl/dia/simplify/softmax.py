@@ -46,7 +46,8 @@ def _quotient(above: Node, below: Node) -> Node | None:
         exponentials = [factor for factor in _factors(parts.body, _DEPTH) if _is_exponential(factor, parts.token)]
         tilt = _Tilt(parts, tuple(exponentials))
         if exponentials and (top := _reduced(above, tilt, _DEPTH)) and (bottom := _reduced(below, tilt, _DEPTH)):
-            return top if bottom is _ONE else build.apply("divide", top, bottom)
+            # The mean of 1 is 1, or a fault that the top has too.
+            return top if _is_mean(bottom) and bottom.args[1] is _ONE else build.apply("divide", top, bottom)
     return None
 
 
@@ -122,8 +123,8 @@ def _tilted(parts: Integral, tilt: _Tilt) -> Node | None:
     body: Node | None = parts.body
     for exponential in wanted[5:]:
         body = body and _replaced(body, exponential, _ONE, _DEPTH)
-    if body is None or body is _ONE:  # where no token counts, the other side of the quotient has the fault
-        return body
+    if body is None:
+        return None
     scores = [exponential.args[0] for exponential in wanted[5:]] + [parts.score] * (parts.score is not ABSENT)
     score = functools.reduce(functools.partial(build.apply, "add"), scores)
     return build.integral("mean", *parts._replace(body=body, score=score))
