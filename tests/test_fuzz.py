@@ -157,7 +157,7 @@ def test_each_route_at_sizes_around_a_tile(main, way):
     points, values = draws.standard_normal((5, 2)), {"A": draws.standard_normal((2, 2))}
     text = f"param A : R^(2, 2) map main = {main}"
     using = functools.cache(dia.loads(text, **values).main.using)
-    for count in 5, 65, 131:
+    for count in 5, 65, 131, 345:
         copies = np.append(np.arange(5), draws.integers(4, size=count - 5))
         for weights in None, draws.random(count):
             context = Tokens(points[copies], weights, copies * 1.0)

@@ -46,20 +46,22 @@ def merged(tokens, by_position=True):
     return Measure.of(distinct[:, :-1], masses, distinct[:, -1]), places
 
 
-def parted(case, seed):
-    """The case with equal points a last digit apart, as a matrix product may leave them. Copies form two groups."""
-    draws, eps = np.random.default_rng(seed), np.finfo(case.context.points.dtype).eps
+def nudged(dtype, draws, point):
+    return point * (1 + float(np.finfo(dtype).eps) * draws.integers(-2, 3))
 
-    def nudged(points, positions):
-        groups = draws.integers(2, size=len(points)) + 2 * (np.unique(positions, return_inverse=True)[1] % 3)
-        return points * (1 + eps * groups[:, None]).astype(float)
+
+def parted(case, draws):
+    """The case with equal points a last digit apart, as a matrix product may leave them. Copies form two groups."""
+    eps = float(np.finfo(case.context.points.dtype).eps)
 
     def of(tokens):
         positions = np.arange(len(tokens.points)) if tokens.positions is None else tokens.positions
-        return attrs.evolve(tokens, points=nudged(tokens.points, positions * case.reads_positions))
+        ranks = np.unique(positions * case.reads_positions, return_inverse=True)[1]
+        groups = draws.integers(2, size=len(ranks)) + 2 * (ranks % 3)
+        return attrs.evolve(tokens, points=tokens.points * (1 + eps * groups[:, None]))
 
     memories = {name: of(tokens) for name, tokens in case.memories.items()}
-    return attrs.evolve(case, context=of(case.context), queries=case.queries * (1 - float(eps)), memories=memories)
+    return attrs.evolve(case, context=of(case.context), queries=case.queries * (1 - eps), memories=memories)
 
 
 @attrs.frozen(eq=False)
@@ -77,14 +79,16 @@ class Trial:
         self.expected = self.expect(0)
 
     def expect(self, seed):
-        case = parted(self.case, seed) if seed > DISTURBANCES // 2 else self.case
+        case, rounded, draws = self.case, None, np.random.default_rng(seed)
+        if seed > DISTURBANCES // 2:
+            case, rounded = parted(case, draws), functools.partial(nudged, self.dtype, draws)
         context, places = merged(case.context, case.reads_positions)
         given = {name: merged(tokens, case.reads_positions)[0] for name, tokens in case.memories.items()}
         given |= {name: np.array(value, float)[()] for name, value in case.values.items()}
         given["width"] = float(case.context.points.shape[1])
         queries = list(zip(case.queries.astype(float), case.query_positions.tolist(), strict=True))
         with rounding.evaluation(self.budget * (16 if seed else 1), self.dtype, seed) as notes:
-            rows = evaluator.lift(case.text, given, context, queries)
+            rows = evaluator.lift(case.text, given, context, queries, rounded)
             if rows is not None and seed:
                 rows = rounding.inexact(rows)
         if rows is not None:
