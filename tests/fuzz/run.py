@@ -24,15 +24,19 @@ from fuzz.generate.cases import some_case
 from fuzz.reduce import described, reduced
 
 CHUNK = 20
+ONE_IN = 3
 FURTHER = [way for way in judge.WAYS if not way.startswith("numpy")]
 
 
-def ways_for(seed, every):
-    """Compiling costs far more than running, so the further ways take turns unless `every` is set."""
-    return list(judge.WAYS) if every else ["numpy", "numpy as written", FURTHER[seed % len(FURTHER)]]
+def ways_for(seed, one_in):
+    """Compiling costs far more than running, so the further ways take turns. With `one_in` 0, all are taken."""
+    if not one_in:
+        return list(judge.WAYS)
+    turn, waiting = divmod(seed, one_in)
+    return ["numpy", "numpy as written"] + ([] if waiting else [FURTHER[turn % len(FURTHER)]])
 
 
-def try_programs(seeds, every=False):
+def try_programs(seeds, one_in=ONE_IN):
     """Counts of (way, verdict), and a report on each failure."""
     counts, reports = collections.Counter(), []
     for seed in seeds:
@@ -40,11 +44,11 @@ def try_programs(seeds, every=False):
         if trial is None:
             counts["oracle", judge.COSTLY] += 1
             continue
-        ways = trial.possible(ways_for(seed, every))
+        ways = trial.possible(ways_for(seed, one_in))
         try:
             for way in ways:
                 counts[way, trial.run(way)] += 1
-            counts.update(trial.independence(ways[seed % len(ways)], np.random.default_rng(seed)).items())
+            counts.update(trial.independence(ways[-1], np.random.default_rng(seed)).items())
         except judge.Disagreement as failure:
             counts[failure.way, "FAILED"] += 1
             case, failure = reduced(trial.case, failure)
@@ -80,14 +84,15 @@ def main():
     parser.add_argument("--count", type=int, default=20_000, help="how many programs, and damaged inputs of each kind")
     parser.add_argument("--seed", type=int, default=0, help="that of the first program")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("--every-way", action="store_true", help="run each program on every executor")
+    parser.add_argument("--one-in", type=int, default=ONE_IN, help="how few programs run on more than NumPy")
+    parser.add_argument("--every-way", action="store_const", const=0, dest="one_in", help="run each in every way")
     options = parser.parse_args()
     seeds = range(options.seed, options.seed + options.count)
     chunks = [seeds[start : start + CHUNK] for start in range(0, len(seeds), CHUNK)]
     total, failures = collections.Counter(), 0
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # each job has one core
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for work in functools.partial(try_programs, every=options.every_way), try_damage:
+        for work in functools.partial(try_programs, one_in=options.one_in), try_damage:
             for chunk, (counts, reports) in zip(chunks, pool.map(work, chunks), strict=True):
                 total, failures = total + counts, failures + len(reports)
                 for report in reports:
