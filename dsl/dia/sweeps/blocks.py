@@ -119,8 +119,12 @@ class _Runs:
             return
         outcome = run_batch(sized.pipeline, inputs, carrier, table, self.study.settings, sized.watches)
         self.faults.update({int(runs[index]): error for index, error in outcome.faults.items()})
-        for index, values in enumerate(self.values):
-            values[runs] = np.concatenate([watched[index] for watched in outcome.values], axis=1)
+        rows, first = runs if len(runs) < self.size else slice(None), 0
+        for watched in outcome.values:
+            frames = slice(first, first + watched[0].shape[1])
+            for values, observed in zip(self.values, watched, strict=True):
+                values[rows, frames] = observed
+            first = frames.stop
 
     def _follow(self, runs: Array, run: Run, start: Array) -> None:
         from dia.sweeps import flows  # which imports SciPy
