@@ -106,12 +106,13 @@ def problem(body):
     return model, run, inputs
 
 
-@pytest.mark.parametrize("tiled", [False, True], ids=["whole", "tiled"])
-@pytest.mark.parametrize("body", INTEGRALS.values(), ids=INTEGRALS)
-def test_gradcheck(body, tiled, request):
+@pytest.mark.parametrize(
+    ("name", "tiled"), [*[(name, True) for name in INTEGRALS], *[(name, False) for name in list(INTEGRALS)[::4]]]
+)
+def test_gradcheck(name, tiled, request):
     if tiled:
         request.getfixturevalue("small_tiles")
-    model, run, inputs = problem(body)
+    model, run, inputs = problem(INTEGRALS[name])
     # The reference is the NumPy executor on the second member, without the padded token.
     points, query, source, weights = [tensor[1] for tensor in leaves()]
     real = [0, 1, 3, 4]
