@@ -40,3 +40,11 @@ def test_a_score_on_time_stamps_keeps_its_digits_in_float32(clauses, counting, b
     shares = np.exp(np.arange(3) / 2) * (1 - np.eye(3) if counting is None else np.tile(counting, (3, 1)))
     moved = f.push(dia.Measure(points, positions=times)).points
     np.testing.assert_allclose(moved[:, 0], shares @ points / shares.sum(axis=1), rtol=1e-6)
+
+
+@backends
+def test_a_score_makes_up_for_a_weight_that_underflows(backend):
+    # The second token has 1e-250 · 1e-150 · 3e400 times the first one's share.
+    score = "t * (400 * log(10) + log(3)) + 0 * x[0]"
+    f = dia.expr(f"(μ, x) => mean(y for (y, t) in μ weighted 1e-150^t softmax {score})").using(backend=backend)
+    np.testing.assert_allclose(f.push(dia.Measure([0.0, 1.0], [1, 1e-250])).points, 0.75, rtol=1e-11)

@@ -82,7 +82,10 @@ def _scaled(xp: Namespace, masses: Array) -> Array:
 
 def _logarithms(xp: Namespace, clauses: Clauses, counts: Array) -> Array:
     """The logarithm of each token's share, at most 0, and −∞ where it doesn't count."""
-    logarithms = xp.log(_masses(xp, clauses, clauses.weights > 0 if clauses.weight is None else counts))
+    logarithms = xp.log(_scaled(xp, clauses.weights))
+    if clauses.weight is not None:  # the product w · W may underflow, and a score may make up for that
+        logarithms = logarithms + xp.log(xp.asarray(clauses.weight, dtype=xp.float64))
+        logarithms = _shifted(xp, xp.where(counts, logarithms, -math.inf))
     logarithms = xp.asarray(logarithms, dtype=clauses.body.dtype)
     if clauses.score is not None:  # shifted first, or a huge score would swallow the weight
         logarithms = logarithms + _shifted(xp, xp.where(counts, clauses.score, -math.inf))
