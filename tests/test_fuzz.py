@@ -171,6 +171,11 @@ def test_damaged_source_gives_a_result_or_a_dia_error():
     assert ran[True] and ran[False]
 
 
+def test_expressions_of_any_type_give_a_result_or_a_dia_error():
+    ran = collections.Counter(damage.try_nonsense(random.Random(seed), []) for seed in range(40))
+    assert ran[True] and ran[False]
+
+
 def test_damaged_files_give_a_result_or_a_dia_error(tmp_path):
     taken = collections.Counter(damage.try_file(random.Random(seed), [], tmp_path) for seed in range(150))
     assert taken[True] and taken[False]

@@ -24,6 +24,37 @@ EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.dia"))
 TOKEN = re.compile(r"\d+\.?\d*(?:e-?\d+)?(?!\.)|\w+|=>|->|~>|[<>=!]=|\.\.|\S")
 NAMES = [*BUILTINS, "stack", "ode", "logmeanexp", "wasserstein", "clusters", "center", "attn", "flow", "id", "μ", "x"]
 NUMBERS = ["0", "1", "2", "7", "-1", "0.5", "1e12", "1e308", "1e-320", "(0/0)", "(1/0)", "[1]", "[[1]]", "(1 < 2)"]
+THINGS = [
+    *NAMES[-9:-2],
+    "tanh",
+    "[1, 2]",
+    "eye(2)",
+    "ones(2, 2, 2)",
+    "[1][:0]",
+    "gaussian(3, 2)",
+    "(z => z)",
+    "layernorm()",
+]
+FORMS = [
+    *["&($)", "&($, $)", "&($, $, $)"] * 4,
+    *[f"($ {sign} $)" for sign in ["+", "*", "/", "%", "@", "^", "◇", "<", "==", "and"]],
+    *[
+        "&()",
+        "&($, seed=$)",
+        "($)($)",
+        "($)($, $)",
+        "($)($, $, $)",
+        "(-$)",
+        "(not $)",
+        "[$, $]",
+        "(if $ then $ else $)",
+    ],
+    *["($)[$]", "($)[$, $]", "($)[$:$]", "($)[::$]", "[$ for h in $..$]", "(h => $)", "((μ, x, s) => $)"],
+    *[f"{name}($ for h in $..$)" for name in ["sum", "concat", "stack", "ode", "&"]],
+    *[f"mean($ for (x, s) in gaussian(2, 2) {clause} $)" for clause in ["if", "weighted", "softmax", "else"]],
+    *["&($ for x in $)", "(let f(a: R^(n, $)) = n in f($))", "(let f(a: R^n -> R^n) : P(R^n) = $ in f($))"],
+]
+LARGE = re.compile(r"\d{3}|\de\d")  # such a count may rightly take for ever
 SIGNS = [*'+-*/%@^◇<>=,:()[]#"\n', "=>", "->", "~>", "==", "..", "for", "in", "if", "else", "let", "map", "not"]
 BYTES = [
     b"\0",
@@ -100,6 +131,33 @@ def transplanted(text, random):
     return f"{text[: old.start]}({graft}){text[old.end :]}"
 
 
+def nonsense(random, depth, words):
+    """An expression that parses, made with no regard to types."""
+    if depth == 0 or random.random() < 0.25:
+        return random.choice(random.choice([NUMBERS, THINGS, words, words]))
+    return re.sub(
+        "[$&]",
+        lambda hole: nonsense(random, depth - 1, words) if hole[0] == "$" else random.choice(NAMES),
+        random.choice(FORMS),
+    )
+
+
+def try_nonsense(random, notes):
+    """Whether a model with such an expression in it has a value, or a map that runs."""
+    depth, is_map = random.choice([1, 1, 2, 2, 3]), random.random() < 0.6
+    body = nonsense(random, depth, ["x", "x", "μ", "s", "x[0]", "h"] if is_map else ["[1, 2]", "2", "h", "center"])
+    text = f"param h = 2 map main(μ, x, s) = x + 0 * sum({body})" if is_map else f"param h = 2 let main = {body}"
+    notes.append(text)
+    try:
+        with in_time(SECONDS):
+            main = dia.loads(text)["main"]
+            if isinstance(main, dia.Map) and not LARGE.search(text):
+                str(main.pipeline), main.push([[0.5, 1], [2, -1], [0, 0]])
+    except dia.DiaError:
+        return False
+    return True
+
+
 def try_source(random, notes):
     """Whether a damaged program ran. `notes` gets what is needed to repeat it."""
     case = some_case(random)
@@ -110,7 +168,7 @@ def try_source(random, notes):
         with in_time(SECONDS):
             main = dia.loads(text, **(case.values if values is None else values)).main.using(backend="numpy")
             str(main.type), str(main.pipeline)
-            if not re.search(r"\d{3}|\de\d", text):  # a large count may rightly take for ever
+            if not LARGE.search(text):
                 assert np.isfinite(main.lift(state_of(case)).context.points).all()
     except dia.DiaError as error:
         assert str(error).startswith("error: ")

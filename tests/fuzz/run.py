@@ -59,7 +59,8 @@ def try_programs(seeds, one_in=ONE_IN):
 def try_damage(seeds):
     counts, reports = collections.Counter(), []
     with tempfile.TemporaryDirectory() as folder:
-        attempts = {"source": damage.try_source, "files": functools.partial(damage.try_file, folder=folder)}
+        try_file = functools.partial(damage.try_file, folder=folder)
+        attempts = {"source": damage.try_source, "types": damage.try_nonsense, "files": try_file}
         for seed in seeds:
             for name, attempt in attempts.items():
                 notes = []
