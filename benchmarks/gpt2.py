@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROUNDS = 7
+ROUNDS = 5
 PAUSE = 0.15  # lets the last contender's thread pool stop spinning
 TEXT = "The tokens of a transformer are particles, and each layer moves them all at once. "
 MOST_RATIO, MOST_SECONDS, MOST_PEAK = 1.2, 5.0, 2.5

@@ -146,7 +146,7 @@ def test_what_is_no_checkpoint_is_refused_without_a_download(here):
 
 def test_a_missing_extra_gives_the_install_command(here, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    assert "pip install 'dia-lang[models]'" in refusal(here, "owner/model")
+    assert 'pip install ".[models]"' in refusal(here, "owner/model")
 
 
 def test_a_configuration_is_judged_before_the_weights_are_fetched(here, monkeypatch):

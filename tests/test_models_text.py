@@ -83,6 +83,11 @@ def test_a_decoder_begins_with_its_start_token_and_only_its_source_has_an_end(fl
     np.testing.assert_allclose(points, TABLE[numbers] + TABLE[[4, 1]].mean(0), atol=1e-6)
 
 
+def test_a_decoder_without_a_source_asks_for_a_text(command):
+    write_model(PLAIN + DECODER)
+    assert "give --memory-text TEXT" in command(f"{RUN} --map decoder --text cat", 1)
+
+
 @pytest.mark.parametrize(
     ("flags", "labels"),
     [("--text '$ _ $'", ["<s>", "$", "_", "$"]), ("--context source --memory-text cat", ["cat", "</s>"])],

@@ -8,8 +8,11 @@ from typing import Annotated, NamedTuple
 
 import typer
 
+from dia.api.map import Map
 from dia.api.model import Model
 from dia.cli.console import notify, say
+from dia.syntax import tree
+from dia_runtime.errors import InputError
 from dia_runtime.state import Measure
 
 TextOption = Annotated[
@@ -53,6 +56,15 @@ def check_texts(text: str | None, memory_text: str | None, context: str | None, 
         raise typer.BadParameter("it is the context, so leave out --context", param_hint="--text")
     if memory_text is not None and "source" in dict(sets):
         raise typer.BadParameter("it is the memory source, which is given twice", param_hint="--memory-text")
+
+
+def check_source(model: Model, map: Map) -> None:
+    """For a run on a text, whose memory is most likely meant to be a text too."""
+    file, statement = model._module.declarations().get("source", (None, None))
+    is_unset = isinstance(statement, tree.Memory) and not statement.default
+    is_read = "source" in str(map.type).partition(" with ")[2].split(", ")
+    if is_read and is_unset and (file, "source") not in model._module.values:
+        raise InputError("the map reads the memory source, which has no measure", hints=["give --memory-text TEXT"])
 
 
 def with_texts(

@@ -54,6 +54,8 @@ def command(
     _check_memories(model, memories)
     model, tokens, labels = pretrained.with_texts(model, text, memory_text, context, params)
     chosen = options.map_of(model, map, settings)
+    if text is not None:
+        pretrained.check_source(model, chosen)
     if tokens is None and "context" not in model:
         hints = ["give --context FILE or --context 'gaussian(100, 2)', or write in the file: let context = …"]
         raise InputError("there is no context to move", hints=hints)

@@ -10,9 +10,9 @@ from pathlib import Path
 import attrs
 
 from dia.models.config import Config, read_json
-from dia.models.extras import library
 from dia.models.tokenizer import TOKENIZER_FILES
 from dia_runtime.errors import InputError
+from dia_runtime.machine import library
 
 _CONFIG, _ADAPTER = "config.json", "adapter_config.json"
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -50,7 +50,7 @@ class Checkpoint:
     def _file(self, name: str, hints: list[str]) -> Path:
         missing = InputError(f"{self.name} has no {name}", hints=hints)
         if self.revision is not None:
-            hub = library("huggingface_hub", "downloading a model")
+            hub = library("huggingface_hub", "models", "downloading a model")
             with _downloading(self.name, missing):
                 return Path(hub.hf_hub_download(self.name, name, revision=self.revision))
         if not (self.folder / name).is_file():
@@ -71,7 +71,7 @@ def checkpoint_of(model: str | os.PathLike[str]) -> Checkpoint:
         raise InputError(f"{name} is a file", hints=[f"give the folder that holds {_CONFIG} and {_WEIGHTS}"])
     if not isinstance(model, str) or folder.is_absolute() or name.startswith(".") or name.endswith("/"):
         raise InputError(f"there is no folder {name}")
-    hub = library("huggingface_hub", "downloading a model")
+    hub = library("huggingface_hub", "models", "downloading a model")
     small = [_CONFIG, _ADAPTER, _INDEX, *TOKENIZER_FILES]
     with _downloading(name):
         folder = Path(hub.snapshot_download(name, allow_patterns=small, tqdm_class=_hidden_bar()))
@@ -80,7 +80,7 @@ def checkpoint_of(model: str | os.PathLike[str]) -> Checkpoint:
 
 def _hidden_bar() -> type:
     """Only the weights are worth a progress bar."""
-    bar = library("huggingface_hub.utils", "downloading a model").tqdm
+    bar = library("huggingface_hub.utils", "models", "downloading a model").tqdm
 
     def hidden(self: object, *arguments: object, **options: object) -> None:
         bar.__init__(self, *arguments, **{**options, "disable": True})

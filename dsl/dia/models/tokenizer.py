@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from dia.models.config import read_json
-from dia.models.extras import library
 from dia_runtime.errors import DiaError, InputError
+from dia_runtime.machine import library
 
 TOKENIZER = "tokenizer.json"
 _SETTINGS = "special_tokens_map.json", "tokenizer_config.json"
@@ -24,7 +24,7 @@ _NORMALIZER = {
 
 
 def _tokenizers() -> Any:
-    return library("tokenizers", "reading a tokenizer")
+    return library("tokenizers", "models", "reading a tokenizer")
 
 
 @contextmanager
