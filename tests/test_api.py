@@ -49,6 +49,15 @@ def test_operators():
         assert_allclose(f.push(POINTS).points, expected)
 
 
+def test_a_function_of_one_parameter_is_a_map_too():
+    for f in dia.expr("x => max(x, 0)"), pickle.loads(pickle.dumps(relu)):
+        assert isinstance(f, dia.Map)
+        assert f(-1) == 0
+        assert_allclose(f(POINTS, QUERIES), np.maximum(QUERIES, 0))
+        assert_allclose(f.push(POINTS).points, np.maximum(POINTS, 0))
+    assert not isinstance(cov, dia.Map)
+
+
 def test_operators_are_checked_at_once():
     with pytest.raises(dia.CheckError, match="don't compose"):
         translate([1, 2]) @ linear(Q)

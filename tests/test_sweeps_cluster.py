@@ -86,5 +86,5 @@ def test_what_is_no_scheduler(scheduler, message):
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(dia.InputError, match=r"pip install 'dia-lang\[cluster\]'"):
+    with pytest.raises(dia.InputError, match=r'pip install ".\[cluster\]"'):
         sweep(CONSENSUS, {}, {"s": "spread(μ)"}, scheduler="an address")

@@ -9,7 +9,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from dia.analysis.stability import as_map
+from dia.api.edge import expect
+from dia.api.map import Map
 from dia_runtime.errors import InputError
 from dia_runtime.state import Floats, Measure, as_measure, real_array
 
@@ -79,7 +80,9 @@ class Consistency:
 
 def continuity(v: object, mu: object, h: object, probe: object, *, memory: object = None) -> Consistency:
     """The consistency estimate for the step μ' = push(id + h · v, μ), in float64."""
-    field, given, step = as_map(v, "v"), as_measure(mu), _number(h, "h")
+    expect(v, Map, "v", "a map")
+    assert isinstance(v, Map)
+    field, given, step = v, as_measure(mu), _number(h, "h")
     if not isinstance(probe, Probe):
         raise InputError(f"the probe must be a dia.Probe, not a {type(probe).__name__}")
     if step == 0:

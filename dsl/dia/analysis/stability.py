@@ -42,7 +42,8 @@ def stability(f: object, radius: object, *, dimension: object = None, memory: ob
 
     For a map that works in any space they hold in all, unless a `dimension` is given. Memories stay as they are.
     """
-    f = as_map(f, "f")
+    expect(f, Map, "f", "a map")
+    assert isinstance(f, Map)
     expect(radius, numbers.Real, "the radius", "a number")
     if not (ball := float(radius)) > 0:  # type: ignore[arg-type]
         raise InputError(f"the radius must be positive, not {ball:g}")
@@ -68,12 +69,3 @@ def stability(f: object, radius: object, *, dimension: object = None, memory: ob
         stages = [attrs.evolve(s, result=build.rewrite([s.result], as_softmax)[0]) for s in elaborated.stages]
         result = Walk(evaluator, stages).result(ball)
         return Stability(result.slopes.get(QUERY, 0.0), result.slopes.get(TRANSPORT, 0.0), result.radius)
-
-
-def as_map(value: object, name: str) -> Map:
-    """A function of one point, such as `relu`, is a map too."""
-    from dia.api.evaluation import Function, expr
-
-    expect(value, Map | Function, name, "a map")
-    result: Map = value if isinstance(value, Map) else expr("f ◇ id", f=value)
-    return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from dia.api.map import Map
 from dia.check import elaborate
 from dia.check.kinds import as_truth, heading, is_claim
 from dia.check.recipes import Given, Module, Term
-from dia.check.signatures import printed
 from dia.check.statements import Elaborator, unique
 from dia.check.values import Builtin, Closure, MapValue, MeasureValue
 from dia.lower import lowered_node
@@ -21,7 +21,7 @@ from dia.simplify.repetition import counts_in
 from dia.syntax import tree
 from dia.syntax.parser import source_of
 from dia_runtime.closed import array_of, measure_of
-from dia_runtime.errors import Label, RunError
+from dia_runtime.errors import CheckError, Label, RunError
 from dia_runtime.ir.node import Kind, Node
 from dia_runtime.pipeline import Settings
 from dia_runtime.state import Measure
@@ -55,6 +55,22 @@ class Function(Expression):
         return f"<Function {self._heading}>"
 
 
+class Pointwise(Map):
+    """A function of one parameter that serves as a map. Called with one argument, it is the function."""
+
+    def __init__(self, function: Function, type: str) -> None:
+        super().__init__(function._term, function._name, function._settings, type)
+        self._function = function
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if len(arguments) + len(named) == 1:
+            return self._function(*arguments, **named)
+        return super().__call__(*arguments, **named)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Pointwise, (self._function, self._type)
+
+
 def term_of(text: str, module: Module | None, values: dict[str, object], name: str = "<expression>") -> Term:
     spelt = {name: given(value, name) for name, value in normalised(values).items()}
     return Term(source_of(text, name), module, spelt)
@@ -77,11 +93,12 @@ def evaluated(term: Term, settings: Settings | None = None, dtype: Any = None) -
         operand = elaborator.term(term)
         value = operand.value
         if isinstance(value, MapValue):
-            elaborator.site = operand.span
-            type = printed(elaborator, elaborator.signature(value, elaborator.solver.fresh("d")))
-            return Map(term, name, settings, type)
+            return Map(term, name, settings, elaborate.type_in(elaborator, term))
         if isinstance(value, Closure | Builtin):
-            return Function(term, name, settings, heading(value), _parameters(value))
+            function = Function(term, name, settings, heading(value), _parameters(value))
+            with suppress(CheckError):
+                return Pointwise(function, elaborate.type_in(elaborator, term))
+            return function
         if elaborator.unset_dims:
             elaborator = elaborate.with_sizes(lambda elaborator: (elaborator, elaborator.term(term)))[0]
             operand = elaborator.term(term)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +20,7 @@ from dia_runtime.closed import array_of
 from dia_runtime.errors import InputError, Label
 from dia_runtime.ir.node import Kind
 from dia_runtime.ir.walk import ordered
+from dia_runtime.machine import library
 from dia_runtime.pipeline import Settings
 from dia_runtime.state import Floats, Measure
 
@@ -29,8 +29,7 @@ if TYPE_CHECKING:
 
 
 def module_of(map: Map, trainable: object) -> MapModule:
-    if find_spec("torch") is None:
-        raise InputError("to_torch needs PyTorch, which isn't installed", hints=['in a clone: pip install ".[torch]"'])
+    library("torch", "torch", "to_torch")
     from dia.api.torch_module import MapModule
     from dia_runtime.tensors.run import refuse_ode
 

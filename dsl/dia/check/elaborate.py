@@ -107,8 +107,11 @@ def map_of(elaborator: Elaborator, term: Term) -> MapValue:
 
 def type_of(term: Term) -> str:
     with checking():
-        elaborator = Elaborator()
-        return printed(elaborator, elaborator.signature(map_of(elaborator, term), elaborator.solver.fresh("d")))
+        return type_in(Elaborator(), term)
+
+
+def type_in(elaborator: Elaborator, term: Term) -> str:
+    return printed(elaborator, elaborator.signature(map_of(elaborator, term), elaborator.solver.fresh("d")))
 
 
 def symbolic(term: Term) -> Elaborated:

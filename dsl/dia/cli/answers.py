@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dia.api.evaluation import Function, evaluated, term_of
+from dia.api.evaluation import Function, Pointwise, evaluated, term_of
 from dia.api.map import Map
 from dia.cli.console import notify, say
 from dia.cli.progress import progress_bar
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 def value_text(value: object, type: str = "") -> str:
     """A map is shown by its type. Any other value has its `type` after it, if that is given."""
+    if isinstance(value, Pointwise):
+        value = value._function
     if isinstance(value, Map):
         return f"{value._term.expression.span.excerpt()} : {value.type}"
     if isinstance(value, Function):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dia_runtime.errors import DiaError, InputError
+from dia_runtime.machine import memory_bytes
 
 _DEFLATE_RATIO = 1032  # the most that deflate can shrink anything
 
@@ -33,7 +33,7 @@ def _decoding(path: Path) -> Iterator[None]:
 
 
 def check_fits(path: Path, size: int) -> None:
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    memory = memory_bytes()
     if size > memory:
         raise InputError(f"{path} needs {size / 1e9:,.1f} GB, and this computer has {memory / 1e9:,.1f} GB of memory")
 

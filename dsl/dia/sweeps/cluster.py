@@ -19,17 +19,16 @@ from dia.sweeps.plan import Group, Plan
 from dia.sweeps.sized import Sized, sized_at
 from dia.sweeps.study import Study
 from dia_runtime.errors import InputError, RunError
+from dia_runtime.machine import library
 
 _SECONDS_TO_CONNECT = 10
 _BLOCKS_PER_THREAD = 4  # that are under way or waiting to be fetched
 
 
 def check_scheduler(scheduler: object) -> None:
-    try:
-        from distributed import Client
-    except ImportError:
-        hints = ["pip install 'dia-lang[cluster]'"]
-        raise InputError("a sweep on a scheduler needs Dask, which isn't installed", hints=hints) from None
+    library("distributed", "cluster", "a sweep on a scheduler")
+    from distributed import Client
+
     if not isinstance(scheduler, str | Client):
         hints = ["for a cluster, give Client(cluster)"]
         raise InputError(f"scheduler must be an address or a Client, not a {type(scheduler).__name__}", hints=hints)

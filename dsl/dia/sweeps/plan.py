@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
@@ -21,6 +20,7 @@ from dia_runtime.ir.forms import Array
 from dia_runtime.ir.node import Kind, Node
 from dia_runtime.ir.size import known, space
 from dia_runtime.ir.walk import ordered
+from dia_runtime.machine import memory_bytes
 from dia_runtime.native import cores
 from dia_runtime.state import Measure
 
@@ -173,7 +173,7 @@ def _check_fits(sized: Sized) -> None:
     if _frames(sized) > MAX_FRAMES:
         hints = ["keep fewer with every"]
         raise InputError(f"a run has {_frames(sized):,} frames, and the limit is {MAX_FRAMES:,}", hints=hints)
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**36
+    memory = memory_bytes()
     numbers = math.prod(sized.study.cells) * _frames(sized) * sum(map(math.prod, sized.shapes.values()))
     if 8 * _COPIES * numbers > memory:
         raise InputError(

@@ -1,0 +1,22 @@
+"""What this computer has: its memory, and the libraries of dia's extras."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import Any
+
+from dia_runtime.errors import InputError
+
+
+def memory_bytes() -> int:
+    """Physical memory; 64 GiB where the system doesn't say."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**36
+
+
+def library(name: str, extra: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        hints = [f'in a checkout of dia: pip install ".[{extra}]"']
+        raise InputError(f"{purpose} needs {name}, which isn't installed", hints=hints) from None
