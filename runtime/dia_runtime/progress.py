@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import attrs
+
+_Item = TypeVar("_Item")
 
 
 @attrs.define(eq=False)
@@ -46,3 +48,15 @@ def task(label: str, total: float) -> Iterator[Task]:
     finally:
         if tasks is not None:
             tasks.remove(started)
+
+
+def counted(label: str, items: Sequence[_Item]) -> Iterable[_Item]:
+    """The items, each a unit of a task. A short run that nobody watches pays nothing for it."""
+    return items if len(items) < 2 or _tasks.get() is None else _counted(label, items)
+
+
+def _counted(label: str, items: Sequence[_Item]) -> Iterator[_Item]:
+    with task(label, len(items)) as started:
+        for item in items:
+            yield item
+            started.advance(1)

@@ -25,6 +25,7 @@ from dia_runtime.state import Floats, Measure, State, moved, stacked
 Values = Mapping[str, Floats | Measure]
 """What is given from outside, by the names of the `param` and `memory` nodes."""
 
+_MANY_STAGES = 8
 _OFTEN = 32  # calls, after which `auto` expects many more
 
 
@@ -55,7 +56,9 @@ class Program:
         with np.errstate(all="ignore"):
             run = Run(self, state, memories)
             table = stacked(state)[None]
-            for stage in self.pipeline.stages:
+            stages = self.pipeline.stages
+            # A few stages may differ too much in cost for their count to tell the time left.
+            for stage in progress.counted("the stages", stages) if len(stages) >= _MANY_STAGES else stages:
                 table = run.stage(stage, table)
         return moved(state, np.ascontiguousarray(table[0]))
 

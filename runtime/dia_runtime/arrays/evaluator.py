@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dia_runtime.arrays.factoring import factored_mean
+from dia_runtime import progress
 from dia_runtime.arrays.integrals import Clauses, integrate
 from dia_runtime.arrays.moments import Outer, moment
 from dia_runtime.arrays.plan import Plan, block_plan, can_tile, plan
@@ -177,7 +178,7 @@ class Evaluator:
                 node,
                 {capture: cut(scope[capture], capture, outer, start, start + queries) for capture in block.captures},
             )
-            for start in range(0, lengths[-1], queries)
+            for start in progress.counted("an integral", range(0, lengths[-1], queries))
         ]
         if len(tiles) == 1:
             return tiles[0]
@@ -201,7 +202,7 @@ class Evaluator:
         start, stop = scope[parts.start], scope[parts.stop]
         states = self.started(node, scope)
         counts = xp.where(is_whole(xp, start) & is_whole(xp, stop), xp.round(stop - start), math.nan)
-        for done in range(int(xp.where(counts > 0, counts, 0).max().item())):
+        for done in progress.counted("a loop", range(int(xp.where(counts > 0, counts, 0).max().item()))):
             updates = self.updates(node, scope, xp.round(start) + done, states)
             running = counts > done
             states = (
