@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dia_runtime.arrays.factoring import factored_mean
 from dia_runtime import progress
+from dia_runtime.arrays.factoring import factored_mean
 from dia_runtime.arrays.integrals import Clauses, integrate
 from dia_runtime.arrays.moments import Outer, moment
 from dia_runtime.arrays.plan import Plan, block_plan, can_tile, plan
