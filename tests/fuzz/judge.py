@@ -46,10 +46,6 @@ def merged(tokens, by_position=True):
     return Measure.of(distinct[:, :-1], masses, distinct[:, -1]), places
 
 
-def nudged(dtype, draws, point):
-    return point * (1 + float(np.finfo(dtype).eps) * draws.integers(-2, 3))
-
-
 def parted(case, draws):
     """The case with equal points a last digit apart, as a matrix product may leave them. Copies form two groups."""
     eps = float(np.finfo(case.context.points.dtype).eps)
@@ -79,16 +75,15 @@ class Trial:
         self.expected = self.expect(0)
 
     def expect(self, seed):
-        case, rounded, draws = self.case, None, np.random.default_rng(seed)
-        if seed > DISTURBANCES // 2:
-            case, rounded = parted(case, draws), functools.partial(nudged, self.dtype, draws)
+        by_row = seed > DISTURBANCES // 2
+        case = parted(self.case, np.random.default_rng(seed)) if by_row else self.case
         context, places = merged(case.context, case.reads_positions)
         given = {name: merged(tokens, case.reads_positions)[0] for name, tokens in case.memories.items()}
         given |= {name: np.array(value, float)[()] for name, value in case.values.items()}
         given["width"] = float(case.context.points.shape[1])
         queries = list(zip(case.queries.astype(float), case.query_positions.tolist(), strict=True))
-        with rounding.evaluation(self.budget * (16 if seed else 1), self.dtype, seed) as notes:
-            rows = evaluator.lift(case.text, given, context, queries, rounded)
+        with rounding.evaluation(self.budget * (16 if seed else 1), self.dtype, seed, by_row) as notes:
+            rows = evaluator.lift(case.text, given, context, queries)
             if rows is not None and seed:
                 rows = rounding.inexact(rows)
         if rows is not None:

@@ -56,18 +56,12 @@ def definitions(statements, given, scope):
     return scope
 
 
-def lift(text, given, context, queries, rounded=None):
-    """Applies `main` to the context's points and to the queries, which are (x, s). Gives None for a fault.
-
-    `rounded` is applied to each point after each stage.
-    """
+def lift(text, given, context, queries):
+    """Applies `main` to the context's points and to the queries, which are (x, s). Gives None for a fault."""
     f = as_map(definitions(parsed(text), given, prelude())["main"])
     for stage in maps.stages(f):
-        queries = [(stage.apply(context, x, s), s) for x, s in queries]
+        queries = [(maps.moved(stage, context, x, s), s) for x, s in queries]
         context = context.push(stage)
-        if rounded:
-            queries = [(rounded(x), s) for x, s in queries]
-            context = Measure.of([rounded(y) for y in context.points()], context.weights, context.positions)
         if not np.isfinite(context.points() + [x for x, _ in queries]).all():
             return None
     return np.array(context.points() + [x for x, _ in queries])

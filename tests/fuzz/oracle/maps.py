@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from fuzz.oracle.rounding import filled, inexact, now, operands, shape_of, unspecified
+from fuzz.oracle.rounding import filled, in_its_row, inexact, now, operands, shape_of, unspecified
 
 
 class Measure:
@@ -31,7 +31,7 @@ class Measure:
 
     def _push(self, f):
         def point(j):
-            return noted(f.apply(self, self.point(j), self.positions[j]))
+            return moved(f, self, self.point(j), self.positions[j])
 
         return Measure(point, self.weights, self.positions, lambda: f.apply(self, self.sample(), 0.0))
 
@@ -47,8 +47,9 @@ class Measure:
         return integral("mean", self, lambda y, t: (lambda: y, True, 1.0, 0.0), None)
 
 
-def noted(point):
-    """A point inside a stage. If it isn't finite the run may stop, and must if the stage's result shows it."""
+def moved(f, μ, x, s):
+    """A point after one factor. If it isn't finite the run may stop, and must if the stage's result shows it."""
+    point = in_its_row(f.apply(μ, x, s), x)
     now.may_fault |= not np.isfinite(point).all()
     return point
 
@@ -66,7 +67,7 @@ class Chain(Map):
 
     def apply(self, μ, x, s):
         for f in self.factors:
-            μ, x = μ and μ.push(f), noted(f.apply(μ, x, s))
+            μ, x = μ and μ.push(f), moved(f, μ, x, s)
         return x
 
 

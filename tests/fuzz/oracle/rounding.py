@@ -6,6 +6,7 @@ and arrays stand for values in the run's precision. A fault is a NaN.
 
 import contextlib
 import types
+import zlib
 
 import numpy as np
 
@@ -17,9 +18,9 @@ class TooCostly(Exception):
 
 
 @contextlib.contextmanager
-def evaluation(budget, dtype=np.float64, seed=0):
+def evaluation(budget, dtype=np.float64, seed=0, by_row=False):
     """With seed 0 it is plain float64 arithmetic. Any other seed disturbs each operand in the last digits of dtype."""
-    now.seed, now.dtype, now.literally = seed, dtype, False
+    now.seed, now.dtype, now.by_row, now.literally = seed, dtype, by_row, False
     now.steps, now.budget = 0, budget
     now.may_fault, now.underflowed, now.gaps = False, False, set()
     with np.errstate(all="ignore"):
@@ -68,6 +69,13 @@ def inexact(value):
     if not now.seed:
         return value
     return float(_disturbed(value, np.float64)) if type(value) is float else _disturbed(value, now.dtype)
+
+
+def in_its_row(point, start):
+    """A matrix product may round equal rows differently, so this error is a function of where the point started."""
+    if not now.by_row:
+        return point
+    return point * (1 + float(np.finfo(now.dtype).eps) * (zlib.crc32(start.tobytes(), now.seed) % 5 - 2))
 
 
 def operands(*values):
