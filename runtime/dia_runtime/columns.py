@@ -7,6 +7,8 @@ from typing import Any
 
 from dia_runtime.errors import InputError
 
+INDEX_NAMES = frozenset({"index", "idx", "id", "#", "row", "no", "no.", "nr", "level_0"})
+
 
 def role(name: object) -> str | None:
     """`weight` or `position`, if that is what a column or an array of this name holds."""
@@ -43,6 +45,8 @@ def check_coordinates(frame: Any, what: str) -> None:
             cause = f"holds {role(name)}s"
         elif is_saved_index(name):
             cause = "is a saved index"
+        elif str(name).casefold() in INDEX_NAMES and dtype.kind in "iu" and not frame[[name]].duplicated().any():
+            cause = "is an index"
         elif dtype.kind not in "biuf" and str(dtype) != "object":
             cause = f"holds {dtype} values"
         elif dtype.kind == "O" and any(isinstance(entry, str) for entry in frame[name].to_numpy().flat):

@@ -7,10 +7,9 @@ from collections import Counter
 
 from dia.files.cells import Kind, is_number, is_whole, kind, quoted
 from dia.files.rows import SAMPLE, Row, Sheet, is_column_name, split
-from dia_runtime.columns import is_saved_index, role
+from dia_runtime.columns import INDEX_NAMES, is_saved_index, role
 from dia_runtime.errors import InputError
 
-INDEX_NAMES = frozenset({"index", "idx", "id", "#", "row", "no", "no.", "nr", "level_0"})
 LABEL_NAMES = frozenset({"label", "labels", "name", "token", "word", "text", "note", "notes", "comment"})
 
 
@@ -39,6 +38,8 @@ def find_header(sheet: Sheet) -> tuple[Row | None, list[Row]]:
             _skip_title(sheet, row, header, width)
     header = header or _comment_header(sheet, rows[start].line, width)
     body = rows[start:]
+    if header is None:
+        _refuse_numbers_as_names(sheet, body[0], body[1:SAMPLE], numeric)
     for line, text in sheet.comments:
         if line != (header and header.line) and sum(map(is_number, split(text.lstrip("# "), sheet.separator))) >= len(
             numeric
@@ -214,6 +215,27 @@ def _is_numbered_header(sheet: Sheet, row: Row, below: list[Row], numeric: list[
         f"{shown} may be a point, or a header that numbers the columns",
         "if it is a point, write 0.0 for its 0; if it is a header, delete it",
     )
+
+
+def _refuse_numbers_as_names(sheet: Sheet, row: Row, below: list[Row], numeric: list[int]) -> None:
+    """Columns may be named by numbers, as in `name,400,410` or `Country,2019,2020`, which would pass for a point."""
+
+    def is_year(text: str) -> bool:
+        return re.fullmatch(r"(19|20)\d\d", text) is not None
+
+    numbers = [cell(row, column) for column in numeric]
+    if not below or not all(map(is_number, numbers)):
+        return
+    labelled = numeric[0] > 0 and row.cells[0].casefold() in INDEX_NAMES | LABEL_NAMES | {""}
+    labelled = labelled and all(map(is_whole, numbers)) and all(data.cells[0] for data in below)
+    years = len(numbers) > 1 and all(map(is_year, numbers))
+    years = years and not any(is_year(cell(data, column)) for data in below for column in numeric)
+    if labelled or years:
+        raise sheet.error(
+            row.line,
+            f"{quoted(sheet.separator.join(row.cells))} may be a point, or a header whose names are numbers",
+            f"if it is a header, start each name with a letter, as in x{numbers[0]}; if not, put a header above it",
+        )
 
 
 def _comment_header(sheet: Sheet, before: int, width: int) -> Row | None:

@@ -10,9 +10,9 @@ import attrs
 import numpy as np
 
 from dia.files.cells import Kind, is_whole, kind, marks, quoted, value
-from dia.files.header import INDEX_NAMES, LABEL_NAMES, counts_rows, find_header
+from dia.files.header import LABEL_NAMES, counts_rows, find_header
 from dia.files.rows import Row, Sheet, read_sheet
-from dia_runtime.columns import is_saved_index, role
+from dia_runtime.columns import INDEX_NAMES, is_saved_index, role
 from dia_runtime.errors import InputError
 from dia_runtime.state import Floats
 
