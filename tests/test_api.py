@@ -65,6 +65,13 @@ def test_operators_are_checked_at_once():
         center**0.5
 
 
+def test_a_matrix_on_the_right_of_a_map_is_refused():
+    # As a product of values it would be the transpose, applied after the map and not before it.
+    with pytest.raises(dia.InputError, match=r"f @ linear\(A\)"):
+        center @ Q @ relu
+    assert_allclose((relu @ linear(Q)).push(POINTS).points, np.maximum(POINTS @ Q.T, 0))
+
+
 def test_a_long_chain_is_built_by_one_operator_at_a_time():
     chain = functools.reduce(operator.matmul, [translate([k]) for k in range(50)])
     assert chain.push([0]).points.item() == 49 * 50 / 2

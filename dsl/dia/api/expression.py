@@ -32,7 +32,12 @@ class Expression:
 
     def __matmul__(self, other: object) -> Map:
         if not isinstance(other, Expression):
-            return _operation("{} @ {}", self, other)
+            if callable(other):
+                return _operation("{} ◇ {}", self, other)
+            raise InputError(
+                "the right side of @ must be a map",
+                hints=["write f @ linear(A) to apply a matrix before f, and A @ f to apply it after"],
+            )
         factors = self._factors + other._factors
         if len(factors) > _CHECKED_WHOLE:
             _operation("{} ◇ {}", self._factors[-1], other._factors[0])
