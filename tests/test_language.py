@@ -208,3 +208,26 @@ def test_a_square_under_a_comparison_is_rounded_as_written():
     points = np.array([[1.0, 1.0]])
     as_written = float(np.sqrt(2.0) ** 2 <= 2)
     assert pushed("map main = x => [if norm(x)^2 <= 2 then 1 else 0]", points).item() == as_written == 0
+
+
+def test_softmax_of_one_score_is_refused_for_the_clause():
+    with pytest.raises(dia.CheckError, match=r"(?s)always 1.*μ softmax dot"):
+        dia.loads("map main(μ, x) = mean(softmax(dot(x, y)) * y for y in μ)")
+    assert dia.expr("softmax([3])").tolist() == [1]
+    assert dia.loads("let softmax(z) = 2 * z  let a = softmax(3)")["a"] == 6
+
+
+def test_a_seed_is_never_rounded():
+    assert dia.expr("randn(1, seed=k)", k=2**53 - 1) == np.random.default_rng(2**53 - 1).standard_normal(1)
+    with pytest.raises(dia.CheckError, match="seed must be below"):
+        dia.expr("randn(1, seed=k)", k=2**53 + 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "spelling"),
+    [("inv(eye(2))", "solve("), ("tan(1)", "sin(x) / cos(x)"), ("eye(2)^T", "transpose("), ("e^2", "exp(x)")],
+)
+def test_a_name_from_a_paper_gets_its_spelling_and_no_other_function(text, spelling):
+    with pytest.raises(dia.CheckError) as caught:
+        dia.expr(text)
+    assert spelling in str(caught.value) and "did you mean" not in str(caught.value)

@@ -109,7 +109,9 @@ def _draws(checker: Checker, span: Span, sizes: list[Operand], seed: Operand | N
         number = as_number(checker, seed, "a seed")
         if any(variable.op != "step" for variable in number.free):
             raise checker.error("a seed can't depend on a token or on the context", seed.span)
-        whole_if_known(checker, seed, "a seed", least=0, keyed=False)
+        if (whole_if_known(checker, seed, "a seed", least=0, keyed=False) or 0) >= 2**53:
+            hints = ["larger whole numbers are rounded, so different seeds would draw alike"]
+            raise checker.error("a seed must be below 2^53", seed.span, hints=hints)
     return build.apply("random", number, shape=_shape(checker, sizes, span), attribute=method)
 
 

@@ -12,6 +12,26 @@ from dia.syntax import tree
 Uses = dict[str, tuple[tree.Name, bool]]
 """For each free name, a place where it stands, and whether it is a generic size if nothing defines it."""
 
+SPELLINGS = {
+    "T": "a transpose is written transpose(A)",
+    "e": "the exponential is exp(x)",
+    "ln": "the natural logarithm is log(x)",
+    "pow": "a power is written x^p",
+    "tan": "write sin(x) / cos(x)",
+    "sinh": "write (exp(x) - exp(-x)) / 2",
+    "cosh": "write (exp(x) + exp(-x)) / 2",
+    "asin": "write pi / 2 - acos(x)",
+    "atan": "write atan2(x, 1)",
+    "inv": "solve(A, b) is the inverse of A applied to b",
+    "inf": "to leave tokens out of an integral, use its `if` clause: mean(y for (y, t) in μ if t <= s)",
+    "trace": "write sum(diag(A))",
+    "clip": "write min(max(x, low), high)",
+    "where": "write if … then … else …",
+    "range": "a range is written 0..n",
+    "logsumexp": "write logmeanexp(… for y in μ): a measure has mass 1",
+}
+"""How to write what papers and NumPy have a name for. The closest spelling would be another function: tanh for tan."""
+
 _uses: weakref.WeakKeyDictionary[object, Uses] = weakref.WeakKeyDictionary()
 
 

@@ -15,7 +15,7 @@ from dia.check.expressions import Expressions
 from dia.check.functions import conformed, defined, shape_of, width_of, with_call
 from dia.check.kinds import as_array, as_map, as_measure, is_claim
 from dia.check.limits import MAX_STEPS, STEPS_PER_CHARACTER
-from dia.check.names import Uses, bare_sizes, sizes_in, suggestion, used_by, uses
+from dia.check.names import SPELLINGS, Uses, bare_sizes, sizes_in, suggestion, used_by, uses
 from dia.check.recipes import Datum, File, Given, Module, Term, names_in, prelude
 from dia.check.statics import as_size, check_fits
 from dia.check.values import MeasureValue, Operand, Rows, Scope, Value
@@ -190,6 +190,8 @@ class Elaborator(Expressions):
         words = "".join(c if c.isidentifier() or c.isdigit() else " " for c in around.text[:2000]).split()
         local = [word for word in words if word != use.name and word.isidentifier() and len(word) > 2]
         hints = suggestion(use.name, [*local, *BUILTINS, *prelude(), *scope])
+        if use.name in SPELLINGS and (len(use.name) > 1 or _is_beside_power(use)):
+            hints = [SPELLINGS[use.name]]
         if use.name in ("μ", "mu", "x"):
             hints = ["a map names its context and its query: map f(μ, x) = …, or (μ, x) => …"]
         return self.error(f"{use.name} is not defined", use.span, hints=hints)
@@ -308,3 +310,9 @@ def unique(name: str, taken: Collection[str]) -> str:
         number = number + 1 if number < 100 else max(number + 1, len(taken))  # no long search
         key = f"{name}_{number}"
     return key
+
+
+def _is_beside_power(use: tree.Name) -> bool:
+    """Whether it stands as in `A^T` or `e^x`. Elsewhere one letter is a name of the user's own."""
+    text, span = use.span.source.text, use.span
+    return text.endswith("^", 0, span.start) if use.name == "T" else text.startswith("^", span.end)
