@@ -5,6 +5,8 @@ import functools
 import multiprocessing
 import operator
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -194,14 +196,10 @@ def test_a_map_works_after_fork():
 @pytest.mark.parametrize(
     "mistake",
     [
-        lambda: dia.load(3),
         lambda: dia.load("no such file.dia"),
-        lambda: dia.loads(b"let a = 1"),
-        lambda: dia.expr(None),
         lambda: dia.expr("f", f=np.tanh),
         lambda: dia.expr("a", a=[]),
         lambda: dia.expr("a", **{"a b": 1}),
-        lambda: dia.loads("")[0],
         lambda: dia.loads("")["a"],
         lambda: dia.loads("").main,
         lambda: center.push("points"),
@@ -209,10 +207,7 @@ def test_a_map_works_after_fork():
         lambda: center(POINTS, None),
         lambda: center(POINTS, [1, 2]),
         lambda: center + "a",
-        lambda: center.using(backend="gpu"),
-        lambda: center.using(simplify=1),
         lambda: center.using(threads=0),
-        lambda: center.using(threads=1.5),
         lambda: center.using(rtol=0),
         lambda: center.trace(POINTS, every=0),
         lambda: causal(center)(POINTS, QUERIES),
@@ -221,3 +216,28 @@ def test_a_map_works_after_fork():
 def test_a_wrong_input_is_an_input_error(mistake):
     with pytest.raises(dia.InputError):
         mistake()
+
+
+WRONG_TYPES = """
+import dia
+from dia.prelude import center
+
+for mistake in [
+    lambda: dia.load(3),
+    lambda: dia.loads(b"let a = 1"),
+    lambda: dia.expr(None),
+    lambda: dia.loads("")[0],
+    lambda: center.using(backend="gpu"),
+    lambda: center.using(simplify=1),
+    lambda: center.using(threads=1.5),
+]:
+    try:
+        mistake()
+    except dia.InputError as error:
+        print(error.message)
+"""
+
+
+def test_a_wrong_type_is_an_input_error(snapshot):
+    # In a process of its own, since under pytest typeguard would refuse these calls before dia could.
+    snapshot(subprocess.run([sys.executable, "-c", WRONG_TYPES], capture_output=True, text=True, check=True).stdout)
