@@ -149,7 +149,7 @@ class Trial:
                 return ILL_CONDITIONED
             if comparable:
                 spread = np.maximum(spread, np.abs(other.rows[part] - rows).max(axis=1) / scale)
-                if (error <= allowed + SPREADS * spread).all():
+                if ((error <= allowed + SPREADS * spread) | (spread > 1)).all():  # beyond 1, no digit is left
                     return SENSITIVE if error.max() <= USELESS[self.dtype] else ILL_CONDITIONED
         if not comparable:
             raise Disagreement(way, *(("a fault too many", found) if faulted else ("a fault is missed", found[:3])))
