@@ -245,8 +245,8 @@ def over_measure(kind, body, loop, scope):
     def token(y, t):
         inner = Scope(scope, {loop.point.name: y} | ({loop.position.name: t} if loop.position else {}))
         condition = evaluate(loop.condition, inner) if loop.condition else True
-        weight = evaluate(loop.weight, inner) if loop.weight and condition else 1.0
-        score = evaluate(loop.score, inner) if loop.score and condition else 0.0
+        weight = evaluate(loop.weight, inner) if loop.weight and condition is not False else 1.0
+        score = evaluate(loop.score, inner) if loop.score and condition is not False else 0.0
         return lambda: evaluate(body, inner), condition, weight, score
 
     otherwise = loop.otherwise and (lambda: evaluate(loop.otherwise, scope))

@@ -119,9 +119,9 @@ def integral(kind, μ, token, otherwise):
     bodies, logarithms, scores, faulty = [], [], [], False
     for j, t in enumerate(μ.positions):
         body, condition, weight, score = token(μ.point(j), t)
-        if condition is False or (condition and weight == 0):
+        if condition is False or weight == 0:
             continue
-        if score == -math.inf and condition:
+        if score == -math.inf:
             if not 0 < weight < math.inf:
                 unspecified("a bad weight on a token whose score is −∞")
             continue
