@@ -231,3 +231,17 @@ def test_a_name_from_a_paper_gets_its_spelling_and_no_other_function(text, spell
     with pytest.raises(dia.CheckError) as caught:
         dia.expr(text)
     assert spelling in str(caught.value) and "did you mean" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [
+        ("map main(μ, x) = mean(y for y in μ weighted exp(-1e4 * norm(x + 9 - y)))", "`softmax S` can't"),
+        ("map main(μ, x) = mean(y for y in μ softmax <x, y>)", "dot(x, y)"),
+        ("map main(mu, x) = x - mean(μ)", "μ and mu are two names"),
+    ],
+)
+def test_a_formula_typed_from_a_paper_gets_advice_that_mends_it(source, advice):
+    with pytest.raises(dia.DiaError) as caught:
+        pushed(source)
+    assert advice in str(caught.value)

@@ -102,7 +102,10 @@ class _Search:
         if not counts.any():
             if parts.otherwise is not ABSENT:
                 return parts.otherwise, place
-            return "no token counts in an integral for it, and the integral has no else"
+            cause = "no token counts in an integral for it, and the integral has no else"
+            if any(part.op == "exp" and parts.token in part.free for part in ordered([parts.weight])):
+                return f"{cause}; `weighted exp(S)` can underflow to 0, and `softmax S` can't"
+            return cause
         suspects = np.flatnonzero(faulty if faulty.any() else counts)
         local = _Search(self.evaluator, inner)
         for token in map(int, suspects):

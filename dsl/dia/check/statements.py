@@ -192,7 +192,9 @@ class Elaborator(Expressions):
         hints = suggestion(use.name, [*local, *BUILTINS, *prelude(), *scope])
         if use.name in SPELLINGS and (len(use.name) > 1 or _is_beside_power(use)):
             hints = [SPELLINGS[use.name]]
-        if use.name in ("μ", "mu", "x"):
+        if use.name in ("μ", "mu") and {"μ", "mu"} <= set(words):
+            hints = ["μ and mu are two names: keep to one"]
+        elif use.name in ("μ", "mu", "x"):
             hints = ["a map names its context and its query: map f(μ, x) = …, or (μ, x) => …"]
         return self.error(f"{use.name} is not defined", use.span, hints=hints)
 

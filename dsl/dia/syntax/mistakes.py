@@ -38,6 +38,7 @@ _HINTS_AT = (
     (r"[²³¹⁰⁴-⁹⁺⁻]", _POWER),
     (r"[₀-₉]", "write `x1` or `x_1` for a name, and `x[1]` for an entry"),
     (r"[·⋅∙•∗×⟨⟩]", _PRODUCT),
+    (r"<[^<>,\n]+,[^<>,\n]+>", "write an inner product as `dot(x, y)`"),
     (r"÷", "write `/` to divide"),
     (r"[‐‑‒–—―]", "write `-` for minus"),
     (r"[“”„‘’'`]", 'only an import takes quotes, and they are straight and double: import "layers.dia"'),
