@@ -211,7 +211,7 @@ def test_a_square_under_a_comparison_is_rounded_as_written():
 
 
 def test_softmax_of_one_score_is_refused_for_the_clause():
-    with pytest.raises(dia.CheckError, match=r"(?s)always 1.*μ softmax dot"):
+    with pytest.raises(dia.CheckError, match=r"(?s)several numbers.*μ softmax dot"):
         dia.loads("map main(μ, x) = mean(softmax(dot(x, y)) * y for y in μ)")
     assert dia.expr("softmax([3])").tolist() == [1]
     assert dia.loads("let softmax(z) = 2 * z  let a = softmax(3)")["a"] == 6

@@ -47,9 +47,13 @@ def _entrywise(name: str, arity: int) -> None:
 def _extreme(name: str, pairwise: str, overall: str) -> None:
     @_builtin(f"{name}(a, b=…)", f"the {overall} entry of a; with b, the {pairwise} entry by entry; also an integral")
     def rule(checker: Checker, span: Span, a: Operand, b: Operand | None) -> Node:
-        if b is None:
-            return build.apply(overall, as_array(checker, a, f"an argument of {name}"))
-        return entrywise(checker, pairwise, [a, b], name)
+        if b is not None:
+            return entrywise(checker, pairwise, [a, b], name)
+        array = as_array(checker, a, f"an argument of {name}")
+        if not array.shape:  # most often a paper's softmax(⟨x, y⟩), which would be 1 for every token
+            hints = ["a softmax over the tokens is a clause: mean(y for y in μ softmax dot(x, y))"]
+            raise checker.error(f"{name} needs several numbers, and is given one", checker.label(a), hints=hints)
+        return build.apply(overall, array)
 
 
 def _filled(name: str, entry: float) -> None:

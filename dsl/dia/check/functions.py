@@ -10,7 +10,6 @@ from dia.check.checker import Checker
 from dia.check.kinds import as_array, as_map, as_measure, as_number, as_point, heading
 from dia.check.maps import apply, hole, placeholder
 from dia.check.names import bare_sizes, suggestion, uses
-from dia.check.recipes import prelude
 from dia.check.signatures import check_annotation
 from dia.check.solver import symbols
 from dia.check.statics import as_size
@@ -102,8 +101,6 @@ def called(
     given = _matched(
         checker, function, [parameter.name.name for parameter in parameters], optional, arguments, named, span
     )
-    if function.body is prelude()["softmax"].binding.body:
-        _refuse_lone_score(checker, given[0])
     key = (function, *[operand and operand.value for operand in given])
     result: Value | None = checker.results.get(key)
     if result is None:
@@ -111,13 +108,6 @@ def called(
         if isinstance(result, Node):  # a map remembers where it was made, so each call makes its own
             checker.results[key] = result
     return result
-
-
-def _refuse_lone_score(checker: Checker, score: Operand | None) -> None:
-    """Papers write softmax(⟨x, y⟩) for weights over the tokens, which the function can't see."""
-    if score and isinstance(score.value, Node) and not score.value.shape:
-        hints = ["to normalise over the tokens, write it as a clause: mean(y for y in μ softmax dot(x, y))"]
-        raise checker.error("softmax of one number is always 1", checker.label(score), hints=hints)
 
 
 def _matched(

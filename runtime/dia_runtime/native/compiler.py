@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import sys
-from collections.abc import Callable
+import weakref
 from functools import cache
 from typing import Any
 
@@ -67,11 +66,13 @@ class Compiled:
         self.needs = attrs.evolve(written, text="")
         machine, self._context = _machine(target), llvm.create_context()
         self._engine = llvm.create_mcjit_compiler(_optimised(written.text, machine, self._context), machine)
+        # At exit, llvmlite may be gone already.
+        weakref.finalize(self, _close, self._engine, self._context).atexit = False
         self._engine.finalize_object()
         self.function = _FUNCTION(self._engine.get_function_address("kernel"))
 
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        # In this order, since the engine's module lives in the context. At exit, llvmlite may be gone already.
-        for owner in () if is_finalizing() else ("_engine", "_context"):
-            if hasattr(self, owner):
-                getattr(self, owner).close()
+
+def _close(engine: Any, context: Any) -> None:
+    """In this order, since the engine's module lives in the context."""
+    engine.close()
+    context.close()
