@@ -186,3 +186,33 @@ def test_the_report_names_each_kernel_or_the_obstacle_before_sizes_are_known():
     assert loop.endswith("it holds a random draw")
     assert integral.startswith("native kernel")
     assert cache.compilations == before
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "push((μ, x) => mean(y for y in μ softmax dot(x, y)), ν)",
+        "push((μ, x) => mean(tanh(x - y) / (1 + norm(x - y)) for y in μ), ν)",
+        "push(flow((μ, x) => mean(sin(x * y) for y in μ), 0.1, 1e9), gaussian(200, 3))",
+    ],
+    ids=["integral", "symmetric force", "loop in a value"],
+)
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_work_outside_a_stages_loop_reports_its_progress_too(text, backend):
+    from dia.api.evaluation import evaluated, term_of
+    from dia_runtime.pipeline import Settings
+
+    def interrupt():
+        deadline = time.monotonic() + 60
+        while not (seen or time.monotonic() > deadline):
+            seen.extend(task.done / task.total for task in list(tasks) if task.done and task.total)
+            time.sleep(0.01)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    seen, term = [], term_of(text, None, {"ν": dia.Measure(points(400_000))})
+    with progress.watching() as tasks:
+        threading.Thread(target=interrupt).start()
+        with pytest.raises(KeyboardInterrupt):
+            evaluated(term, Settings(backend))
+    assert seen and all(0 < share < 1 for share in seen)

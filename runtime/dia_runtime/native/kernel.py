@@ -152,6 +152,8 @@ class _Kernel:
     def _phase(self, kind: int, nodes: Sequence[Node], stores: Sequence[_Store], homes: Homes) -> None:
         self.code.lanes = self.width if kind == PARALLEL else 1
         with self.team.phase(self.tiles if kind == PARALLEL else 1) as item:
+            if any(map(is_pairwise, nodes)):
+                self.team.report(item, self.tiles)
             lanes = Lanes(self.setting, dict(homes), self.tiles - 1 - item)  # a causal mask makes the last the longest
             for node in nodes:
                 lanes[node]
@@ -207,10 +209,14 @@ class _Kernel:
             step.store(first + done.to(FLOAT64))
             store = _Store(loop.updates[0], table_after(done + 1), (lambda: team.fault(done + 1)) if is_stage else None)
             variables = {loop.step: Uniform(step, ()), loop.states[0]: table_after(done)}
+            if not is_stage:
+                team.report(done, count)
+            team.loops += 1
             self._sequence(block_of(node).inner, [store], outer | variables)
             if is_stage:
                 (team.words + layout.STEPS).store(done + 1)
                 self._observe(done + 1, observations, outer | {loop.states[0]: store.home})
+            team.loops -= 1
         return table_after(count)
 
     def _observe(self, steps: Value, observations: Variable, homes: Homes) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dia_runtime import progress
 from dia_runtime.arrays.values import Scope
 from dia_runtime.ir.forms import Array
 from dia_runtime.native import cache, cores, layout
@@ -135,12 +136,15 @@ class Launch:
         def report() -> None:
             if task is not None:
                 task.done = before + arguments[layout.STEPS]
+            elif self.batch == 1:
+                own.done, own.total = arguments[layout.PART], arguments[layout.WHOLE]
 
         try:
             if self.is_short():
                 cores.together(works)
             else:
-                cores.watched(works, report)
+                with progress.task("a kernel", 0) as own:
+                    cores.watched(works, report)
         finally:
             arguments[layout.HALT] = 1
             if task is not None:

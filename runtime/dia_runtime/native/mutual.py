@@ -45,6 +45,7 @@ class Mutual:
         length = ((tiles + (_CHUNKS - 1)) // _CHUNKS).at_least(_LEAST_TILES)
         chunks = ((tiles + length - 1) // length) | 1
         with code.loop(chunks // 2 + 1) as distance, team.phase(chunks) as chunk:
+            team.report(distance * chunks + chunk, (chunks // 2 + 1) * chunks)
             first_tile, first_token = chunk * length, (chunk + distance) % chunks * length * width
             tokens = (self.rows - first_token).at_most(length * width)
             with code.loop(tokens, BLOCK) as offset:

@@ -24,6 +24,7 @@ class Team:
     def __init__(self, code: Code) -> None:
         self.code, self.words = code, code.arguments.of(INT64)
         self.unread = layout.HEADER
+        self.loops = 0  # around the code being written
         code.flush_denormals(self.word(layout.FLUSHES))
         self.together = self.word(layout.TEAM).differs(0)
         self.ticket, self.finished = Variable(code.integer(0)), Variable(code.integer(0))
@@ -43,6 +44,12 @@ class Team:
         """That of the present member's part of the next array."""
         self.unread += 1
         return (self.pointer(self.unread - 1, BYTE) + self.member * self.next_word()).of(element)
+
+    def report(self, part: Value, whole: Value) -> None:
+        """Tells a progress bar. What is inside a loop says nothing, since the loop does."""
+        if not self.loops:
+            (self.words + layout.PART).store(part)
+            (self.words + layout.WHOLE).store(whole)
 
     def poll(self) -> None:
         self.code.jump_if((self.words + layout.HALT).observed().differs(0), self.code.exit)
