@@ -14,7 +14,7 @@ def expect(value: object, type: object, name: str, wanted: str) -> None:
     try:
         check_type(value, type)
     except TypeCheckError:
-        found = repr(value) if isinstance(value, str | int | float) else f"a {value.__class__.__name__}"
+        found = repr(value) if isinstance(value, str | int | float | None) else f"a {value.__class__.__name__}"
         raise InputError(f"{name} must be {wanted}, not {found[:60]}") from None
 
 
