@@ -245,3 +245,10 @@ def test_a_formula_typed_from_a_paper_gets_advice_that_mends_it(source, advice):
     with pytest.raises(dia.DiaError) as caught:
         pushed(source)
     assert advice in str(caught.value)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("mean", ["mean(μ)", "mean(max(x, y) for y in μ)"])
+def test_a_mean_of_the_largest_numbers_does_not_overflow(mean, backend):
+    f = dia.expr(f"(μ, x) => 1e38 / {mean}").using(backend=backend)
+    assert_allclose(f.push(np.full(9, 3e38, np.float32)).points, 1 / 3, rtol=1e-5)

@@ -60,7 +60,10 @@ def integrate(xp: Namespace, reduction: str, clauses: Clauses) -> Array:
         shares = _shares(xp, clauses, counts)
         if not xp.isfinite(body).all():
             body = xp.where(spread(counts), body, 0)
-        result = weighted_sum(xp, shares, body) / spread(xp.sum(shares, axis=-1))
+        total = xp.sum(shares, axis=-1)
+        result = weighted_sum(xp, shares, body) / spread(total)
+        if xp.isinf(result).any():  # the sum may have overflowed where the mean doesn't
+            result = weighted_sum(xp, shares / total[..., None], body)
     empty = ~counts.any(-1)
     if empty.any():
         result = xp.where(spread(empty), math.nan if clauses.otherwise is None else clauses.otherwise, result)
