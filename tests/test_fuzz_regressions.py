@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import dia
 
@@ -48,3 +49,20 @@ def test_a_score_makes_up_for_a_weight_that_underflows(backend):
     score = "t * (400 * log(10) + log(3)) + 0 * x[0]"
     f = dia.expr(f"(μ, x) => mean(y for (y, t) in μ weighted 1e-150^t softmax {score})").using(backend=backend)
     np.testing.assert_allclose(f.push(dia.Measure([0.0, 1.0], [1, 1e-250])).points, 0.75, rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("linear([[2, 0], [0, 1]])^1100", [[0, 1], [0, -3]]),
+        ("(μ, x) => (((ν, z) => mean(ν))^2)(μ, log(x))", [[0, -1], [0, -1]]),
+    ],
+)
+def test_a_torch_module_takes_the_steps_where_their_closed_form_faults(text, expected):
+    points = torch.tensor([[0, 1], [0, -3]], dtype=torch.float64)
+    np.testing.assert_array_equal(dia.expr(text).to_torch()(points), expected)
+
+
+def test_a_torch_module_names_the_step_that_overflows():
+    with pytest.raises(dia.RunError, match="step 1024 of 1100"):
+        dia.expr("(x => 2 * x)^1100").to_torch()(torch.ones(1, 1, dtype=torch.float64))

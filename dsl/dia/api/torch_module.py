@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from dia.api.map import Compiled, Map, compiled_for
 from dia.api.trainable import check_no_size
-from dia_runtime.errors import InputError
+from dia.simplify import FLOW, is_worth_retracing
+from dia_runtime.errors import InputError, RunError
 from dia_runtime.state import Floats, State
 from dia_runtime.tensors.run import TorchProgram
 from dia_runtime.tensors.state import TensorState, tensor_state
@@ -24,6 +25,7 @@ class _Lowering:
     map: Map
     keys: Mapping[str, str]
     programs: dict[object, tuple[Compiled, TorchProgram]] = attrs.field(factory=dict)
+    stepwise: _Lowering | None = None
 
     def __call__(self, state: TensorState, positioned: bool, parameters: Mapping[str, Tensor]) -> Tensor:
         widths = {name: table.shape[-1] for name, (_, table) in state.memory.items()}
@@ -37,7 +39,15 @@ class _Lowering:
             if parameter.shape != shape:
                 raise InputError(f"the parameter {name} must have shape {shape}, not {tuple(parameter.shape)}")
             given[self.keys[name]] = parameter[None]
-        return state.result(program(state, given))
+        try:
+            return state.result(program(state, given))
+        except RunError:
+            # A closed form may overflow, or keep a NaN, where the steps don't. An ode has no steps here.
+            pipeline = compiled.program.pipeline
+            if FLOW in pipeline.rules or not is_worth_retracing(pipeline, compiled.elaborated):
+                raise
+        self.stepwise = self.stepwise or _Lowering(self.map._stepwise, self.keys)
+        return self.stepwise(state, positioned, parameters)
 
     def _program(self, width: int, widths: Mapping[str, int]) -> tuple[Compiled, TorchProgram]:
         key = (width, *widths.items())
