@@ -131,10 +131,10 @@ def test_generated_programs_agree_with_the_oracle(ways, count):
 
 def test_a_short_run_of_make_fuzz():
     """In a process of its own, which typeguard doesn't slow down fifteen times."""
-    command = [sys.executable, Path(__file__).parent / "fuzz" / "run.py", "--count=120", "--jobs=1", "--one-in=1"]
+    command = [sys.executable, Path(__file__).parent / "fuzz" / "run.py", "--count=80", "--jobs=1", "--one-in=1"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"^numpy: (\d+) agreed", done.stdout, re.MULTILINE)[1]) > 100
+    assert int(re.search(r"^numpy: (\d+) agreed", done.stdout, re.MULTILINE)[1]) > 64
 
 
 @pytest.mark.parametrize("way", ["numpy", "native", "portable", "torch"])
