@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
 import attrs
 from llvmlite import ir
@@ -44,6 +45,15 @@ def _polynomial(x: Value, function: series.Function, low: float, high: float, de
     for coefficient in rest:
         total = total.fma(x, coefficient)
     return total
+
+
+def _in_pairs(x: Value, function: series.Function, low: float, high: float, degrees: tuple[int, int]) -> Value:
+    """`_polynomial` by Horner's rule in x². Its chain is half as long, which counts where few run side by side."""
+    coefficients = series.fitted(function, low, high, degrees[x.element is not FLOAT32])
+    alone = len(coefficients) % 2
+    pairs = [x.fma(odd, even) for odd, even in zip(coefficients[alone::2], coefficients[alone + 1 :: 2], strict=True)]
+    square = x * x
+    return reduce(lambda total, pair: total.fma(square, pair), [*map(x.like, coefficients[:alone]), *pairs])
 
 
 def _has_avx512(x: Value) -> bool:
@@ -102,10 +112,12 @@ def decay(x: Value) -> Value:
     if _has_avx512(x):
         r, step = _fraction(x, 4), _sixteenths(x)
         return _scalef(_polynomial(r, series.exp2, 0, 1 / 16, (0, 5)).fma(r * step, step), x)
-    x = x.at_least(-format_of(x).bias)
-    whole = _rounded(x, 1)
-    r = x - whole
-    return _polynomial(r, series.exp2, -0.5, 0.5, (5, 10)).fma(r, 1) * _two_to(whole)
+    form = format_of(x)
+    x = x.at_least(-form.bias)
+    biased = x + (form.rounder + form.bias)
+    r = x - (biased - (form.rounder + form.bias))
+    step = (biased.read_as(form.integer) << form.mantissa).read_as(x.element)
+    return _in_pairs(r, series.exp2, -0.5, 0.5, (5, 10)).fma(r * step, step)
 
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
