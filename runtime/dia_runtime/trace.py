@@ -15,7 +15,7 @@ from dia_runtime.pipeline import Stage
 from dia_runtime.run import Program, Run
 from dia_runtime.state import Floats, Measure, State, moved, stacked
 
-_EQUAL_STEPS = 100
+EQUAL_STEPS = 100
 _ROUNDING = 1e-12  # of an ode's range
 
 
@@ -113,7 +113,7 @@ def _moments(run: Run, times: Floats | None) -> dict[Stage, _Moments]:
 
 
 def _equal_steps(start: float, stop: float) -> _Moments:
-    count = _EQUAL_STEPS if start != stop else 1
+    count = EQUAL_STEPS if start != stop else 1
     return _Moments(np.linspace(start, stop, count + 1)[1:].tolist(), np.linspace(0, 1, count + 1)[1:].tolist())
 
 

@@ -129,14 +129,14 @@ def concrete(term: Term, width: int, memory_widths: Mapping[str, int]) -> Elabor
         try:
             return elaborator, elaborated(elaborator, map, width, term.expression.span)
         except CheckError as error:
-            raise _on_input(elaborator, map, width, error) from None
+            raise on_input(elaborator, map, width, error) from None
 
     elaborator, result = with_sizes(work, memory_widths)
     check_complete(elaborator, [stage.result for stage in result.stages])
     return result
 
 
-def _on_input(elaborator: Elaborator, map: MapValue, width: int, error: CheckError) -> DiaError:
+def on_input(elaborator: Elaborator, map: MapValue, width: int, error: CheckError) -> DiaError:
     try:
         source = elaborator.signature(map, elaborator.solver.fresh("d")).source
     except CheckError:

@@ -30,7 +30,7 @@ DimKey: TypeAlias = tuple[Module, File, str]
 
 
 @attrs.define
-class _Place:
+class Place:
     """A file being evaluated: the names that it sees, and where it defined its own."""
 
     module: Module
@@ -68,9 +68,13 @@ class Elaborator(Expressions):
             span = term.expression.span
             if term.values:
                 scope = {**scope, **{name: self._given(name, value, span) for name, value in term.values.items()}}
-            self._begin(term.source)
-            self._terms[term] = self.operand(term.expression, self._resolved(uses(term.expression), scope))
+            self._terms[term] = self.term_among(term, scope)
         return self._terms[term]
+
+    def term_among(self, term: Term, scope: Scope) -> Operand:
+        """The term with these names in place of its own."""
+        self._begin(term.source)
+        return self.operand(term.expression, self._resolved(uses(term.expression), scope))
 
     def module(self, module: Module) -> dict[str, Value]:
         if module not in self._done:
@@ -81,7 +85,7 @@ class Elaborator(Expressions):
                         unit.name, unit.value, Span(Source(unit.name, unit.name), 0, len(unit.name))
                     )
                 else:
-                    self._file(_Place(module, unit, scope))
+                    self._file(Place(module, unit, scope))
             self._done[module] = scope
         return self._done[module]
 
@@ -89,7 +93,7 @@ class Elaborator(Expressions):
         self.source, self.site, self.steps = source, None, 0
         self.budget = max(self.budget, MAX_STEPS + STEPS_PER_CHARACTER * len(source.text))
 
-    def _file(self, place: _Place) -> None:
+    def _file(self, place: Place) -> None:
         for statement in place.file.statements:
             if isinstance(statement, tree.Import):
                 self._import(place, statement)
@@ -99,17 +103,17 @@ class Elaborator(Expressions):
             else:
                 self._statement(place, statement)
 
-    def _import(self, place: _Place, statement: tree.Import) -> None:
+    def _import(self, place: Place, statement: tree.Import) -> None:
         file = place.file.imports[statement.path]
         if (place.module, file) not in self._done:
-            imported = _Place(place.module, file, {})
+            imported = Place(place.module, file, {})
             self._file(imported)
             self._done[place.module, file] = imported.scope
         place.scope.update(
             {name: value for name, value in self._done[place.module, file].items() if name not in place.own}
         )
 
-    def _statement(self, place: _Place, statement: tree.Statement) -> None:
+    def _statement(self, place: Place, statement: tree.Statement) -> None:
         self._begin(place.file.source)
         checked = place.file in self.checked
         match statement:
@@ -130,13 +134,13 @@ class Elaborator(Expressions):
                     raise self.error("an assert needs a comparison", self.label(claim), hints=["as in: assert f == g"])
                 self.claims.append((statement, claim.value))
 
-    def _define(self, place: _Place, name: tree.Name, value: Value) -> None:
+    def _define(self, place: Place, name: tree.Name, value: Value) -> None:
         if name.name in place.own:
             labels = Label(name.span), Label(place.own[name.name], "is the first")
             raise self.error(f"{name.name} is defined twice", *labels)
         place.scope[name.name], place.own[name.name] = value, name.span
 
-    def _definition(self, place: _Place, statement: tree.Definition, checked: bool) -> Value:
+    def _definition(self, place: Place, statement: tree.Definition, checked: bool) -> Value:
         binding = statement.binding
         scope = self._resolved(uses(binding), place.scope, place)
         self.site = binding.body.span
@@ -157,7 +161,7 @@ class Elaborator(Expressions):
             raise too_deep(Label(binding.name.span)) from None
         return value
 
-    def _resolved(self, used: Uses, scope: Scope, place: _Place | None = None) -> dict[str, Value]:
+    def _resolved(self, used: Uses, scope: Scope, place: Place | None = None) -> dict[str, Value]:
         """The values of the names. One that nothing defines is an error, unless it may be a generic size."""
         resolved = {}
         for name, (use, generic) in used.items():
@@ -176,7 +180,7 @@ class Elaborator(Expressions):
             self._library[name], self.site = value, site
         return self._library.get(name)
 
-    def _unknown(self, use: tree.Name, scope: Scope, place: _Place | None) -> CheckError:
+    def _unknown(self, use: tree.Name, scope: Scope, place: Place | None) -> CheckError:
         statements = () if place is None else place.file.statements
         for statement in statements:
             for name in names_in(statement):
@@ -198,7 +202,7 @@ class Elaborator(Expressions):
             hints = ["a map names its context and its query: map f(μ, x) = …, or (μ, x) => …"]
         return self.error(f"{use.name} is not defined", use.span, hints=hints)
 
-    def _dim(self, place: _Place, name: tree.Name, default: tree.Expression | None) -> Size:
+    def _dim(self, place: Place, name: tree.Name, default: tree.Expression | None) -> Size:
         scope = self._resolved(used_by([default]), place.scope, place)
         given = place.module.values.get((place.file, name.name))
         if given is not None:
@@ -208,20 +212,20 @@ class Elaborator(Expressions):
             return as_size(self, self.operand(default, scope), f"the dim {name.name}")
         return self._unset_dim(place, name.name)
 
-    def _unset_dim(self, place: _Place, name: str) -> Size:
+    def _unset_dim(self, place: Place, name: str) -> Size:
         key = (place.module, place.file, name)
         known = place.module.inferred.get(key[1:]) or self.sizes.get(key)
         if known is None and key not in self.unset_dims:
             self.unset_dims[key] = self.solver.fresh(name, flexible=self.inferring)
         return known or self.unset_dims[key]
 
-    def _declared(self, place: _Place, type: tree.Type | None, default: tree.Expression | None) -> Scope:
+    def _declared(self, place: Place, type: tree.Type | None, default: tree.Expression | None) -> Scope:
         """The scope of a declaration. A generic size in it acts as a dim that only the declarations share."""
         generic = {name.name: (name, True) for name in bare_sizes([type])}
         scope = self._resolved({**used_by([*sizes_in(type), default]), **generic}, place.scope, place)
         return {**{name: build.size(self._unset_dim(place, name)) for name in generic if name not in scope}, **scope}
 
-    def _param(self, place: _Place, name: tree.Name, statement: tree.Param) -> Node:
+    def _param(self, place: Place, name: tree.Name, statement: tree.Param) -> Node:
         type, given = statement.type, place.module.values.get((place.file, name.name))
         scope, default = self._declared(place, type, statement.default), None
         if type is not None and not isinstance(type, tree.Space):
@@ -249,7 +253,7 @@ class Elaborator(Expressions):
         self.inputs[key] = Input("param", name.name, name.span, node)
         return node
 
-    def _memory(self, place: _Place, statement: tree.Memory) -> MeasureValue:
+    def _memory(self, place: Place, statement: tree.Memory) -> MeasureValue:
         name, type = statement.name, statement.type
         if not isinstance(type, tree.MeasureType):
             raise self.error("a memory is a measure", type.span, hints=[f"as in: memory {name.name} : P(R^d)"])

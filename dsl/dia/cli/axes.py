@@ -10,7 +10,7 @@ from dia import files
 from dia.api.evaluation import evaluated, term_of
 from dia.api.model import Model, bound, names_of
 from dia.check.names import used_by, uses
-from dia.interactive.inputs import _rank, noted
+from dia.interactive.inputs import declared_rank, noted
 from dia.syntax import tree
 from dia_runtime.errors import InputError
 from dia_runtime.ir.forms import is_whole
@@ -21,7 +21,7 @@ def values_of(model: Model, name: str, text: str, swept: Collection[str], notice
     if name not in declarations:
         bound(model._module, {name: 0})  # says what can be set
     if files.names_file(text):
-        return noted(files.read_array(text, 1 if _is_number(declarations[name][1]) else None, name), notices)
+        return noted(files.read_array(text, None if declared_rank(declarations[name][1]) else 1, name), notices)
 
     def value(part: str) -> float | np.ndarray:
         check_fixed(model, "--over", name, part, swept)
@@ -54,12 +54,6 @@ def _outside_brackets(text: str, mark: str) -> Iterator[int]:
         depth += (character in "([") - (character in ")]")
         if depth == 0 and text.startswith(mark, index):
             yield index
-
-
-def _is_number(declaration: tree.Statement) -> bool:
-    if not isinstance(declaration, tree.Param):
-        return True
-    return not declaration.type.sizes if isinstance(declaration.type, tree.Space) else not _rank(declaration.default)
 
 
 def check_fixed(model: Model, flag: str, name: str, text: str, swept: Collection[str]) -> None:

@@ -17,6 +17,7 @@ from dia.api.model import Model, map_in
 from dia.check.recipes import Module, file_of
 from dia.cli.console import noticing
 from dia.interactive.inputs import with_values
+from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import read_source
 from dia_runtime.errors import InputError, printable
@@ -90,3 +91,17 @@ def map_of(model: Model, text: str | None, settings: Settings) -> Map:
         raise InputError("the model has no map main", hints=["write: map main = …, or choose a map with --map EXPR"])
     map = map_in(model, "main" if text is None else text, "<map>")
     return Map(map._term, map._name, settings, map._type)
+
+
+def observables(texts: list[str] | None) -> dict[str, str]:
+    observed: dict[str, str] = {}
+    for name, text in assignments("--observe", texts, optional_name=True):
+        if observed.setdefault(name, text) != text:
+            raise typer.BadParameter(f"{name} is given twice", param_hint="--observe")
+    return observed
+
+
+def check_memories(model: Model, memories: list[tuple[str, str]]) -> None:
+    for name, _ in memories:
+        if not isinstance(model._module.declarations()[name][1], tree.Memory):
+            raise InputError(f"{name} is no memory", hints=[f"set it with --set {name}=…"])

@@ -8,14 +8,12 @@ from typing import Annotated
 import typer
 
 from dia import files
-from dia.api.model import Model
 from dia.cli import options, pretrained, results
 from dia.cli.console import noticing, notify, say
 from dia.cli.progress import progress_bar
 from dia.interactive.experiment import experiment
 from dia.interactive.inputs import Inputs
 from dia.pictures import check_picture_path
-from dia.syntax import tree
 from dia_runtime.errors import InputError
 
 
@@ -43,7 +41,7 @@ def command(
 ) -> None:
     """Apply a file's main map to its context and query."""
     settings = options.settings_of(backend, threads, no_simplify, rtol)
-    memories, observed = options.assignments("--memory", memory), _observed(observe)
+    memories, observed = options.assignments("--memory", memory), options.observables(observe)
     pretrained.check_texts(text, memory_text, context, memories + options.assignments("--set", sets))
     if out is not None:
         files.check_result_path(out)
@@ -51,7 +49,7 @@ def command(
         check_picture_path(plot)
 
     model = options.model_of(file, [*(sets or ()), *(memory or ())], params)
-    _check_memories(model, memories)
+    options.check_memories(model, memories)
     model, tokens, labels = pretrained.with_texts(model, text, memory_text, context, params)
     chosen = options.map_of(model, map, settings)
     if text is not None:
@@ -77,17 +75,3 @@ def command(
         results.print_observed(outcome, thin=every is None)
     for written in filter(None, (out, plot)):
         say(f"wrote {written}")
-
-
-def _observed(texts: list[str] | None) -> dict[str, str]:
-    observed: dict[str, str] = {}
-    for name, text in options.assignments("--observe", texts, optional_name=True):
-        if observed.setdefault(name, text) != text:
-            raise typer.BadParameter(f"{name} is given twice", param_hint="--observe")
-    return observed
-
-
-def _check_memories(model: Model, memories: list[tuple[str, str]]) -> None:
-    for name, _ in memories:
-        if not isinstance(model._module.declarations()[name][1], tree.Memory):
-            raise InputError(f"{name} is no memory", hints=[f"set it with --set {name}=…"])

@@ -17,7 +17,6 @@ from dia.cli import options
 from dia.cli.axes import check_fixed, values_of
 from dia.cli.console import noticing, notify, say
 from dia.cli.progress import progress_bar
-from dia.cli.run import _check_memories, _observed
 from dia.interactive.inputs import noted
 from dia.pictures import check_picture_path
 from dia.sweeps import Sweep
@@ -55,13 +54,13 @@ def command(
     """Run a file's main map for each combination of some values, and observe it on the way."""
     settings = options.settings_of(backend, threads, no_simplify, rtol)
     fixed = {"--set": options.assignments("--set", sets), "--memory": options.assignments("--memory", memory)}
-    swept, observed = _swept(over, fixed["--set"]), _observed(observe)
+    swept, observed = _swept(over, fixed["--set"]), options.observables(observe)
     averaged = [name.strip() for names in average or () for name in names.split(",")]
     if plot is not None:
         check_picture_path(plot, animated=False)
 
     model = options.model_of(file, [*(sets or ()), *(memory or ())], params)
-    _check_memories(model, fixed["--memory"])
+    options.check_memories(model, fixed["--memory"])
     for flag, pairs in fixed.items():
         for name, text in pairs:
             check_fixed(model, flag, name, text, swept)

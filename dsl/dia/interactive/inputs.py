@@ -56,10 +56,13 @@ def _term(text: str, module: Module | None, what: str) -> Term:
 def _read_for(declaration: tree.Statement, name: str, path: str, notices: list[str]) -> object:
     if isinstance(declaration, tree.Memory):
         return noted(files.read_measure(path), notices)
-    rank: int | None = 0
-    if isinstance(declaration, tree.Param):
-        rank = len(declaration.type.sizes) if isinstance(declaration.type, tree.Space) else _rank(declaration.default)
-    return noted(files.read_array(path, rank, name), notices)
+    return noted(files.read_array(path, declared_rank(declaration), name), notices)
+
+
+def declared_rank(declaration: tree.Statement) -> int | None:
+    if not isinstance(declaration, tree.Param):
+        return 0
+    return len(declaration.type.sizes) if isinstance(declaration.type, tree.Space) else _rank(declaration.default)
 
 
 def _rank(default: tree.Expression | None) -> int | None:

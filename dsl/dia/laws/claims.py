@@ -9,7 +9,7 @@ import attrs
 
 from dia.check.names import sizes_in, used_by, uses
 from dia.check.recipes import File, Given, Module, Term, names_in
-from dia.check.statements import DimKey, Elaborator, _Place
+from dia.check.statements import DimKey, Elaborator, Place
 from dia.check.values import Value
 from dia.syntax import tree
 from dia_runtime.errors import Span
@@ -83,7 +83,7 @@ class _OneClaim(Elaborator):
         super().__init__(sizes)
         self.claim, self.needed = claim, {statement for _, statement in claim.needed}
 
-    def _statement(self, place: _Place, statement: tree.Statement) -> None:
+    def _statement(self, place: Place, statement: tree.Statement) -> None:
         if isinstance(self.claim.home, Term) or place.module is not self.claim.home[0] or statement in self.needed:
             super()._statement(place, statement)
         elif statement is self.claim.home[1]:

@@ -13,7 +13,6 @@ from dia.api.model import bound
 from dia.check import elaborate, maps
 from dia.check.elaborate import Elaborated
 from dia.check.kinds import as_array, as_measure, as_truth, cloud, is_array, is_claim
-from dia.check.names import uses
 from dia.check.recipes import Given, Module, Term
 from dia.check.statements import Elaborator
 from dia.lower import lowered, lowered_node
@@ -30,7 +29,7 @@ from dia_runtime.ir.node import Loop, Node
 from dia_runtime.ir.size import known, space
 from dia_runtime.ir.walk import ordered
 from dia_runtime.pipeline import Pipeline, Settings, Stage
-from dia_runtime.trace import _EQUAL_STEPS
+from dia_runtime.trace import EQUAL_STEPS
 
 
 @attrs.frozen(eq=False)
@@ -79,7 +78,7 @@ class Sized:
         if stage.loop is None:
             return 1
         if stage.result.op == "ode":
-            return _EQUAL_STEPS
+            return EQUAL_STEPS
         start, stop = self.ends(stage.loop)
         return max(0, round(stop) - round(start))
 
@@ -181,7 +180,7 @@ def _elaborated(
     try:
         elaborated = elaborate.elaborated(elaborator, value, width, map.expression.span)
     except CheckError as error:
-        raise elaborate._on_input(elaborator, value, width, error) if isinstance(width, int) else error from None
+        raise elaborate.on_input(elaborator, value, width, error) if isinstance(width, int) else error from None
     widths = [width, *[elaborator.solver.resolve(stage.result.shape[0]) for stage in elaborated.stages]]
     observables = {
         width: tuple(_observable(elaborator, module, term, width) for term in terms.values())
@@ -193,8 +192,7 @@ def _elaborated(
 def _observable(elaborator: Elaborator, module: Module, term: Term, width: Any) -> Node:
     measure = maps.placeholder(elaborator, width, frozenset())
     scope = {"mu": measure, **elaborator.module(module), "μ": measure}
-    elaborator._begin(term.source)
-    operand = elaborator.operand(term.expression, elaborator._resolved(uses(term.expression), scope))
+    operand = elaborator.term_among(term, scope)
     if is_claim(operand.value):
         truth = as_truth(elaborator, operand, "an observable")
         return build.apply("select", truth, build.constant(1), build.constant(0))
