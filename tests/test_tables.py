@@ -136,6 +136,12 @@ def test_whatever_is_skipped_has_a_notice(read, text, notice):
     assert any(notice in line.partition("table.csv: ")[2] for line in notices), notices
 
 
+def test_a_labelled_first_row_of_whole_numbers_is_a_point_with_a_notice(read):
+    measure, notices = read("gene,10,20\na,1,2.5\n")
+    assert measure.points.tolist() == [[10, 20], [1, 2.5]]
+    assert any("took row 1, 'gene,10,20', for a point" in notice for notice in notices)
+
+
 @pytest.mark.parametrize(
     ("text", "points"),
     [

@@ -230,12 +230,13 @@ def _refuse_numbers_as_names(sheet: Sheet, row: Row, below: list[Row], numeric: 
     labelled = labelled and all(map(is_whole, numbers)) and all(data.cells[0] for data in below)
     years = len(numbers) > 1 and all(map(is_year, numbers))
     years = years and not any(is_year(cell(data, column)) for data in below for column in numeric)
+    shown = quoted(sheet.separator.join(row.cells))
+    advice = f"if it is a header, start each name with a letter, as in x{numbers[0]}"
     if labelled or years:
-        raise sheet.error(
-            row.line,
-            f"{quoted(sheet.separator.join(row.cells))} may be a point, or a header whose names are numbers",
-            f"if it is a header, start each name with a letter, as in x{numbers[0]}; if not, put a header above it",
-        )
+        cause = f"{shown} may be a point, or a header whose names are numbers"
+        raise sheet.error(row.line, cause, f"{advice}; if not, put a header above it")
+    if numeric[0] > 0 and all(map(is_whole, numbers)) and len(set(numbers)) == len(numbers):
+        sheet.notice(f"took row {row.line}, {shown}, for a point; {advice}")
 
 
 def _comment_header(sheet: Sheet, before: int, width: int) -> Row | None:
