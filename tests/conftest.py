@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,11 @@ HEADING = "━━━ "
 
 def pytest_addoption(parser):
     parser.addoption("--update-snapshots", action="store_true", help="store each snapshot instead of comparing it")
+
+
+def pytest_sessionstart():
+    # A background job inherits SIGINT as ignored, and the tests of Ctrl-C would wait for ever.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def read_snapshots(path):
