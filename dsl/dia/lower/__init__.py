@@ -16,6 +16,7 @@ from dia.lower.merging import merged
 from dia.lower.moments import with_moments
 from dia.lower.scores import with_shifted_scores
 from dia.lower.squares import without_roots
+from dia.lower.ties import with_exact_ties
 from dia.simplify import simplified, simplified_node
 from dia.simplify.repetition import Counts
 from dia_runtime.ir.node import Node
@@ -25,7 +26,7 @@ from dia_runtime.pipeline import Pipeline, Stage
 def lowered_node(node: Node, simplify: bool = True, counts: Counts | None = None) -> Node:
     """`counts` has the values of the params in `size_keys`, which tell the simplifier how long a loop is."""
     node = simplified_node(node, counts or {}) if simplify else node
-    return joined(hoisted(merged(with_moments(with_shifted_scores(without_roots(node))))))
+    return joined(hoisted(merged(with_moments(with_shifted_scores(with_exact_ties(without_roots(node)))))))
 
 
 def lowered(stages: Sequence[Stage], simplify: bool, counts: Counts | None = None) -> Pipeline:

@@ -13,6 +13,7 @@ from dia_runtime.ir.size import Shape, known
 Array: TypeAlias = Any  # of NumPy or of PyTorch
 Namespace: TypeAlias = Any
 
+IN_ORDER = "in order"  # the attribute of a dot product that must round alike, whatever it varies over
 WHOLE_TOLERANCE = 1e-9
 
 
@@ -65,6 +66,8 @@ def matmul(xp: Namespace, node: Node, a: Array, b: Array) -> Array:
     ranks = len(node.args[0].shape), len(node.args[1].shape)
     if ranks == (2, 2):
         return a @ b
+    if node.attribute == IN_ORDER:
+        return sum(a[..., k] * b[..., k] for k in range(a.shape[-1]))
     if ranks == (1, 1):
         if a.ndim > 3 and a.shape[-3] == 1 and b.shape[-2] == 1:
             a, b = b, a
