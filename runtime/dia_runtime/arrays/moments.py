@@ -39,8 +39,13 @@ def moment(xp: Namespace, node: Node, scope: Scope) -> Array:
     parts = Integral(*node.args)
     carrier, outer = scope[parts.token], scope[parts.body]
     masses = masses_of(xp, parts, carrier, lambda part: deepened(scope[part], part, 1)[:, : carrier.count])
-    left, left_faults = sifted(xp, outer.left[:, : carrier.count], masses.counts)
-    right, right_faults = sifted(xp, outer.right[:, : carrier.count], masses.counts)
+
+    def along(factor: Array) -> Array:
+        """A factor that is the same for all tokens may have one row."""
+        return xp.broadcast_to(factor[:, : carrier.count], (len(factor), carrier.count, factor.shape[-1]))
+
+    left, left_faults = sifted(xp, along(outer.left), masses.counts)
+    right, right_faults = sifted(xp, along(outer.right), masses.counts)
     total = xp.sum(masses.amounts, axis=-1, keepdims=True)
     shares = xp.asarray(masses.amounts / xp.where(total > 0, total, 1), dtype=left.dtype)
     result = 0
