@@ -66,3 +66,42 @@ def test_a_torch_module_takes_the_steps_where_their_closed_form_faults(text, exp
 def test_a_torch_module_names_the_step_that_overflows():
     with pytest.raises(dia.RunError, match="step 1024 of 1100"):
         dia.expr("(x => 2 * x)^1100").to_torch()(torch.ones(1, 1, dtype=torch.float64))
+
+
+def pushed(f, points, way):
+    return f.to_torch()(torch.tensor(points)).numpy() if way == "torch" else f.using(backend=way).push(points).points
+
+
+@pytest.mark.parametrize("way", ["numpy", "native", "torch"])
+@pytest.mark.parametrize("width", [3, 70])
+@pytest.mark.parametrize(
+    "is_itself",
+    [
+        "dot(x, y) == dot(x, x)",
+        "sign(dot(x, y) - dot(y, y)) == 0",
+        "dot(x, y) - dot(y, y) / 2 >= max(dot(x, z) - dot(z, z) / 2 for z in μ)",
+    ],
+)
+def test_a_token_ties_with_itself(is_itself, width, way):
+    points = np.random.default_rng(0).standard_normal((100, width))
+    f = dia.expr(f"(μ, x) => mean(y for y in μ if {is_itself} else 7)")
+    np.testing.assert_allclose(pushed(f, points, way), points, rtol=1e-14)
+
+
+@pytest.mark.parametrize("count", [2, 5000])
+@pytest.mark.parametrize("body", ["outer(y, y)", "outer(y, y) / 2 + outer(y / 2, y)"])
+def test_a_moment_of_tokens_that_all_came_out_the_same(body, count):
+    # Every token sees the whole memory, so all move to m = [2, 1], and m·mᵀ·m = 5m.
+    source = f"""
+    memory ν : P(R^2) = cloud([[1, 0], [3, 2]])
+    map read = cross((μ, x, s) => mean(y for y in μ else s), ν)
+    map main = concat(((μ, x) => mean({body} for y in μ) @ x) ◇ read for i in 0..1)
+    """
+    moved = dia.loads(source).main.using(backend="numpy").push(np.zeros((count, 2)))
+    np.testing.assert_allclose(moved.points, np.tile([10, 5], (count, 1)))
+
+
+@pytest.mark.parametrize("source", ["dim a = 3 param a : R^2", "param a : R^2 memory a : P(R^1)"])
+def test_a_name_declared_twice_is_refused_though_it_is_set(source):
+    with pytest.raises(dia.CheckError, match="a is defined twice"):
+        dia.loads(source, a=[1, 2])

@@ -31,12 +31,12 @@ DimKey: TypeAlias = tuple[Module, File, str]
 
 @attrs.define
 class Place:
-    """A file being evaluated: the names that it sees, and where it defined its own."""
+    """A file being evaluated: the names that it sees, and those that it defined itself."""
 
     module: Module
     file: File
     scope: dict[str, Value]
-    own: dict[str, Span] = attrs.field(factory=dict)
+    own: set[str] = attrs.field(factory=set)
 
 
 class Elaborator(Expressions):
@@ -94,6 +94,7 @@ class Elaborator(Expressions):
         self.budget = max(self.budget, MAX_STEPS + STEPS_PER_CHARACTER * len(source.text))
 
     def _file(self, place: Place) -> None:
+        self._refuse_twins(place.file)
         for statement in place.file.statements:
             if isinstance(statement, tree.Import):
                 self._import(place, statement)
@@ -102,6 +103,15 @@ class Elaborator(Expressions):
                     self._statement(place, statement)
             else:
                 self._statement(place, statement)
+
+    def _refuse_twins(self, file: File) -> None:
+        """This comes first, since a value that is set for one of the two would reach both."""
+        first: dict[str, tree.Name] = {}
+        for statement in file.statements:
+            for name in names_in(statement):
+                if first.setdefault(name.name, name) is not name:
+                    labels = Label(name.span), Label(first[name.name].span, "is the first")
+                    raise self.error(f"{name.name} is defined twice", *labels)
 
     def _import(self, place: Place, statement: tree.Import) -> None:
         file = place.file.imports[statement.path]
@@ -135,10 +145,8 @@ class Elaborator(Expressions):
                 self.claims.append((statement, claim.value))
 
     def _define(self, place: Place, name: tree.Name, value: Value) -> None:
-        if name.name in place.own:
-            labels = Label(name.span), Label(place.own[name.name], "is the first")
-            raise self.error(f"{name.name} is defined twice", *labels)
-        place.scope[name.name], place.own[name.name] = value, name.span
+        place.scope[name.name] = value
+        place.own.add(name.name)
 
     def _definition(self, place: Place, statement: tree.Definition, checked: bool) -> Value:
         binding = statement.binding
