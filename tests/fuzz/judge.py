@@ -16,7 +16,7 @@ BUDGET = 20_000  # nodes of the tree that the oracle may visit
 ROUNDINGS = 64  # the error that is always allowed, in units of the last place of a point's largest entry, or of 1
 ODE_ERROR = {np.float64: 2e-6, np.float32: 1e-4}
 SPREADS = 16  # further error is allowed up to this many times what disturbances do to the oracle
-DISTURBANCES = 24  # at most: they stop once the error is explained
+DISTURBANCES = 25  # at most: they stop once the error is explained
 USELESS = {np.float64: 1e-4, np.float32: 2e-2}  # a comparison that needs more than this shows nothing
 
 AGREED, FAULTED, SENSITIVE = "agreed", "both faulted", "agreed within the oracle's sensitivity"
@@ -75,14 +75,14 @@ class Trial:
         self.expected = self.expect(0)
 
     def expect(self, seed):
-        by_row = seed > DISTURBANCES // 2
+        by_row, cancels = DISTURBANCES // 2 < seed < DISTURBANCES, seed == DISTURBANCES
         case = parted(self.case, np.random.default_rng(seed)) if by_row else self.case
         context, places = merged(case.context, case.reads_positions)
         given = {name: merged(tokens, case.reads_positions)[0] for name, tokens in case.memories.items()}
         given |= {name: np.array(value, float)[()] for name, value in case.values.items()}
         given["width"] = float(case.context.points.shape[1])
         queries = list(zip(case.queries.astype(float), case.query_positions.tolist(), strict=True))
-        with rounding.evaluation(self.budget * (16 if seed else 1), self.dtype, seed, by_row) as notes:
+        with rounding.evaluation(self.budget * (16 if seed else 1), self.dtype, seed, by_row, cancels) as notes:
             rows = evaluator.lift(case.text, given, context, queries)
             if rows is not None and seed:
                 rows = rounding.inexact(rows)
@@ -114,6 +114,8 @@ class Trial:
         except dia.RunError as error:
             return error
         except dia.DiaError as error:
+            if error.message.startswith("an index") and self.expected.rows is None:
+                return dia.RunError(error.message)  # the checker meets this fault first if the index is constant
             raise Disagreement(way, f"refused: {error.message[:30]}", error) from None
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]

@@ -8,7 +8,7 @@ import scipy.special
 
 from fuzz.oracle import maps
 from fuzz.oracle.maps import Map, Measure
-from fuzz.oracle.rounding import filled, inexact, now, operands, operate, unspecified
+from fuzz.oracle.rounding import cancelled, filled, inexact, now, operands, operate, unspecified
 
 
 def exactly(function):
@@ -40,7 +40,7 @@ def divide(a, b):
 
 OPERATORS = {
     "+": exactly(np.add),
-    "-": exactly(np.subtract),
+    "-": lambda a, b: cancelled(operate(np.subtract, a, b), a),
     "*": exactly(np.multiply),
     "/": divide,
     "%": exactly(np.mod),

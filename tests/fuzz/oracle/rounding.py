@@ -18,10 +18,10 @@ class TooCostly(Exception):
 
 
 @contextlib.contextmanager
-def evaluation(budget, dtype=np.float64, seed=0, by_row=False):
+def evaluation(budget, dtype=np.float64, seed=0, by_row=False, cancels=False):
     """With seed 0 it is plain float64 arithmetic. Any other seed disturbs each operand in the last digits of dtype."""
     now.seed, now.dtype, now.by_row, now.literally = seed, dtype, by_row, False
-    now.steps, now.budget = 0, budget
+    now.steps, now.budget, now.cancels = 0, budget, cancels
     now.may_fault, now.underflowed, now.gaps = False, False, set()
     with np.errstate(all="ignore"):
         yield now
@@ -76,6 +76,13 @@ def in_its_row(point, start):
     if not now.by_row:
         return point
     return point * (1 + float(np.finfo(now.dtype).eps) * (zlib.crc32(start.tobytes(), now.seed) % 5 - 2))
+
+
+def cancelled(difference, term):
+    """A difference that is all rounding may be 0 on another machine, as the mean of equal numbers may be exact."""
+    if not now.cancels or type(difference) is float:
+        return difference
+    return np.where(np.abs(difference) < 16 * float(np.finfo(now.dtype).eps) * np.abs(term), 0.0, difference)[()]
 
 
 def operands(*values):
