@@ -148,7 +148,7 @@ def _reduced(kind, bodies, logarithms, scores):
     if (bodies == math.inf).any() or (kind == "mean" and np.isinf(bodies).any()):
         unspecified("the integral of an infinite body")
     bodies, logarithms, scores = operands(bodies, logarithms, scores)
-    exponents = inexact(scores + logarithms).reshape(-1, *[1] * (bodies.ndim - 1))
+    exponents = inexact(scores - scores.max() + logarithms).reshape(-1, *[1] * (bodies.ndim - 1))
     if kind == "logmeanexp":
         return inexact(_log_sum_exp(inexact(exponents + bodies))) - inexact(_log_sum_exp(exponents))
     shares = np.exp(exponents - exponents.max())
