@@ -105,3 +105,13 @@ def test_a_moment_of_tokens_that_all_came_out_the_same(body, count):
 def test_a_name_declared_twice_is_refused_though_it_is_set(source):
     with pytest.raises(dia.CheckError, match="a is defined twice"):
         dia.loads(source, a=[1, 2])
+
+
+@backends
+@pytest.mark.parametrize("number", ["x[1]", "sum(x)", "mean(x)", "max(x)", "min(x)", "norm(x) - 9", "dot(x, [1, 1])"])
+@pytest.mark.parametrize(
+    "main", ["f(μ, [-1, -2])", "(f ◇ (z => [-1, -2]))(μ, x)", "f(μ, [x[0], -2])", "f(μ, zeros(2))"]
+)
+def test_an_if_keeps_its_shape_where_the_point_is_a_constant(main, number, backend):
+    source = f"map f(μ, x) = let z = {number} in [sum(if z > 0 then x else 1)]\nmap main(μ, x) = {main}"
+    np.testing.assert_array_equal(dia.loads(source).main.using(backend=backend).push([[-3.0, 5]]).points, [[2]])

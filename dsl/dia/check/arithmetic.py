@@ -59,7 +59,7 @@ def product(checker: Checker, left: Operand, right: Operand, name: str = "@") ->
             checker.label(right),
             hints=["the last size on the left must be the first on the right"] * (len(a.shape) + len(b.shape) > 2),
         )
-    result = build.apply("matmul", a, b)
+    result = build.read("matmul", a, b)
     check_fits(checker, result.shape, left.span)
     return result
 

@@ -53,7 +53,7 @@ def _extreme(name: str, pairwise: str, overall: str) -> None:
         if not array.shape:  # most often a paper's softmax(⟨x, y⟩), which would be 1 for every token
             hints = ["a softmax over the tokens is a clause: mean(y for y in μ softmax dot(x, y))"]
             raise checker.error(f"{name} needs several numbers, and is given one", checker.label(a), hints=hints)
-        return build.apply(overall, array)
+        return build.read(overall, array)
 
 
 def _filled(name: str, entry: float) -> None:
@@ -122,7 +122,7 @@ def _draws(checker: Checker, span: Span, sizes: list[Operand], seed: Operand | N
 @_builtin("sum(a)", "the sum of an array's entries; also over a range")
 def _sum(checker: Checker, span: Span, a: Operand) -> Node:
     _refuse_counting(checker, "sum", a)
-    return build.apply("sum", as_array(checker, a, "an argument of sum", empty=True))
+    return build.read("sum", as_array(checker, a, "an argument of sum", empty=True))
 
 
 @_builtin("len(a)", "the size of an array's first axis")
@@ -149,13 +149,13 @@ def _mean(checker: Checker, span: Span, a: Operand) -> Node:
             return mean_of(checker, as_measure(checker, a, "an argument of mean"), span)
         read_one_way(checker, a, "entries")
     array = as_array(checker, a, "an argument of mean")
-    return build.apply("divide", build.apply("sum", array), build.size(entries(checker.solver.shape(array))))
+    return build.apply("divide", build.read("sum", array), build.size(entries(checker.solver.shape(array))))
 
 
 @_builtin("norm(a)", "the Euclidean norm of an array's entries")
 def _norm(checker: Checker, span: Span, a: Operand) -> Node:
     array = as_array(checker, a, "an argument of norm")
-    return build.apply("norm" if array.shape else "abs", array)
+    return build.read("norm" if array.shape else "abs", array)
 
 
 @_builtin("dot(a, b)", "the inner product of two vectors")

@@ -61,8 +61,10 @@ def _entry(checker: Checker, array: Node, axis: int, index: Operand) -> Node:
         hint = f"indices start at 0, so the last is {size - 1}"
         raise checker.error(f"index {place} is out of range for an axis of size {size}", index.span, hints=[hint])
     if array.op == "array" and axis == 0 and node.op == "constant" and place is not None:
-        return array.args[place]
-    return build.apply("index", array, node, attribute=axis)
+        entry = array.args[place]
+        if entry.shape or entry.op != "constant":
+            return entry
+    return build.read("index", array, node, attribute=axis)
 
 
 def _sliced(checker: Checker, array: Node, axis: int, index: tree.Slice, scope: Scope) -> Node:

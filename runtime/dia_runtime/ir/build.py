@@ -65,6 +65,15 @@ def apply(op: str, *args: Node, shape: Shape | None = None, attribute: Hashable 
     return node
 
 
+def read(op: str, *args: Node, attribute: Hashable = None) -> Node:
+    """As `apply`, but a number from an array is never folded: an `if` would take it for a size, and lose a branch."""
+    rule = PRIMITIVES[op].shape
+    assert rule is not None, op
+    if any(argument.shape for argument in args) and not rule([argument.shape for argument in args], attribute):
+        return make(op, args, (), attribute)
+    return apply(op, *args, attribute=attribute)
+
+
 def filled(node: Node, shape: Shape) -> Node:
     """A number repeated to a shape; an array as it is."""
     return apply("fill", node, shape=shape) if shape and not node.shape else node
