@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --dist=worksteal
 
 # An install copies the grammar and builds the parser's tables, so it is redone when any of these changes.
 INSTALLED_FROM := pyproject.toml hatch_build.py grammar/dia.lark
@@ -7,13 +8,16 @@ EXTRAS.run :=
 EXTRAS.test := [test]
 EXTRAS.bench := [bench]
 
-.PHONY: demo test lint bench fuzz test-models
+.PHONY: demo test test-types lint bench fuzz test-models
 
 demo: .venv/installed-run
 	$(BIN)/dia run examples/sphere.dia
 
 test: .venv/installed-test
-	$(BIN)/python -m pytest
+	$(PYTEST)
+
+test-types: .venv/installed-test
+	$(PYTEST) --typeguard-packages=dia,dia_runtime
 
 lint: .venv/installed-test
 	$(BIN)/ruff check

@@ -75,8 +75,10 @@ def growth():
 
 def ceiling(dtype, step, chains=12, rounds=100_000):
     """Gives a call that applies `step` to independent vectors on all cores, and how many numbers that is."""
-    from dia_runtime.native import code, compiler, cores, kernel, target
-    from dia_runtime.native.values import FLOAT32, FLOAT64
+    from dia_runtime.kernels import target
+    from dia_runtime.kernels.cpu import compiler, cores, kernel
+    from dia_runtime.kernels.emit import code
+    from dia_runtime.kernels.emit.values import FLOAT32, FLOAT64
 
     host, threads = compiler.host(False), cores.available(None)
     writing = code.Code(target.Vectors.of(host))
@@ -100,7 +102,7 @@ def ceiling(dtype, step, chains=12, rounds=100_000):
 
 def floor():
     """The floor of attention is 2d multiply-adds and one exponential for each pair, each at its peak rate."""
-    from dia_runtime.native.elementary import decay
+    from dia_runtime.kernels.emit.elementary import decay
 
     for dtype in np.float32, np.float64:
         adds, add_count = ceiling(dtype, lambda x: x.fma(0.5, 0.25), rounds=1_000_000)

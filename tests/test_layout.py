@@ -9,8 +9,7 @@ ROOT = Path(__file__).parent.parent
 ORDER = [
     "syntax",
     "check",
-    "simplify",
-    "lower",
+    "passes",
     "laws",
     "formulas",
     "api",

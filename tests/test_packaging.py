@@ -39,7 +39,7 @@ def test_the_wheel_holds_three_packages_and_their_data(wheel):
         assert (wheel / name).is_file()
     entry_points = next(wheel.glob("*.dist-info/entry_points.txt")).read_text()
     assert "dia = dia.cli:main" in entry_points
-    assert "dia = dia.syntax.lexer:DiaLexer" in entry_points
+    assert "dia = dia.syntax.highlighting:DiaLexer" in entry_points
 
 
 def test_the_wheel_parses_without_lark_beside_a_users_own_modules(wheel, tmp_path):

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from dia_runtime.errors import InputError as InputError
     from dia_runtime.errors import ParseError as ParseError
     from dia_runtime.errors import RunError as RunError
-    from dia_runtime.frame import Frame as Frame
+    from dia_runtime.run.frame import Frame as Frame
     from dia_runtime.state import Measure as Measure
     from dia_runtime.state import State as State
 
@@ -41,7 +41,7 @@ _HOMES = {
     "Consistency": "dia.analysis.continuity",
     "Counterexample": "dia.laws.verdict",
     "DiaError": "dia_runtime.errors",
-    "Frame": "dia_runtime.frame",
+    "Frame": "dia_runtime.run.frame",
     "InputError": "dia_runtime.errors",
     "Map": "dia.api.map",
     "Measure": "dia_runtime.state",

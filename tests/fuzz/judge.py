@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 import dia
-from dia_runtime.native.target import portable
+from dia_runtime.kernels.target import portable
 from fuzz.oracle import evaluator, rounding
 from fuzz.oracle.maps import Measure
 

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 import attrs
 import numpy as np
 
-from dia_runtime.ir.forms import Array
+from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Node
 from dia_runtime.ir.size import Shape, entries
 

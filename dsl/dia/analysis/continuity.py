@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from dia.api.edge import expect
+from dia.api.arguments import expect
 from dia.api.map import Map
 from dia_runtime.errors import InputError
 from dia_runtime.state import Floats, Measure, as_measure, real_array

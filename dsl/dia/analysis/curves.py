@@ -12,8 +12,8 @@ import sys
 import attrs
 import numpy as np
 
-from dia_runtime.ir import forms
-from dia_runtime.ir.forms import Array
+from dia_runtime.ir import array_forms
+from dia_runtime.ir.array_forms import Array
 
 _CELLS = 1024
 _FINEST, _FARTHEST = 1e-4, 1e12  # cells grow in proportion to their distance from 0, between these
@@ -108,7 +108,7 @@ def _unary(op: str, a: Array) -> tuple[Array, Array]:
         case "tanh":
             return np.tanh(a), np.maximum(np.cosh(_absolute(a)[::-1]) ** -2, np.array([[0], [_TINY]]))
         case "erf":
-            return forms.erf(np, a), 2 / math.sqrt(math.pi) * _exp(-_power(a, 2)[::-1])
+            return array_forms.erf(np, a), 2 / math.sqrt(math.pi) * _exp(-_power(a, 2)[::-1])
         case "acos":
             return np.arccos(np.clip(a[::-1], -1, 1)), -_power(1 - _power(a, 2)[::-1], -0.5)[::-1]
     steps = getattr(np, op)(a)  # floor or sign

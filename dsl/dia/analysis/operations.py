@@ -13,7 +13,7 @@ from dia.analysis.bounds import Bound, count, opaque, summed, times, transformed
 from dia.analysis.entrywise import Quantity, entrywise, norm, number, radially
 from dia_runtime.ir import build
 from dia_runtime.ir.node import Node, number_of
-from dia_runtime.ir.primitives import PRIMITIVES
+from dia_runtime.ir.operations import PRIMITIVES
 from dia_runtime.ir.size import Shape, entries
 
 _WIDEST_MATRIX = 256  # beyond this, it isn't worth making a matrix of an operation to keep its form

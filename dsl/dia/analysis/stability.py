@@ -9,17 +9,17 @@ import numpy as np
 
 from dia.analysis.bounds import QUERY, TRANSPORT
 from dia.analysis.walk import Walk
-from dia.api.edge import expect, expect_count, within_memory
+from dia.api.arguments import expect, expect_count, within_memory
 from dia.api.map import Map, compiled_for
 from dia.check import elaborate
-from dia.simplify.softmax import as_softmax
-from dia_runtime.arrays.evaluator import Evaluator
+from dia.passes.simplify.softmax import as_softmax
+from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.errors import InputError
 from dia_runtime.ir import build
+from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.walk import ordered
-from dia_runtime.native import cores
-from dia_runtime.pipeline import Settings
-from dia_runtime.run import batched
+from dia_runtime.kernels.cpu import cores
+from dia_runtime.run.driver import batched
 from dia_runtime.state import State
 
 

@@ -13,14 +13,14 @@ from dia.analysis.entrywise import Quantity
 from dia.analysis.flows import Flow
 from dia.analysis.integrals import integral, position
 from dia.analysis.operations import primitive
-from dia_runtime.arrays.evaluator import Evaluator
-from dia_runtime.arrays.values import Scope
+from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.errors import InputError
 from dia_runtime.ir.node import ABSENT, CONTEXT, VARIABLES, Kind, Loop, Node, bound, carrier_of, tokens
-from dia_runtime.ir.primitives import PRIMITIVES
+from dia_runtime.ir.operations import PRIMITIVES
+from dia_runtime.ir.pipeline import Stage
 from dia_runtime.ir.size import Polynomial, terms
 from dia_runtime.ir.walk import ordered
-from dia_runtime.pipeline import Stage
+from dia_runtime.values import Scope
 
 _MOST_ATOMS = 8  # in a table, or a long chain would cost the square of its length
 _MOST_UNROLLED = 200  # iterations; a loop that reads its counter may have ten times as many

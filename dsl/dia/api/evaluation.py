@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dia.api.edge import expect, within_memory
+from dia.api.arguments import expect, within_memory
 from dia.api.expression import PYTHON, Expression, given, normalised, settings_of
 from dia.api.map import Map
 from dia.check import elaborate
@@ -15,15 +15,15 @@ from dia.check.kinds import as_truth, heading, is_claim
 from dia.check.recipes import Given, Module, Term
 from dia.check.statements import Elaborator, unique
 from dia.check.values import Builtin, Closure, MapValue, MeasureValue
-from dia.lower import lowered_node
-from dia.simplify import is_worth_stepping
-from dia.simplify.repetition import counts_in
+from dia.passes.lower import lowered_node
+from dia.passes.simplify import is_worth_stepping
+from dia.passes.simplify.repetition import counts_in
 from dia.syntax import tree
 from dia.syntax.parser import source_of
-from dia_runtime.closed import array_of, measure_of
 from dia_runtime.errors import CheckError, Label, RunError
 from dia_runtime.ir.node import Kind, Node
-from dia_runtime.pipeline import Settings
+from dia_runtime.ir.pipeline import Settings
+from dia_runtime.run.closed import array_of, measure_of
 from dia_runtime.state import Measure
 
 

@@ -11,7 +11,7 @@ from dia.syntax.automaton import RESERVED
 from dia.syntax.builder import plain
 from dia.syntax.parser import source_of
 from dia_runtime.errors import InputError
-from dia_runtime.pipeline import Settings
+from dia_runtime.ir.pipeline import Settings
 from dia_runtime.state import Measure, real_array
 
 if TYPE_CHECKING:

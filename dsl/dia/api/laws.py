@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from dia.api.edge import within_memory
+from dia.api.arguments import within_memory
 from dia.api.expression import PYTHON, Expression
 from dia.check.recipes import Module, Term, file_of
 from dia.check.statements import unique

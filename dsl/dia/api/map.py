@@ -9,21 +9,21 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-from dia.api.edge import expect, expect_count, out_of_memory
+from dia.api.arguments import expect, expect_count, out_of_memory
 from dia.api.expression import Expression
 from dia.check import elaborate
 from dia.check.elaborate import Elaborated
 from dia.check.names import suggestion
 from dia.check.recipes import Term
-from dia.lower import lowered
-from dia.simplify import is_worth_retracing, simplified_within
-from dia.simplify.repetition import counts_in
-from dia_runtime import pipeline
+from dia.passes.lower import lowered
+from dia.passes.simplify import is_worth_retracing, simplified_within
+from dia.passes.simplify.repetition import counts_in
 from dia_runtime.errors import InputError, RunError
-from dia_runtime.frame import Frame
+from dia_runtime.ir import pipeline
+from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import Size
-from dia_runtime.pipeline import Settings
-from dia_runtime.run import Program
+from dia_runtime.run.driver import Program
+from dia_runtime.run.frame import Frame
 from dia_runtime.state import Floats, Measure, State, as_measure, real_array
 
 _KEPT_PROGRAMS = 64
@@ -122,7 +122,7 @@ class Map(Expression):
 
     def trace(self, state_or_context: object, every: int = 1, times: object = None) -> Iterator[Frame]:
         """The start, then a frame after each factor or iteration; inside an `ode`, at `times`."""
-        from dia_runtime.trace import frames
+        from dia_runtime.run.trace import frames
 
         expect_count(every, "every")
         moments = None if times is None else real_array(times, "the times").astype(float)

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from dia.api.edge import expect, within_memory
+from dia.api.arguments import expect, within_memory
 from dia.api.evaluation import evaluated, term_of
 from dia.api.expression import Expression, Unshared, given, normalised
 from dia.api.map import Map
@@ -23,7 +23,7 @@ from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import read_source, source_of
 from dia_runtime.errors import InputError, Source
-from dia_runtime.ir.forms import is_whole
+from dia_runtime.ir.array_forms import is_whole
 from dia_runtime.state import Measure, as_measure
 
 

@@ -14,14 +14,14 @@ from dia.check.elaborate import Elaborated
 from dia.check.names import suggestion
 from dia.check.recipes import Term, names_in
 from dia.check.statements import Elaborator, unique
-from dia.lower import lowered, lowered_node
+from dia.passes.lower import lowered, lowered_node
 from dia.syntax.builder import plain
-from dia_runtime.closed import array_of
 from dia_runtime.errors import InputError, Label
 from dia_runtime.ir.node import Kind
+from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.walk import ordered
 from dia_runtime.machine import library
-from dia_runtime.pipeline import Settings
+from dia_runtime.run.closed import array_of
 from dia_runtime.state import Floats, Measure
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 def module_of(map: Map, trainable: object) -> MapModule:
     library("torch", "torch", "to_torch")
     from dia.api.torch_module import MapModule
-    from dia_runtime.tensors.run import refuse_ode
+    from dia_runtime.backends.torch.run import refuse_ode
 
     term = map._term
 

@@ -20,7 +20,7 @@ from dia.syntax.builder import plain
 from dia_runtime.errors import Span
 from dia_runtime.ir import build
 from dia_runtime.ir.node import Node, make
-from dia_runtime.ir.primitives import PRIMITIVES
+from dia_runtime.ir.operations import PRIMITIVES
 from dia_runtime.ir.size import Shape, entries, space
 
 BUILTINS: dict[str, Value] = {"pi": build.constant(math.pi)}

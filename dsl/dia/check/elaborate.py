@@ -24,9 +24,9 @@ from dia.check.values import Chain, Deferred, MapValue
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, DiaError, InputError, Label, Span
 from dia_runtime.ir.node import Node
+from dia_runtime.ir.pipeline import Stage
 from dia_runtime.ir.size import Size, Symbol, space
 from dia_runtime.ir.walk import ordered
-from dia_runtime.pipeline import Stage
 
 _Result = TypeVar("_Result")
 _lock = threading.RLock()

@@ -8,7 +8,6 @@ from typing import TypeAlias
 
 import attrs
 
-from dia.check.alone import check_alone
 from dia.check.builtins import BUILTINS
 from dia.check.checker import Input
 from dia.check.expressions import Expressions
@@ -18,6 +17,7 @@ from dia.check.limits import MAX_STEPS, STEPS_PER_CHARACTER
 from dia.check.names import SPELLINGS, Uses, bare_sizes, sizes_in, suggestion, used_by, uses
 from dia.check.recipes import Datum, File, Given, Module, Term, names_in, prelude
 from dia.check.statics import as_size, check_fits
+from dia.check.uncalled import check_alone
 from dia.check.values import MeasureValue, Operand, Rows, Scope, Value
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, DiaError, InputError, Label, Source, Span

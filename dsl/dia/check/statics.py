@@ -12,14 +12,14 @@ from dia.check.kinds import as_number
 from dia.check.limits import MAX_AXES, MAX_COUNT, MAX_ENTRIES
 from dia.check.solver import symbols
 from dia.check.values import Operand
-from dia_runtime.arrays.evaluator import Evaluator
+from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.errors import Label, Span
-from dia_runtime.ir.forms import is_whole
+from dia_runtime.ir.array_forms import is_whole
 from dia_runtime.ir.node import Node, value_of
-from dia_runtime.ir.primitives import PRIMITIVES
+from dia_runtime.ir.operations import PRIMITIVES
+from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import Polynomial, Shape, Size, Symbol, entries, quotient, rational, space, terms
 from dia_runtime.ir.walk import ordered
-from dia_runtime.pipeline import Settings
 from dia_runtime.state import Floats
 
 MOVING = "a number that changes as the map runs"  # the name of such a symbol

@@ -11,7 +11,7 @@ from dia.api.evaluation import Function, Pointwise, evaluated, term_of
 from dia.api.map import Map
 from dia.cli.console import notify, say
 from dia.cli.progress import progress_bar
-from dia_runtime.pipeline import Settings
+from dia_runtime.ir.pipeline import Settings
 from dia_runtime.state import Measure
 from dia_runtime.summary import array_text, measure_rows, number_text, rows_text, size_text
 

@@ -13,7 +13,7 @@ from dia.check.names import used_by, uses
 from dia.interactive.inputs import declared_rank, noted
 from dia.syntax import tree
 from dia_runtime.errors import InputError
-from dia_runtime.ir.forms import is_whole
+from dia_runtime.ir.array_forms import is_whole
 
 
 def values_of(model: Model, name: str, text: str, swept: Collection[str], notices: list[str]) -> object:

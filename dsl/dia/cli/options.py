@@ -21,7 +21,7 @@ from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import read_source
 from dia_runtime.errors import InputError, printable
-from dia_runtime.pipeline import Settings
+from dia_runtime.ir.pipeline import Settings
 
 
 class Backend(StrEnum):

@@ -30,7 +30,7 @@ from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import parse_entry, parse_expression, source_of
 from dia_runtime.errors import InputError, Source
-from dia_runtime.pipeline import Settings
+from dia_runtime.ir.pipeline import Settings
 from dia_runtime.summary import rows_text
 
 COMMANDS = {

@@ -19,7 +19,7 @@ from prompt_toolkit.styles import Style
 
 from dia.formulas.symbols import SYMBOLS
 from dia.syntax.automaton import RESERVED
-from dia.syntax.lexer import DiaLexer
+from dia.syntax.highlighting import DiaLexer
 
 PROMPT, CONTINUATION = "dia> ", "...> "
 

@@ -14,7 +14,7 @@ from dia.api.evaluation import evaluated, term_of
 from dia.api.map import Map
 from dia.api.model import Model
 from dia_runtime.errors import InputError, RunError
-from dia_runtime.frame import Frame
+from dia_runtime.run.frame import Frame
 from dia_runtime.state import Measure, State
 
 

@@ -19,7 +19,7 @@ from dia.check.recipes import Module, Term
 from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia_runtime.errors import InputError, ParseError
-from dia_runtime.pipeline import Settings
+from dia_runtime.ir.pipeline import Settings
 from dia_runtime.state import Measure, State, as_measure, real_array
 
 

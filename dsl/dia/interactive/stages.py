@@ -7,11 +7,11 @@ from collections import Counter
 from dia.api.map import Map
 from dia.check.elaborate import Elaborated
 from dia.check.reads import Reading
-from dia_runtime.arrays.separable import is_separable
+from dia_runtime.backends.native.report import kernels
+from dia_runtime.backends.numpy.separable import is_separable
 from dia_runtime.ir.node import Node, carrier_of, number_of, tokens
+from dia_runtime.ir.pipeline import Stage
 from dia_runtime.ir.walk import ordered
-from dia_runtime.native.report import kernels
-from dia_runtime.pipeline import Stage
 from dia_runtime.summary import Rows
 
 _POWERS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")

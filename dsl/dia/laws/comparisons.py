@@ -13,20 +13,20 @@ from dia.check.statements import Elaborator
 from dia.check.values import MapValue, MeasureValue, Value
 from dia.laws.instances import Instance
 from dia.laws.samples import CONTEXT, POSITION, QUERY, Cloud, Sample, nudged
-from dia.lower import lowered_node
-from dia.simplify import is_short
-from dia.simplify.repetition import counts_in
-from dia_runtime.arrays.values import Carrier, Scope
-from dia_runtime.closed import measure_of
+from dia.passes.lower import lowered_node
+from dia.passes.simplify import is_short
+from dia.passes.simplify.repetition import counts_in
+from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.errors import RunError
-from dia_runtime.executors import evaluator_for
-from dia_runtime.faults import explain
 from dia_runtime.ir.node import Kind, Node, carrier_of
+from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import Size
 from dia_runtime.ir.walk import ordered
-from dia_runtime.pipeline import Settings
-from dia_runtime.run import batched
+from dia_runtime.run.closed import measure_of
+from dia_runtime.run.driver import batched
+from dia_runtime.run.faults import explain
 from dia_runtime.state import Floats, Measure
+from dia_runtime.values import Carrier, Scope
 
 TOLERANCE, ODE_TOLERANCE = 1e-9, 1e-6
 _FEW_STEPS = 20

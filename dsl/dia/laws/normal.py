@@ -25,8 +25,8 @@ from dia.laws.polynomials import (
     unpacked,
     value_of_sum,
 )
-from dia.simplify.repetition import closed_form
-from dia.simplify.softmax import as_softmax
+from dia.passes.simplify.repetition import closed_form
+from dia.passes.simplify.softmax import as_softmax
 from dia_runtime.ir import build
 from dia_runtime.ir.node import ABSENT, VARIABLES, Integral, Kind, Loop, Node, bound, make, number_of, value_of
 from dia_runtime.ir.size import Shape

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dia.api.edge import expect, within_memory
+from dia.api.arguments import expect, within_memory
 from dia.models.bert import BERT
 from dia.models.checkpoint import Checkpoint, checkpoint_of
 from dia.models.config import Config

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from dia import files
-from dia.api.edge import expect
+from dia.api.arguments import expect
 from dia.api.expression import Unshared
 from dia.api.model import Model, bound
 from dia.check import elaborate

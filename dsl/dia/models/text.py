@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from dia.api.edge import expect
+from dia.api.arguments import expect
 from dia.api.model import Model
 from dia.check.recipes import File, Module
 from dia.models.tokenizer import TOKENIZER, read_tokenizer

@@ -12,15 +12,15 @@ import numpy as np
 from dia.sweeps.result import MAX_FAILURES, Failure
 from dia.sweeps.sized import Sized
 from dia_runtime import progress
-from dia_runtime.arrays.values import Carrier
-from dia_runtime.batch import run_batch
-from dia_runtime.closed import measure_of
+from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.errors import DiaError, RunError
-from dia_runtime.executors import evaluator_for
 from dia_runtime.ir import build
-from dia_runtime.ir.forms import Array
+from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import carrier_of
-from dia_runtime.run import Program, Run, batched
+from dia_runtime.run.batch import run_batch
+from dia_runtime.run.closed import measure_of
+from dia_runtime.run.driver import Program, Run, batched
+from dia_runtime.values import Carrier
 
 Block: TypeAlias = tuple[range, ...]
 """For each axis, the indices of some values. The block has a run for each combination."""

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing, suppress
 from typing import Literal
 
-from dia.api.edge import within_memory
+from dia.api.arguments import within_memory
 from dia.api.map import changed
 from dia.api.model import Model
 from dia.sweeps.blocks import Block, Part, run_block
@@ -19,7 +19,7 @@ from dia.sweeps.study import Study, study_of
 from dia.sweeps.tally import Tally
 from dia_runtime import progress
 from dia_runtime.errors import InputError
-from dia_runtime.pipeline import Settings
+from dia_runtime.ir.pipeline import Settings
 
 
 def sweep(

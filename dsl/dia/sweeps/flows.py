@@ -10,12 +10,12 @@ import numpy as np
 
 from dia.sweeps.sized import Sized
 from dia_runtime.errors import RunError
-from dia_runtime.ir.forms import Array
+from dia_runtime.ir.array_forms import Array
+from dia_runtime.ir.pipeline import Stage
 from dia_runtime.ode.integration import Integration
-from dia_runtime.ode.stages import follow
 from dia_runtime.ode.system import System
-from dia_runtime.pipeline import Stage
-from dia_runtime.run import Run
+from dia_runtime.run.driver import Run
+from dia_runtime.run.flows import follow
 
 Mover: TypeAlias = Callable[[Run, Stage, Array, Sequence[int]], Iterator[Array]]
 """Gives the table after each of some counts of a stage's steps, the last of which is all of them."""

@@ -15,13 +15,13 @@ from dia.sweeps.sized import Sized, sized_at, steps_up_to
 from dia.sweeps.study import Study
 from dia_runtime import progress
 from dia_runtime.errors import DiaError, InputError
+from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.block import is_pairwise
-from dia_runtime.ir.forms import Array
 from dia_runtime.ir.node import Kind, Node
 from dia_runtime.ir.size import known, space
 from dia_runtime.ir.walk import ordered
+from dia_runtime.kernels.cpu import cores
 from dia_runtime.machine import memory_bytes
-from dia_runtime.native import cores
 from dia_runtime.state import Measure
 
 MAX_SIZES = 10_000

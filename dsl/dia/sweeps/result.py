@@ -12,7 +12,7 @@ import numpy as np
 
 from dia.check.names import suggestion
 from dia_runtime.errors import InputError
-from dia_runtime.ir.forms import Array
+from dia_runtime.ir.array_forms import Array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

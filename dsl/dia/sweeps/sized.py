@@ -15,21 +15,21 @@ from dia.check.elaborate import Elaborated
 from dia.check.kinds import as_array, as_measure, as_truth, cloud, is_array, is_claim
 from dia.check.recipes import Given, Module, Term
 from dia.check.statements import Elaborator
-from dia.lower import lowered, lowered_node
-from dia.simplify import simplified_within
+from dia.passes.lower import lowered, lowered_node
+from dia.passes.simplify import simplified_within
 from dia.sweeps.study import Study
 from dia.syntax.builder import plain
 from dia.syntax.parser import source_of
-from dia_runtime.batch import Watch
-from dia_runtime.closed import array_of
 from dia_runtime.errors import CheckError, InputError, Span
 from dia_runtime.ir import build
-from dia_runtime.ir.forms import Array
+from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Loop, Node
+from dia_runtime.ir.pipeline import Pipeline, Settings, Stage
 from dia_runtime.ir.size import known, space
 from dia_runtime.ir.walk import ordered
-from dia_runtime.pipeline import Pipeline, Settings, Stage
-from dia_runtime.trace import EQUAL_STEPS
+from dia_runtime.run.batch import Watch
+from dia_runtime.run.closed import array_of
+from dia_runtime.run.trace import EQUAL_STEPS
 
 
 @attrs.frozen(eq=False)

@@ -20,7 +20,7 @@ from dia.sweeps.plan import Plan
 from dia.sweeps.result import Failure, Sweep
 from dia.sweeps.tally import Tally, result_of
 from dia_runtime.errors import InputError
-from dia_runtime.ir.forms import Array
+from dia_runtime.ir.array_forms import Array
 
 VERSION = 1
 

@@ -9,17 +9,17 @@ from typing import Any
 import attrs
 import numpy as np
 
-from dia.api.edge import expect, expect_count
+from dia.api.arguments import expect, expect_count
 from dia.api.expression import normalised
 from dia.api.model import Model, bound
 from dia.check.names import suggestion
 from dia.check.recipes import Module
 from dia.syntax import tree
 from dia.syntax.builder import plain
+from dia_runtime.backends.choice import has_llvm
 from dia_runtime.errors import InputError
-from dia_runtime.executors import has_llvm
-from dia_runtime.ir.forms import Array
-from dia_runtime.pipeline import Settings
+from dia_runtime.ir.array_forms import Array
+from dia_runtime.ir.pipeline import Settings
 from dia_runtime.state import Floats, Measure, as_measure, real_array
 
 MAX_VALUES = 10**7

@@ -10,7 +10,7 @@ import numpy as np
 from dia.sweeps.blocks import Block, Part
 from dia.sweeps.plan import Group, Plan
 from dia.sweeps.result import MAX_FAILURES, Failure, Sweep
-from dia_runtime.ir.forms import Array
+from dia_runtime.ir.array_forms import Array
 
 
 @attrs.define(eq=False)

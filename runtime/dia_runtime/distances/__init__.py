@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from dia_runtime.arrays.values import Carrier, Scope
 from dia_runtime.distances.clusters import cluster_counts
 from dia_runtime.distances.transport import transport_cost
-from dia_runtime.ir.forms import Array
+from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Node
+from dia_runtime.values import Carrier, Scope
 
 
 def measured(node: Node, scope: Scope) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dia_runtime.ir.forms import Array
+from dia_runtime.ir.array_forms import Array
 
 _FEW_POINTS = 64  # up to here all pairs are cheaper than a tree, and a whole batch goes at once
 _TILE_ENTRIES = 2**20

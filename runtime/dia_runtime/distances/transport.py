@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from dia_runtime.errors import InputError, RunError
-from dia_runtime.ir.forms import Array
+from dia_runtime.ir.array_forms import Array
 from dia_runtime.state import as_measure
 
 MAX_PAIRS = 10**8

@@ -23,7 +23,7 @@ from dia_runtime.ir.node import (
     tokens,
     value_of,
 )
-from dia_runtime.ir.primitives import PRIMITIVES
+from dia_runtime.ir.operations import PRIMITIVES
 from dia_runtime.ir.size import Shape, Size, entries
 from dia_runtime.ir.walk import ordered
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from dia_runtime.ir.forms import Array, Namespace, expm, faulted, flat
+from dia_runtime.ir.array_forms import Array, Namespace, expm, faulted, flat
 from dia_runtime.ir.node import Node, make
 
 _TAYLOR_TERMS = 14  # below 1/4, the next is under 1e-20

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dia_runtime import progress
-from dia_runtime.arrays.evaluator import Evaluator
-from dia_runtime.arrays.values import Scope
-from dia_runtime.ir.forms import Array
+from dia_runtime.backends.numpy.evaluator import Evaluator
+from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Node
 from dia_runtime.ode.integration import Integration
 from dia_runtime.ode.system import System
+from dia_runtime.values import Scope
 
 
 def solve(evaluator: Evaluator, node: Node, scope: Scope) -> Array:

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 from scipy.integrate import DOP853
 
-from dia_runtime.ir.forms import Array
+from dia_runtime.ir.array_forms import Array
 from dia_runtime.ode.system import System
 from dia_runtime.ode.tolerance import Tolerance, lengths
 

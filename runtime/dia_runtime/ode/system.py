@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
-from dia_runtime.arrays.evaluator import Evaluator
-from dia_runtime.arrays.values import Carrier, Scope
+from dia_runtime.backends.native.evaluator import NativeEvaluator
+from dia_runtime.backends.numpy.evaluator import Evaluator
+from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.block import block_of
-from dia_runtime.ir.forms import Array
 from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, carrier_of, level, tokens
 from dia_runtime.ir.size import known
-from dia_runtime.native.evaluator import NativeEvaluator
+from dia_runtime.values import Carrier, Scope
 
 
 class System:

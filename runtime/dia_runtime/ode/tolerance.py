@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dia_runtime.ir.forms import Array
+from dia_runtime.ir.array_forms import Array
 from dia_runtime.ode.system import System
 
 _AT_REST = 1e-4  # of the way that a point has come: a shorter move is allowed the error of one this long

@@ -1,0 +1,145 @@
+"""Closed forms of repeated affine maps, since A·(x − m) + C·m + c is closed under ◇:
+
+f^k      = A^k·(x − m) + C^k·m + (I + C + … + C^(k−1))·c
+its flow = exp(tA)·(x − m) + exp(tC)·m + ∫ exp(sC) ds·c
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from dia.check.checker import Checker
+from dia.check.elaborate import Elaborated
+from dia.passes.simplify.affine import LARGEST_MATRIX, Affine, about_the_mean, affine_form, each_row, mean_of
+from dia.passes.simplify.coefficients import ONE, ZERO, Coefficient, NotWorthIt, check_small
+from dia_runtime.backends.numpy.evaluator import Evaluator
+from dia_runtime.ir import build
+from dia_runtime.ir.node import Kind, Loop, Node, number_of
+from dia_runtime.ir.operations import PRIMITIVES
+from dia_runtime.ir.pipeline import Settings
+from dia_runtime.ir.walk import ordered
+
+Counts = Mapping[str, object]
+"""The values of the params that the graph holds only for, by key."""
+
+_LARGEST_EXPONENTIAL = 256
+
+
+def counts_in(checked: Checker | Elaborated) -> Counts:
+    return {key: checked.values[key] for key in checked.size_keys if key in checked.values}
+
+
+def count_of(loop: Loop, counts: Counts) -> float | None:
+    """How many steps it takes, if that is known."""
+    count = build.apply("subtract", loop.stop, loop.start)
+    if (number := number_of(count)) is not None:
+        return number
+    for node in ordered([count]):
+        is_known = node.op == "param" and (node.attribute in counts or bool(node.args))
+        if not (is_known or node.op == "constant" or node.op in PRIMITIVES):
+            return None
+        if not all(isinstance(size, int) for size in node.shape):
+            return None
+    inputs = {key: np.asarray(value)[None] for key, value in counts.items()}
+    with np.errstate(all="ignore"):
+        return float(Evaluator(np.float64, inputs, Settings()).evaluate([count])[0][0])
+
+
+def closed(node: Node, counts: Counts) -> Node:
+    """A `loop` or an `ode` in closed form, where it has one that pays; any other node as it is."""
+    if node.op not in ("loop", "ode"):
+        return node
+    loop = Loop.of(node)
+    if node.op == "ode":
+        return closed_form(node, _LARGEST_EXPONENTIAL)
+    count = count_of(loop, counts)
+    if count is not None and not count > 1.5:
+        return node
+    # Squaring a matrix costs as much as a step on as many points as it has rows.
+    result = closed_form(node, max(LARGEST_MATRIX, count or 0))
+    if count is not None or result is node:
+        return result
+    # With no steps there is no fault, whatever the coefficients are.
+    idle, start = build.apply("less_equal", loop.stop, loop.start), loop.initial[-1]
+    if node.kind is not Kind.TABLE:
+        return build.apply("select", idle, start, result)
+    token = build.token(loop.states[0].args[0])
+    return build.table(token, build.apply("select", idle, build.at(start, token), build.at(result, token)))
+
+
+def closed_form(node: Node, largest: float) -> Node:
+    """The same, whatever it costs. A fault in a coefficient is one even if there are no steps."""
+    loop = Loop.of(node)
+    if len(node.shape) != 1 or loop.start.free or loop.stop.free:
+        return node
+    if any(loop.step in update.free for update in loop.updates):
+        return node
+    try:
+        forms = [affine_form(update, loop.states[: k + 1], largest) for k, update in enumerate(loop.updates)]
+        return _moved(node.op, loop, forms, largest)
+    except NotWorthIt:
+        return node
+
+
+def _moved(op: str, loop: Loop, forms: list[Affine], largest: float) -> Node:
+    form, zero = forms[-1], build.filled(ZERO.node(), loop.states[-1].shape)
+    offset, length = form.at(zero), build.apply("subtract", loop.stop, loop.start)
+    if op == "loop":  # the ends of a stack may be the wrong way round
+        length = build.apply("maximum", length, ZERO.node())
+    # A point follows the mean only if the table moves as it does.
+    if len({(other.deviation, other.mean, other.at(zero)) for other in forms}) > 1:
+        raise NotWorthIt
+    for coefficient in (form.deviation, form.mean):
+        if coefficient.rest and coefficient.rest.free:  # it would be raised to the power anew for each point or step
+            raise NotWorthIt
+        check_small(largest, *coefficient.node().shape * coefficient.is_matrix)
+    repeated, summed = (_power, _geometric_sum) if op == "loop" else (_exponential, _integrated_exponential)
+    deviation, mean = repeated(form.deviation, length), repeated(form.mean, length)
+
+    def alone(point: Node) -> Node:
+        moved = mean.times(point)
+        if form.has_offset:
+            return build.apply("add", moved, summed(form.mean, length).times(offset))
+        # This offset is 0, or NaN if a factor that the mean took out of A is a fault.
+        return build.apply("add", moved, offset) if form.reads_mean else moved
+
+    start = loop.initial[-1]
+    if not form.reads_mean:
+        return _each(start, alone)
+    table = loop.initial[0]
+    return about_the_mean(table, deviation, mean, alone(mean_of(table)), None if start is table else start)
+
+
+def _each(start: Node, change: Callable[[Node], Node]) -> Node:
+    return each_row(start, change) if start.kind is Kind.TABLE else change(start)
+
+
+def _repetition(coefficient: Coefficient, count: Node, part: str) -> Coefficient:
+    excess = (coefficient + -ONE).node()
+    return Coefficient(0, build.apply("repetition", coefficient.node(), excess, count, attribute=part))
+
+
+def _power(coefficient: Coefficient, count: Node) -> Coefficient:
+    return ONE if coefficient == ONE else _repetition(coefficient, count, "power")
+
+
+def _geometric_sum(coefficient: Coefficient, count: Node) -> Coefficient:
+    if coefficient == ONE:
+        return Coefficient(0, count)
+    return _repetition(coefficient, count, "sum")
+
+
+def _exponential(coefficient: Coefficient, time: Node) -> Coefficient:
+    if coefficient == ZERO:
+        return ONE
+    exponent = build.apply("multiply", time, coefficient.node())
+    return Coefficient(0, build.apply("expm" if coefficient.is_matrix else "exp", exponent))
+
+
+def _integrated_exponential(coefficient: Coefficient, time: Node) -> Coefficient:
+    if coefficient == ZERO:
+        return Coefficient(0, time)
+    mean = build.apply("exponential mean", build.apply("multiply", time, coefficient.node()))
+    return Coefficient(0, build.apply("multiply", time, mean))

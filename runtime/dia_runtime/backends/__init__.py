@@ -1,0 +1,1 @@
+"""The executors: NumPy arrays, generated kernels, and PyTorch."""

@@ -1,0 +1,29 @@
+"""Chooses the executor that the settings ask for."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+from dia_runtime.backends.native.evaluator import NativeEvaluator
+from dia_runtime.backends.numpy.evaluator import Evaluator, Inputs
+from dia_runtime.errors import InputError
+from dia_runtime.ir.pipeline import Settings
+
+
+@cache
+def has_llvm() -> bool:
+    return find_spec("llvmlite") is not None
+
+
+def evaluator_for(dtype: Any, inputs: Inputs, settings: Settings, repeated: bool = False) -> Evaluator:
+    """`auto` compiles what has had enough work, and all of what is `repeated`."""
+    if settings.backend == "native" and not has_llvm():
+        raise InputError(
+            "the native back end needs llvmlite, which isn't installed",
+            hints=["pip install llvmlite", "or choose the back end auto or numpy, which run without it"],
+        )
+    if settings.backend == "numpy" or not has_llvm():
+        return Evaluator(dtype, inputs, settings)
+    return NativeEvaluator(dtype, inputs, settings, eager=repeated or settings.backend == "native")

@@ -1,0 +1,47 @@
+"""Says how a stage will run, without compiling it. Its sizes may be symbolic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from dia_runtime.backends.choice import has_llvm
+from dia_runtime.backends.numpy.separable import is_separable
+from dia_runtime.ir.block import block_of, has_block, is_pairwise
+from dia_runtime.ir.node import ABSENT, Integral, Node
+from dia_runtime.ir.order import plan
+from dia_runtime.ir.pipeline import Settings, Stage
+from dia_runtime.ir.size import space
+from dia_runtime.kernels.support import loop_obstacle, pairwise_obstacle
+
+_CLAUSES = {"horizon": "causal", "condition": "if", "weight": "weighted", "score": "softmax", "otherwise": "else"}
+
+
+def kernels(stage: Stage, settings: Settings) -> list[str]:
+    """A line for each loop and each pairwise integral, in running order. Under `auto`, kernels wait for enough work."""
+    ruled_out = (
+        "the back end is numpy" if settings.backend == "numpy" else None if has_llvm() else "llvmlite is missing"
+    )
+    return list(_lines([node for node, _ in plan([stage.result])], ruled_out))
+
+
+def _lines(nodes: Sequence[Node], ruled_out: str | None) -> Iterator[str]:
+    for node in filter(has_block, nodes):
+        if is_separable(node):
+            method = "one matrix product" if Integral(*node.args).horizon is ABSENT else "a prefix sum"
+            few = "" if ruled_out or pairwise_obstacle(node) else ", or with few tokens as a native kernel"
+            yield f"{_described(node)} runs as {method}{few}"
+            continue
+        if is_pairwise(node):
+            reason = ruled_out or pairwise_obstacle(node)
+            yield f"{_described(node)} runs on arrays: {reason}" if reason else f"native kernel for {_described(node)}"
+            continue
+        if node.op == "loop":
+            reason = ruled_out or loop_obstacle(node)
+            yield f"a loop runs step by step on arrays: {reason}" if reason else "native kernel for a whole loop"
+        yield from _lines(block_of(node).inner, ruled_out)
+
+
+def _described(integral: Node) -> str:
+    parts = Integral(*integral.args)
+    clauses = [word for name, word in _CLAUSES.items() if getattr(parts, name) is not ABSENT]
+    return f"a pairwise {integral.attribute} in {space(integral.shape)}" + f" ({', '.join(clauses)})" * bool(clauses)

@@ -1,0 +1,235 @@
+"""Evaluates nodes to arrays. The other executors are subclasses that take over some of its methods."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dia_runtime import progress
+from dia_runtime.backends.numpy.factoring import factored_mean
+from dia_runtime.backends.numpy.integrals import Clauses, integrate
+from dia_runtime.backends.numpy.moments import Outer, moment
+from dia_runtime.backends.numpy.separable import FACTORED, is_moment
+from dia_runtime.ir.array_forms import Array, Namespace, faulted, is_whole
+from dia_runtime.ir.block import block_of, is_pairwise
+from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, Precision, carrier_of, level, value_of
+from dia_runtime.ir.operations import PRIMITIVES
+from dia_runtime.ir.order import Plan, block_plan, can_tile, plan
+from dia_runtime.ir.pipeline import Settings
+from dia_runtime.ir.size import known
+from dia_runtime.values import Carrier, Scope, cut, deepened
+
+TILE_ENTRIES = 2**17  # the widest array of a tile stays in cache
+
+Inputs = Mapping[str, Any]
+"""By name: a param's array, or a memory's `Carrier` and table; each with its batch axis."""
+
+
+class Evaluator:
+    xp: Namespace = np
+
+    def __init__(self, dtype: Any, inputs: Inputs, settings: Settings) -> None:
+        self.dtype = dtype
+        self.inputs = inputs
+        self.settings = settings
+
+    def evaluate(self, roots: Sequence[Node], scope: Scope | None = None) -> list[Any]:
+        """The roots' values, given those in `scope`, which must cover their free variables but for token 0."""
+        scope = dict(scope or {})
+        self.follow(plan(roots, scope), scope)
+        return [scope[root] for root in roots]
+
+    def follow(self, steps: Plan, scope: Scope) -> None:
+        for node, spent in steps:
+            scope[node] = self.compute(node, scope)
+            for other in spent:
+                del scope[other]
+
+    def cast(self, value: Array, precision: Precision) -> Array:
+        dtype = self.dtype if precision is Precision.RUN else self.xp.float64
+        return value if value.dtype == dtype else self.xp.asarray(value, dtype=dtype)
+
+    def compute(self, node: Node, scope: Scope) -> Any:
+        """The node's value, once all that it `needs` is in scope."""
+        if node.op in PRIMITIVES:
+            exact = PRIMITIVES[node.op].exact
+            operands = [deepened(scope[argument], argument, node.depth) for argument in node.args]
+            operands = [x if k in exact else self.cast(x, node.precision) for k, x in enumerate(operands)]
+            if node.op == "outer" and node.attribute == FACTORED:
+                return Outer(*operands)
+            return self.cast(self.primitive(node, operands), node.precision)
+        args = node.args
+        match node.op:
+            case "constant":
+                return self.xp.asarray(value_of(node)[None])
+            case "absent":
+                return None
+            case "param":
+                return self.cast(
+                    self.inputs[node.attribute] if node.attribute in self.inputs else scope[args[0]], node.precision
+                )
+            case "memory":
+                return self.inputs[node.attribute][0] if node.attribute in self.inputs else scope[args[0]]
+            case "points":
+                return self.cast(
+                    self.inputs[node.attribute][1] if node.attribute in self.inputs else scope[args[1]], node.precision
+                )
+            case "cloud":
+                return self.cloud(*[self.cast(scope[argument], Precision.CONSTANT) for argument in args])
+            case "rows":
+                return deepened(scope[args[1]], args[1], node.depth)
+            case "token":
+                return scope[args[0]]
+            case "position":
+                positions = scope[args[0]].positions
+                return positions.reshape(len(positions), *[1] * level(args[0]), -1)
+            case "at":
+                return deepened(scope[args[0]], args[0], level(args[1]))
+            case "table":
+                return self.rows(deepened(scope[args[1]], args[1], 1), scope[args[0]])
+            case "integral" if is_moment(node):
+                return self.moment(node, scope)
+            case "integral":
+                return self.pairwise(node, scope) if is_pairwise(node) else self.integral(node, scope)
+            case "loop":
+                return self.loop(node, scope)
+            case "ode":
+                from dia_runtime.ode import solve
+
+                return solve(self, node, scope)
+            case "wasserstein" | "clusters":
+                from dia_runtime.distances import measured
+
+                return self.cast(measured(node, scope), node.precision)
+        raise AssertionError(f"{node} can't run")
+
+    def primitive(self, node: Node, operands: list[Array]) -> Array:
+        return PRIMITIVES[node.op].array(self.xp, node, *operands)
+
+    def rows(self, value: Array, carrier: Carrier) -> Array:
+        """A value that may not vary over token 0, with a row for each."""
+        if value.shape[1] == carrier.rows:
+            return value
+        return self.xp.broadcast_to(value, (len(value), carrier.rows, *value.shape[2:]))
+
+    def cloud(self, weights: Array, positions: Array) -> Carrier:
+        """Weights that are no measure become NaN, which every integral passes on."""
+        xp = self.xp
+        weights = xp.divide(weights, xp.amax(xp.abs(weights), axis=-1, keepdims=True))
+        sound = (weights >= 0).all(-1) & xp.isfinite(positions).all(-1)
+        return Carrier(faulted(xp, xp.divide(weights, xp.sum(weights, axis=-1, keepdims=True)), sound), positions)
+
+    def clauses(self, node: Node, scope: Scope) -> Clauses:
+        parts = Integral(*node.args)
+        carrier, depth = scope[parts.token], level(parts.token)
+
+        def along_tokens(part: Node, precision: Precision) -> Array | None:
+            if part is ABSENT:
+                return None
+            value = deepened(scope[part], part, depth + 1)
+            return self.cast(value[(slice(None),) * (1 + depth) + (slice(carrier.count),)], precision)
+
+        otherwise = None
+        if parts.otherwise is not ABSENT:
+            otherwise = self.cast(deepened(scope[parts.otherwise], parts.otherwise, depth), node.precision)
+            otherwise = otherwise.reshape(*otherwise.shape, *[1] * (len(node.shape) - len(parts.otherwise.shape)))
+        return Clauses(
+            carrier.weights.reshape(len(carrier.weights), *[1] * depth, -1),
+            carrier.positions[:, : carrier.count].reshape(len(carrier.positions), *[1] * depth, -1),
+            along_tokens(parts.body, node.precision),
+            along_tokens(parts.horizon, Precision.POSITION),
+            along_tokens(parts.condition, parts.condition.precision),
+            along_tokens(parts.weight, parts.weight.precision),
+            along_tokens(parts.score, node.precision),
+            otherwise,
+        )
+
+    def integral(self, node: Node, scope: Scope) -> Array:
+        """An integral whose clauses are all in scope."""
+        return integrate(self.xp, node.attribute, self.clauses(node, scope))
+
+    def moment(self, node: Node, scope: Scope) -> Array:
+        return self.cast(moment(self.xp, node, scope), node.precision)
+
+    def tiling(self, node: Node, scope: Scope, entries: int, unmade: Node | None = None) -> tuple[list[int], int]:
+        """The leading axes of a pairwise integral's captures, and how many queries (the last) make a tile."""
+        block, token = block_of(node), node.args[0]
+        lengths = [1] * (level(token) + 1)
+        for capture in block.captures:
+            if capture.kind in (Kind.ARRAY, Kind.TRUTH, Kind.TABLE) and capture is not ABSENT:
+                for axis, length in enumerate(scope[capture].shape[: 1 + capture.depth]):
+                    lengths[axis] = max(lengths[axis], length)
+        made = [inner for inner in block.inner if inner.depth > 1 and inner.op != "at" and inner is not unmade]
+        paired = [math.prod(known(inner.shape)) for inner in made]
+        per_query = math.prod(lengths[:-1]) * scope[carrier_of(token)].rows * max(paired, default=1)
+        return lengths, max(1, entries // per_query) if can_tile(node) else lengths[-1]
+
+    def pairwise(self, node: Node, scope: Scope) -> Array:
+        """An integral that varies over a query, a few queries at a time. Its block's captures are in scope."""
+        if (result := factored_mean(self, node, scope)) is not None:
+            return result
+        block, outer = block_of(node), level(node.args[0]) - 1
+        lengths, queries = self.tiling(node, scope, TILE_ENTRIES)
+        tiles = [
+            self.tile(
+                node,
+                {capture: cut(scope[capture], capture, outer, start, start + queries) for capture in block.captures},
+            )
+            for start in progress.counted("an integral", range(0, lengths[-1], queries))
+        ]
+        if len(tiles) == 1:
+            return tiles[0]
+        # A tile that needn't look at its queries (nothing faults, nothing is empty) may have lost their axis.
+        sizes = [min(queries, lengths[-1] - start) for start in range(0, lengths[-1], queries)]
+        lengths[0] = max(map(len, tiles))
+        tiles = [
+            self.xp.broadcast_to(tile, (*lengths[:-1], size, *node.shape))
+            for tile, size in zip(tiles, sizes, strict=True)
+        ]
+        return self.xp.concatenate(tiles, axis=1 + outer)
+
+    def tile(self, node: Node, scope: Scope) -> Array:
+        scope[node.args[0]] = scope[carrier_of(node.args[0])]
+        self.follow(block_plan(node), scope)
+        return self.integral(node, scope)
+
+    def loop(self, node: Node, scope: Scope) -> Array:
+        """A batch may mix counts: a member stands still once its own are done."""
+        parts, xp = Loop.of(node), self.xp
+        start, stop = scope[parts.start], scope[parts.stop]
+        states = self.started(node, scope)
+        counts = xp.where(is_whole(xp, start) & is_whole(xp, stop), xp.round(stop - start), math.nan)
+        for done in progress.counted("a loop", range(int(xp.where(counts > 0, counts, 0).max().item()))):
+            updates = self.updates(node, scope, xp.round(start) + done, states)
+            running = counts > done
+            states = (
+                updates
+                if running.all()
+                else [
+                    xp.where(running.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+                    for new, old in zip(updates, states, strict=True)
+                ]
+            )
+        return faulted(xp, states[-1], counts == counts)
+
+    def started(self, node: Node, scope: Scope) -> list[Array]:
+        """The first states of a `loop` or an `ode`."""
+        parts = Loop.of(node)
+        return self._as_states(parts, parts.initial, scope)
+
+    def updates(self, node: Node, scope: Scope, step: Array, states: Sequence[Array]) -> list[Array]:
+        """The next states of a `loop`, or the velocities of an `ode`, at `step` (batch,)."""
+        parts = Loop.of(node)
+        inner = {capture: scope[capture] for capture in block_of(node).captures}
+        inner.update(zip((parts.step, *parts.states), (step, *states), strict=True))
+        self.follow(block_plan(node), inner)
+        return self._as_states(parts, parts.updates, inner)
+
+    def _as_states(self, parts: Loop, nodes: Sequence[Node], scope: Scope) -> list[Array]:
+        return [
+            self.cast(deepened(scope[node], node, state.depth), state.precision)
+            for node, state in zip(nodes, parts.states, strict=True)
+        ]

@@ -1,0 +1,126 @@
+"""An integral, from its clauses' values. The tokens lie along `axis`, the last before the body's shape."""
+
+from __future__ import annotations
+
+import math
+
+import attrs
+
+from dia_runtime.ir.array_forms import Array, Namespace, faulted
+
+
+@attrs.frozen
+class Clauses:
+    """`weights`, `positions` and `horizon` are float64. A clause that isn't there is None."""
+
+    weights: Array
+    positions: Array
+    body: Array
+    horizon: Array | None
+    condition: Array | None
+    weight: Array | None
+    score: Array | None
+    otherwise: Array | None
+
+
+def counting(clauses: Clauses) -> tuple[Array, Array]:
+    """Which tokens count, and which of those have a faulty clause."""
+    counts, faulty = clauses.weights != 0, clauses.weights != clauses.weights
+    if clauses.horizon is not None:
+        counts = counts & ~(clauses.positions > clauses.horizon)
+        faulty = faulty | (clauses.horizon != clauses.horizon)
+    if clauses.condition is not None:
+        counts = counts & (clauses.condition != 0)
+        faulty = faulty | (clauses.condition != clauses.condition)
+    if clauses.weight is not None:
+        counts = counts & (clauses.weight != 0)
+        faulty = faulty | ~((clauses.weight >= 0) & (clauses.weight < math.inf))
+    if clauses.score is not None:
+        counts = counts & (clauses.score != -math.inf)
+        faulty = faulty | ~(clauses.score < math.inf)
+    return counts, counts & faulty
+
+
+def integrate(xp: Namespace, reduction: str, clauses: Clauses) -> Array:
+    body, axis = clauses.body, clauses.weights.ndim - 1
+    counts, faulty = counting(clauses)
+
+    def spread(value: Array) -> Array:
+        return value.reshape(*value.shape, *[1] * (body.ndim - axis - 1))
+
+    if reduction == "max":
+        result = xp.amax(xp.where(spread(counts), body, -math.inf), axis=axis)
+    elif reduction == "min":
+        result = xp.amin(xp.where(spread(counts), body, math.inf), axis=axis)
+    elif reduction == "logmeanexp":
+        logarithms = _logarithms(xp, clauses, counts)
+        terms = xp.where(spread(counts), body + spread(logarithms), -math.inf)
+        result = _logsumexp(xp, terms, axis) - spread(_logsumexp(xp, logarithms, axis))
+    else:
+        shares = _shares(xp, clauses, counts)
+        if not xp.isfinite(body).all():
+            body = xp.where(spread(counts), body, 0)
+        total = xp.sum(shares, axis=-1)
+        result = weighted_sum(xp, shares, body) / spread(total)
+        if xp.isinf(result).any():  # the sum may have overflowed where the mean doesn't
+            result = weighted_sum(xp, shares / total[..., None], body)
+    empty = ~counts.any(-1)
+    if empty.any():
+        result = xp.where(spread(empty), math.nan if clauses.otherwise is None else clauses.otherwise, result)
+    return faulted(xp, result, ~faulty.any(-1))
+
+
+def _masses(xp: Namespace, clauses: Clauses, counts: Array) -> Array:
+    """w · W, with the largest that counts near 1, so that tiny weights survive float32."""
+    masses = xp.where(counts, clauses.weights, 0)
+    if clauses.weight is not None:
+        masses = xp.where(counts, _scaled(xp, masses) * clauses.weight, 0)
+    return _scaled(xp, masses)
+
+
+def _scaled(xp: Namespace, masses: Array) -> Array:
+    largest = xp.amax(masses, axis=-1)[..., None]
+    return masses / xp.where(largest > 0, largest, 1)
+
+
+def _logarithms(xp: Namespace, clauses: Clauses, counts: Array) -> Array:
+    """The logarithm of each token's share, at most 0, and −∞ where it doesn't count."""
+    logarithms = xp.log(_scaled(xp, clauses.weights))
+    if clauses.weight is not None:  # the product w · W may underflow, and a score may make up for that
+        logarithms = logarithms + xp.log(xp.asarray(clauses.weight, dtype=xp.float64))
+        logarithms = _shifted(xp, xp.where(counts, logarithms, -math.inf))
+    logarithms = xp.asarray(logarithms, dtype=clauses.body.dtype)
+    if clauses.score is not None:  # shifted first, or a huge score would swallow the weight
+        logarithms = logarithms + _shifted(xp, xp.where(counts, clauses.score, -math.inf))
+    return _shifted(xp, xp.where(counts, logarithms, -math.inf))
+
+
+def _shifted(xp: Namespace, terms: Array) -> Array:
+    return terms - _largest(xp, terms, -1)
+
+
+def _largest(xp: Namespace, terms: Array, axis: int) -> Array:
+    largest = xp.amax(terms, axis=axis, keepdims=True)
+    return xp.where(xp.isfinite(largest), largest, 0)
+
+
+def _shares(xp: Namespace, clauses: Clauses, counts: Array) -> Array:
+    if clauses.score is not None:
+        return xp.exp(_logarithms(xp, clauses, counts))
+    return xp.asarray(_masses(xp, clauses, counts), dtype=clauses.body.dtype)
+
+
+def _logsumexp(xp: Namespace, terms: Array, axis: int) -> Array:
+    largest = _largest(xp, terms, axis)
+    return xp.log(xp.sum(xp.exp(terms - largest), axis=axis)) + xp.sum(largest, axis=axis)
+
+
+def weighted_sum(xp: Namespace, shares: Array, body: Array) -> Array:
+    axis = shares.ndim - 1
+    columns = body.reshape(*body.shape[: axis + 1], -1)
+    columns = xp.broadcast_to(columns, (*columns.shape[:axis], shares.shape[-1], columns.shape[-1]))
+    if columns.shape[axis - 1] == 1:  # the body is the token's alone
+        total = shares @ columns[..., 0, :, :]
+    else:
+        total = (shares[..., None, :] @ columns)[..., 0, :]
+    return total.reshape(*total.shape[:-1], *body.shape[axis + 1 :])

@@ -1,0 +1,65 @@
+"""mean(outer(a, b)) as one matrix product, Aᵀ·diag(w)·B, with no matrix for each token."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import attrs
+import numpy as np
+
+from dia_runtime.backends.numpy.separable import masses_of, sifted
+from dia_runtime.ir.array_forms import Array, Namespace, faulted
+from dia_runtime.ir.node import ABSENT, Integral, Node
+from dia_runtime.values import Scope, deepened
+
+_STRETCH = 4096  # tokens in one product, whose sum is rounded in the run's precision
+
+
+@attrs.frozen(eq=False)
+class Outer:
+    """The value of a factored `outer`. A kernel, or the search for a fault, may yet ask for it as an array."""
+
+    left: Array
+    right: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        leading = np.broadcast_shapes(self.left.shape[:-1], self.right.shape[:-1])
+        return (*leading, self.left.shape[-1], self.right.shape[-1])
+
+    def __getitem__(self, place: Any) -> Array:
+        return (self.left[..., :, None] * self.right[..., None, :])[place]
+
+    def __array__(self, dtype: Any = None, copy: object = None) -> Array:
+        return np.asarray(self[...], dtype)
+
+
+def moment(xp: Namespace, node: Node, scope: Scope) -> Array:
+    parts = Integral(*node.args)
+    carrier, outer = scope[parts.token], scope[parts.body]
+    masses = masses_of(xp, parts, carrier, lambda part: deepened(scope[part], part, 1)[:, : carrier.count])
+
+    def along(factor: Array) -> Array:
+        """A factor that is the same for all tokens may have one row."""
+        return xp.broadcast_to(factor[:, : carrier.count], (len(factor), carrier.count, factor.shape[-1]))
+
+    left, left_faults = sifted(xp, along(outer.left), masses.counts)
+    right, right_faults = sifted(xp, along(outer.right), masses.counts)
+    total = xp.sum(masses.amounts, axis=-1, keepdims=True)
+    shares = xp.asarray(masses.amounts / xp.where(total > 0, total, 1), dtype=left.dtype)
+    result = 0
+    for start in range(0, carrier.count, _STRETCH if xp is np else carrier.count):
+        some = slice(start, start + _STRETCH) if xp is np else slice(None)
+        product = xp.swapaxes(left[:, some] * shares[:, some, None], -1, -2) @ right[:, some]
+        result = result + xp.asarray(product, dtype=xp.float64)
+    if left_faults is not None:
+        result = xp.where(left_faults.any(1)[:, :, None], math.nan, result)
+    if right_faults is not None:
+        result = xp.where(right_faults.any(1)[:, None, :], math.nan, result)
+    occupied = masses.counts.any(-1)
+    if not occupied.all():
+        otherwise = math.nan if parts.otherwise is ABSENT else scope[parts.otherwise]
+        is_number = parts.otherwise is not ABSENT and not parts.otherwise.shape
+        result = xp.where(occupied[:, None, None], result, otherwise[:, None, None] if is_number else otherwise)  # type: ignore[index]
+    return faulted(xp, result, ~masses.faulty.any(-1))

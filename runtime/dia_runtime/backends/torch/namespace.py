@@ -1,0 +1,87 @@
+"""PyTorch under NumPy's names, as the array forms use them. What it creates lies on one device."""
+
+from __future__ import annotations
+
+import functools
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dia_runtime.backends.torch.gradients import absorbing, held, is_finite
+
+
+class Torch:
+    """Any name that isn't here is PyTorch's own."""
+
+    linalg = SimpleNamespace(
+        slogdet=lambda matrix: torch.linalg.slogdet(matrix.detach()),
+        solve=lambda matrix, right: torch.linalg.solve_ex(matrix, right).result,
+        matrix_exp=lambda matrix: torch.linalg.matrix_exp(matrix.contiguous()),
+        matrix_power=torch.linalg.matrix_power,
+    )
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+    def asarray(self, value: Any, dtype: torch.dtype | None = None) -> Tensor:
+        if isinstance(value, Tensor):
+            return value.to(dtype=dtype)
+        return torch.tensor(value, dtype=dtype, device=self.device)
+
+    def eye(self, size: int, dtype: torch.dtype = torch.float64) -> Tensor:
+        return torch.eye(size, dtype=dtype, device=self.device)
+
+    def arange(self, size: int, dtype: torch.dtype | None = None) -> Tensor:
+        return torch.arange(size, dtype=dtype, device=self.device)
+
+    def where(self, condition: Tensor, yes: Tensor | float, no: Tensor | float) -> Tensor:
+        return torch.where(condition, yes, no)
+
+    # Ties share the gradient, but no entry ties with a NaN, and the share is then 0 / 0.
+    def amax(self, value: Tensor, axis: int, keepdims: bool = False) -> Tensor:
+        largest = value.amax(axis, keepdims)
+        return value.max(axis, keepdims).values if value.requires_grad and not is_finite(largest) else largest
+
+    def amin(self, value: Tensor, axis: int, keepdims: bool = False) -> Tensor:
+        return -self.amax(-value, axis, keepdims)
+
+    def einsum(self, subscripts: str, *operands: Tensor) -> Tensor:
+        if subscripts == "...i,...i->...":  # PyTorch would make a matrix product of each pair
+            return (operands[0] * operands[1]).sum(-1)
+        return torch.einsum(subscripts, *operands)
+
+    def equal(self, a: Tensor, b: Tensor) -> Tensor:
+        return a == b  # `torch.equal` gives one answer for all the entries
+
+    def sign(self, value: Tensor) -> Tensor:
+        return torch.where(value.isnan(), value, value.sign())  # PyTorch's sign of NaN is 0
+
+    def divide(self, a: Tensor, b: Tensor) -> Tensor:
+        return absorbing(torch.divide, a, b)
+
+    def abs(self, value: Tensor) -> Tensor:
+        return absorbing(torch.abs, value)
+
+    def sqrt(self, value: Tensor) -> Tensor:
+        return absorbing(torch.sqrt, held(value, lambda: value == 0))
+
+    def arccos(self, value: Tensor) -> Tensor:
+        return absorbing(torch.arccos, held(value, lambda: value.abs() == 1))
+
+    def arctan2(self, y: Tensor, x: Tensor) -> Tensor:
+        return absorbing(torch.arctan2, *[held(side, lambda: (y == 0) & (x == 0)) for side in (y, x)])
+
+    def pow(self, base: Tensor, exponent: Tensor) -> Tensor:
+        return absorbing(torch.pow, held(base, lambda: (base == 0) & (exponent < 1)), exponent)
+
+
+class Entrywise(Torch):
+    """For the forms of entrywise primitives: each of PyTorch's functions is made `absorbing`."""
+
+    def __getattr__(self, name: str) -> Any:
+        return functools.partial(absorbing, getattr(torch, name))

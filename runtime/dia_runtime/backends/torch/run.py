@@ -1,0 +1,129 @@
+"""Runs a pipeline on tensors: the prologue, then the stages, each checked for faults."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dia_runtime.backends.torch.evaluator import TorchEvaluator
+from dia_runtime.backends.torch.gradients import is_finite, kept
+from dia_runtime.backends.torch.state import TensorState, of_member
+from dia_runtime.errors import CheckError, Label, RunError
+from dia_runtime.ir.block import needs
+from dia_runtime.ir.node import CONTEXT, Loop, Node
+from dia_runtime.ir.order import Plan, plan
+from dia_runtime.ir.pipeline import Pipeline, Settings, Stage
+from dia_runtime.ir.walk import ordered
+from dia_runtime.run.driver import Program, Run, Values
+from dia_runtime.values import Carrier, Scope
+
+
+def refuse_ode(pipeline: Pipeline) -> None:
+    for stage in pipeline.stages:
+        if any(node.op == "ode" for node in ordered([stage.result])):
+            hints = ["write rk4(v, t / k, k) for evolve(v, t): k fixed steps have a gradient"]
+            raise CheckError("a PyTorch module can't hold an ode", [Label(stage.span)] if stage.span else [], hints)
+
+
+class TorchProgram:
+    """A pipeline with its fixed values. Each call gives the others: the parameters and the state's memories."""
+
+    def __init__(self, pipeline: Pipeline, values: Values) -> None:
+        refuse_ode(pipeline)
+        self.reference = Program(pipeline, values, Settings(backend="numpy"))
+        self._prologues: dict[Hashable, tuple[Scope, Plan]] = {}
+
+    def __call__(self, state: TensorState, given: Mapping[str, Any]) -> Tensor:
+        """The last table. `given` are as an evaluator's inputs."""
+        table = state.table
+        with torch.autocast(table.device.type, enabled=False):
+            evaluator = TorchEvaluator(table.dtype, table.device, given)
+            key = table.dtype, table.device, frozenset(given)
+            if key not in self._prologues:
+                self._prologues[key] = self._prologue(table.dtype, table.device, given)
+            fixed, steps = self._prologues[key]
+            shared = {**fixed, CONTEXT: state.carrier}
+            evaluator.follow(steps, shared)
+            run = _TorchRun(self.reference, evaluator, shared)
+            for stage in self.reference.pipeline.stages:
+                table = run.stage(stage, table)
+        return table
+
+    def _prologue(self, dtype: torch.dtype, device: torch.device, given: Collection[str]) -> tuple[Scope, Plan]:
+        """The parts of the prologue that no call changes, and the plan for the rest."""
+        changing: set[Node] = set()
+        for node in ordered(self.reference.prologue, needs):
+            is_given = node.op in ("param", "memory", "points") and node.attribute in given
+            if is_given or changing.intersection(needs(node)):
+                changing.add(node)
+        reached = ordered(self.reference.prologue, lambda node: needs(node) if node in changing else ())
+        fixed = [node for node in reached if node not in changing]
+        with torch.inference_mode(False):  # a later call may want gradients
+            inputs = {
+                name: _converted(value, lambda array: torch.tensor(array, device=device))
+                for name, value in self.reference.inputs.items()
+                if name not in given
+            }
+            scope = dict(zip(fixed, TorchEvaluator(dtype, device, inputs).evaluate(fixed), strict=True))
+        return scope, plan(self.reference.prologue, scope)
+
+
+def _converted(value: Any, convert: Any) -> Any:
+    """An input with each of its arrays converted."""
+    if isinstance(value, Carrier):
+        return Carrier(convert(value.weights), convert(value.positions))
+    return tuple(_converted(part, convert) for part in value) if isinstance(value, tuple) else convert(value)
+
+
+class _TorchRun:
+    def __init__(self, program: Program, evaluator: TorchEvaluator, shared: Scope) -> None:
+        self.program, self.evaluator, self.shared = program, evaluator, shared
+        carrier = shared[CONTEXT]
+        self.real = torch.nn.functional.pad(carrier.weights > 0, (0, carrier.rows - carrier.count), value=True)
+
+    def stage(self, stage: Stage, table: Tensor) -> Tensor:
+        scope = {**self.shared, stage.incoming: table}
+        self.evaluator.follow(self.program.plans[stage], scope)
+        if stage.loop is None:
+            return self._settled(self.evaluator.cast(scope[stage.result], stage.incoming.precision), stage, table)
+        parts, moved = Loop.of(stage.result), table
+        for step in range(round(scope[parts.start].item()), round(scope[parts.stop].item())):
+            counter = table.new_full((1,), step, dtype=torch.float64)
+            (moved,) = self.evaluator.updates(stage.result, scope, counter, [moved])
+            moved = self._settled(moved, stage, table)
+        return moved
+
+    def _settled(self, table: Tensor, stage: Stage, start: Tensor) -> Tensor:
+        """The table with zeros for padding. A fault in any other row is raised."""
+        table = kept(self.real, table).expand(*start.shape[:2], -1)
+        if is_finite(table):
+            return table
+        member, row = (~table.isfinite()).nonzero()[0, :2].tolist()
+        for name, value in self.evaluator.inputs.items():
+            if isinstance(value, Tensor) and not is_finite(value):
+                raise RunError(f"the parameter {name} isn't finite", hints=["if training diverged, take smaller steps"])
+        error = self._explained(stage, start, member, row)
+        batch = of_member(member, table).strip()
+        raise RunError(error.message, error._labels, [*error._hints, *[batch] * bool(batch)])
+
+    def _explained(self, stage: Stage, start: Tensor, member: int, row: int) -> RunError:
+        """The reference executor does the stage again for one member of the batch, and names the cause."""
+
+        def alone(tensor: Tensor) -> Any:
+            one = tensor[min(member, len(tensor) - 1)][None]
+            return (one if one.dtype == torch.float64 else one.float()).numpy(force=True)
+
+        given = {name: _converted(value, alone) for name, value in self.evaluator.inputs.items()}
+        carrier, table = _converted(self.shared[CONTEXT], alone), alone(start)
+        try:
+            with np.errstate(all="ignore"):
+                Run.on(self.program, carrier, table.dtype, {**self.program.inputs, **given}).stage(stage, table)
+        except RunError as error:
+            return error
+        who = f"token {row}" if row < carrier.count else f"query {row - carrier.count}"
+        hints = [f"in {stage.label}", "it lies within rounding of a fault: on NumPy the stage is finite"]
+        return RunError(f"{who} has no finite value", [Label(stage.span)] if stage.span else [], hints)

@@ -1,0 +1,199 @@
+"""The arguments of a call as tensors with a batch axis. Whatever is wrong with them is an `InputError`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import attrs
+import numpy as np
+import torch
+from torch import Tensor
+
+from dia_runtime.backends.torch.gradients import is_finite, kept
+from dia_runtime.columns import is_frame
+from dia_runtime.errors import InputError, RunError
+from dia_runtime.state import Measure, real_array
+from dia_runtime.values import Carrier
+
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+@attrs.frozen(eq=False)
+class TensorState:
+    """`table` is (batch, rows, d) in the run's dtype, with the queries under the tokens and zeros for padding.
+
+    `form` is the shape of the result but for its last axis, and `dtype` its dtype.
+    """
+
+    table: Tensor
+    carrier: Carrier
+    memory: Mapping[str, tuple[Carrier, Tensor]]
+    has_query: bool
+    form: tuple[int, ...]
+    dtype: torch.dtype
+
+    def result(self, table: Tensor) -> Tensor:
+        rows = table[:, self.carrier.count :] if self.has_query else table
+        result = rows.reshape(*self.form, table.shape[-1]).to(self.dtype, copy=True)
+        if self.dtype in _HALVES and not is_finite(result):
+            raise RunError(f"a moved point is too large for {self.dtype}", hints=["give the points in float32"])
+        return result
+
+
+def tensor_state(
+    points: object,
+    query: object,
+    weights: object,
+    positions: object,
+    query_positions: object,
+    memory: object,
+    device: torch.device,
+) -> TensorState:
+    """What isn't a tensor is put on `device`; a tensor must be there."""
+    reader = _Reader(device)
+    carrier, table = reader.measure(points, weights, positions, "")
+    dtype = table.dtype
+    table = table.float() if dtype in _HALVES else table
+    form: tuple[int, ...] = (carrier.count,)
+    if query is not None:
+        queries, places, form = reader.queries(query, query_positions, table)
+    elif query_positions is not None:
+        raise InputError("there are query positions, but no query")
+    memories = reader.memories(memory)
+    batch = reader.batch()
+    table = table.expand(batch or 1, -1, -1)
+    if query is not None:
+        table = torch.cat([table, queries.expand(len(table), -1, -1)], 1)
+        shared = max(len(places), len(carrier.positions))
+        carrier = Carrier(carrier.weights, torch.cat([at.expand(shared, -1) for at in (carrier.positions, places)], 1))
+    return TensorState(table, carrier, memories, query is not None, (batch, *form) if batch else form, dtype)
+
+
+class _Reader:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.batches: dict[str, int] = {}
+
+    def batch(self) -> int | None:
+        """None where nothing had a batch axis."""
+        sizes = {what: size for what, size in self.batches.items() if size != 1}
+        if len(set(sizes.values())) > 1 or 0 in sizes.values():
+            found = ", ".join(f"{size} for {what}" for what, size in sizes.items())
+            raise InputError(f"the batch must have one size, at least 1, but it is {found}")
+        return max(self.batches.values(), default=None)
+
+    def batched(self, value: Tensor, rank: int, what: str) -> Tensor:
+        if value.ndim == rank:
+            return value[None]
+        self.batches[what] = len(value)
+        return value
+
+    def tensor(self, value: object, what: str) -> Tensor:
+        if isinstance(value, list | tuple) and value and all(isinstance(part, Tensor) for part in value):
+            if len({part.shape for part in value}) > 1:
+                raise InputError(f"{what} are tensors of several shapes", hints=["pad them, and give zero weights"])
+            value = torch.stack([self.tensor(part, what) for part in value])
+        if type(value) is np.ndarray and value.dtype in (np.float32, np.float64):  # its padding may be NaN
+            return torch.tensor(value.copy(), device=self.device)
+        if not isinstance(value, Tensor):
+            return torch.tensor(real_array(value, what), device=self.device)
+        if value.is_complex() or value.is_nested or value.layout != torch.strided:
+            raise InputError(f"{what} must be a dense tensor of real numbers")
+        if value.device != self.device:
+            hints = ["move the module and every tensor to one device, with .to(device)"]
+            raise InputError(f"the map runs on {self.device}, but found {what} on {value.device}", hints=hints)
+        return value if value.dtype in (torch.float32, *_HALVES) else value.double()
+
+    def measure(self, points: object, weights: object, positions: object, whose: str) -> tuple[Carrier, Tensor]:
+        if is_frame(points):
+            points, weights, positions = Measure(points, weights, positions), None, None
+        if isinstance(points, Measure):
+            weights = points.weights if weights is None else weights
+            positions = points.positions if positions is None else positions
+            points = points.points
+        what = f"the points{whose}"
+        table = self.tensor(points, what)
+        if table.ndim not in (1, 2, 3) or not table.numel():
+            raise InputError(f"{what} must be (n, d) or (batch, n, d) with no size 0, not {tuple(table.shape)}")
+        table = self.batched(table[:, None] if table.ndim == 1 else table, 2, what)
+        count = table.shape[1]
+        masses = table.new_full((1, count), 1 / count, dtype=torch.float64)
+        places = torch.arange(count, dtype=torch.float64, device=self.device)[None]
+        if weights is not None:
+            masses = _normalised(self.numbers(weights, count, f"the weights{whose}"), f"the weights{whose}")
+        if positions is not None:
+            places = self.numbers(positions, count, f"the positions{whose}")
+        self.batch()
+        real = masses > 0
+        if not is_finite(places):
+            places = _finite(kept(real | places.isfinite(), places), f"the positions{whose}")
+        return Carrier(masses, places), _finite(kept(real, table), what)
+
+    def numbers(self, value: object, count: int, what: str) -> Tensor:
+        """One for each of `count` points, as (batch, count) in float64."""
+        numbers = self.tensor(value, what).double()
+        shape = tuple(numbers.shape)
+        if len(shape) > 2 or (shape or (1,))[-1] != count:
+            hints = [f"give one for each point: ({count},), or (batch, {count})"]
+            raise InputError(f"{what} have shape {shape}, for {count} point{'s' * (count != 1)}", hints=hints)
+        return self.batched(numbers.reshape(shape or (1,)), 1, what)
+
+    def queries(self, query: object, positions: object, table: Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
+        queries, width = self.tensor(query, "the query"), table.shape[-1]
+        shape = tuple(queries.shape)
+        if len(shape) not in (1, 2, 3) or shape[-1] != width:
+            hints = [f"a query is ({width},), m of them are (m, {width}), and a batch is (batch, m, {width})"]
+            raise InputError(f"the context is in R^{width}, but the query has shape {shape}", hints=hints)
+        queries = self.batched(queries[None] if len(shape) == 1 else queries, 2, "the query").to(table.dtype)
+        places = queries.new_zeros((1, queries.shape[1]), dtype=torch.float64)  # then no result reads them
+        if positions is not None:
+            places = _finite(self.numbers(positions, queries.shape[1], "the query positions"), "the query positions")
+        return _finite(queries, "the query"), places, shape[-2:-1]
+
+    def memories(self, memory: object) -> dict[str, tuple[Carrier, Tensor]]:
+        if memory is None:
+            return {}
+        if not isinstance(memory, Mapping) or not all(isinstance(name, str) for name in memory):
+            raise InputError(
+                f"memory must map names to measures, not be a {type(memory).__name__}",
+                hints=['write memory={"source": points}, or with weights memory={"source": (points, weights)}'],
+            )
+        return {name: self.measure(*_parts(value), f" of the memory {name}") for name, value in memory.items()}
+
+
+def _parts(memory: object) -> tuple[object, object, object]:
+    """A tuple of points, weights and maybe positions is told from a tuple of points by its first entry."""
+    if isinstance(memory, tuple) and len(memory) in (2, 3) and _rank(memory[0]) > 1:
+        return memory[0], memory[1], memory[2] if len(memory) == 3 else None
+    return memory, None, None
+
+
+def _rank(value: object) -> int:
+    if isinstance(value, list | tuple):
+        return 1 + (_rank(value[0]) if value else 0)
+    return 2 if isinstance(value, Measure) else getattr(value, "ndim", 0)
+
+
+def _finite(value: Tensor, what: str) -> Tensor:
+    if not is_finite(value):
+        member, *place = (~value.isfinite()).nonzero()[0].tolist()
+        entry = value[(member, *place)].item()
+        raise InputError(f"{what} must be finite, but entry {place}{of_member(member, value)} is {entry}")
+    return value
+
+
+def _normalised(weights: Tensor, what: str) -> Tensor:
+    if (_finite(weights, what) < 0).any():
+        member, token = (weights < 0).nonzero()[0].tolist()
+        weight = weights[member, token].item()
+        raise InputError(f"{what} can't be negative, but token {token}{of_member(member, weights)} has {weight:g}")
+    largest = weights.detach().amax(-1, keepdim=True)
+    if not largest.all():
+        hints = ["a measure needs one token of positive weight"]
+        raise InputError(f"{what}{of_member(int(largest.argmin()), weights)} are all zero", hints=hints)
+    weights = kept(weights > 0, weights) / largest  # the sum can't overflow
+    return weights / weights.sum(-1, keepdim=True)
+
+
+def of_member(member: int, value: Tensor) -> str:
+    return f" in member {member} of the batch" if len(value) > 1 else ""

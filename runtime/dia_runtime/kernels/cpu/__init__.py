@@ -1,0 +1,1 @@
+"""The schedule on a processor: phases, threads, and the compiler."""

@@ -1,0 +1,212 @@
+"""Says why a point came out NaN or infinite, by following it back to the operation that made it so."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import numpy as np
+
+from dia_runtime.backends.numpy.evaluator import Evaluator
+from dia_runtime.backends.numpy.integrals import counting
+from dia_runtime.ir.array_forms import is_whole
+from dia_runtime.ir.block import block_of, has_block, is_pairwise, needs
+from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, carrier_of, level
+from dia_runtime.ir.walk import ordered
+from dia_runtime.state import Floats
+from dia_runtime.values import Scope, cut
+
+BAD_CLOUD = "a cloud has a negative weight, no positive one, or a position that isn't finite"
+
+_Place: TypeAlias = tuple[int, ...]
+"""A row for each token level; for a table, its own row comes last."""
+
+
+def explain(evaluator: Evaluator, root: Node, scope: Scope, row: int) -> str:
+    """The cause, for one row of a table (or for an array, whatever `row` is) and the first of the batch."""
+    return _Search(evaluator, scope).cause(root, (row,))
+
+
+class _Search:
+    def __init__(self, evaluator: Evaluator, scope: Scope) -> None:
+        self.evaluator = evaluator
+        self.scope = dict(scope)
+
+    def cause(self, node: Node, place: _Place) -> str:
+        found: tuple[Node, _Place] | str = node, place
+        while not isinstance(found, str):
+            self._compute([found[0]])
+            found = self._behind(*found)
+        return found
+
+    def _compute(self, roots: Iterable[Node]) -> None:
+        for node in ordered(roots, lambda node: () if node in self.scope else needs(node)):
+            if node not in self.scope:
+                self.scope[node] = self.evaluator.compute(node, self.scope)
+
+    def _value(self, node: Node, place: _Place) -> Floats:
+        self._compute([node])
+        value = self.scope[node][0]
+        for row in (*place, *[0] * node.depth)[: node.depth] + place[-1:] * (node.kind is Kind.TABLE):
+            value = value[row if len(value) > 1 else 0]
+        return np.asarray(value)
+
+    def _faulty(self, nodes: Iterable[Node], place: _Place) -> Node | None:
+        arrays = (node for node in nodes if node.kind in (Kind.ARRAY, Kind.TRUTH) and node is not ABSENT)
+        return next((node for node in arrays if not np.isfinite(self._value(node, place)).all()), None)
+
+    def _behind(self, node: Node, place: _Place) -> tuple[Node, _Place] | str:
+        args = node.args
+        match node.op:
+            case "table":
+                return args[1], place[-1:]
+            case "at":
+                return args[0], place[: level(args[1]) + 1]
+            case "points" if len(args) > 1:
+                return args[1], place
+            case "select":
+                condition = self._value(args[0], place)
+                return args[0 if np.isnan(condition) else 1 if condition else 2], place
+            case "integral":
+                return self._in_integral(node, place)
+            case "wasserstein" | "clusters":
+                return self._in_clouds(node)
+            case "loop" | "ode":
+                return self._in_loop(node, place)
+            case "param" | "points" | "incoming" if not args or node.op != "param":
+                return f"an input is too large for {np.dtype(self.evaluator.dtype)}"
+        operand = self._faulty(args, place)
+        if operand is not None and operand.op != "constant":
+            return operand, place
+        return _origin(
+            node, [self._value(argument, place) for argument in args if argument.kind in (Kind.ARRAY, Kind.TRUTH)]
+        )
+
+    def _in_integral(self, node: Node, place: _Place) -> tuple[Node, _Place] | str:
+        parts = Integral(*node.args)
+        place = (*place, *[0] * node.depth)[: level(parts.token)]
+        self._compute(needs(node))
+        if is_pairwise(node):
+            # From here on the scope is for this one query, so what was known for all of them is forgotten.
+            inner = {capture: self.scope[capture] for capture in block_of(node).captures}
+            for axis, row in enumerate(place):
+                inner = {capture: cut(value, capture, axis, row, row + 1) for capture, value in inner.items()}
+            inner[parts.token] = inner[carrier_of(parts.token)]
+            for step in block_of(node).inner:
+                inner[step] = self.evaluator.compute(step, inner)
+        else:
+            inner = self.scope
+        counts, faulty = (mask[0].reshape(-1) for mask in counting(self.evaluator.clauses(node, inner)))
+        if np.isnan(inner[parts.token].weights).any():
+            return BAD_CLOUD
+        if not counts.any():
+            if parts.otherwise is not ABSENT:
+                return parts.otherwise, place
+            cause = "no token counts in an integral for it, and the integral has no else"
+            if any(part.op == "exp" and parts.token in part.free for part in ordered([parts.weight])):
+                return f"{cause}; `weighted exp(S)` can underflow to 0, and `softmax S` can't"
+            return cause
+        suspects = np.flatnonzero(faulty if faulty.any() else counts)
+        local = _Search(self.evaluator, inner)
+        for token in map(int, suspects):
+            if (
+                faulty.any()
+                and parts.weight is not ABSENT
+                and (weight := local._value(parts.weight, (*place, token))) < 0
+            ):
+                return f"weighted gives token {token} the negative weight {weight:g}"
+            part = local._faulty(node.args[2:6] if faulty.any() else [parts.body], (*place, token))
+            if part is not None:
+                return self._through(local, node, part, (*place, token))
+        return "an integral overflows"
+
+    def _in_clouds(self, node: Node) -> tuple[Node, _Place] | str:
+        for carrier, table in zip(node.args[::2], node.args[1::2], strict=False):
+            weights = self.scope[carrier].weights[0]
+            if np.isnan(weights).any():
+                return BAD_CLOUD
+            faulty = ~np.isfinite(self.scope[table][0, : len(weights)]).all(-1) & (weights > 0)
+            if faulty.any():
+                return table, (int(faulty.argmax()),)
+        if node.op == "wasserstein":
+            return "the distance overflows"
+        reach = self._value(node.args[2], ())
+        return f"clusters is given the negative distance {reach:g}" if reach < 0 else (node.args[2], ())
+
+    def _through(self, local: _Search, binder: Node, part: Node, place: _Place) -> tuple[Node, _Place] | str:
+        """Follows a fault inside a block until it comes from outside, if it does."""
+        inside = set(block_of(binder).inner) if has_block(binder) else set()
+        found: tuple[Node, _Place] | str = part, place
+        while not isinstance(found, str) and found[0] in inside:
+            found = local._behind(*found)
+        return found
+
+    def _in_loop(self, node: Node, place: _Place) -> tuple[Node, _Place] | str:
+        parts = Loop.of(node)
+        self._compute(needs(node))
+        if not np.isfinite(self._value(parts.initial[-1], place)).all():
+            return parts.initial[-1], place
+        if node.op == "ode":
+            from dia_runtime.run.flows import cause
+
+            return cause(self.evaluator, node, self.scope, place[0] if place else 0)
+        ends = np.array([self._value(end, place) for end in (parts.start, parts.stop)])
+        if not is_whole(np, ends).all():
+            return f"a loop runs over {ends[0]:g}..{ends[1]:g}, whose ends are not whole numbers"
+        # A fault may have come into a state at an earlier step, in another row.
+        found: tuple[Node, _Place] | str = parts.states[-1], place
+        while not isinstance(found, str) and found[0] in parts.states:
+            found = self._in_state(node, range(round(ends[0]), round(ends[1])), *found)
+        return found
+
+    def _in_state(self, node: Node, steps: range, state: Node, place: _Place) -> tuple[Node, _Place] | str:
+        """What is behind the first value of a loop's state, at that place, that isn't finite."""
+        parts = Loop.of(node)
+        slot = parts.states.index(state)
+        if not np.isfinite(self._value(parts.initial[slot], place)).all():
+            return parts.initial[slot], place
+        states = self.evaluator.started(node, self.scope)
+        for step in steps:
+            inner = {capture: self.scope[capture] for capture in block_of(node).captures}
+            inner.update(zip((parts.step, *parts.states), (np.array([float(step)]), *states), strict=True))
+            local = _Search(self.evaluator, inner)
+            if not np.isfinite(local._value(parts.updates[slot], place)).all():
+                return self._through(local, node, parts.updates[slot], place)
+            states = self.evaluator.updates(node, self.scope, np.array([float(step)]), states)
+        return "a loop inside it overflows"
+
+
+_SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "remainder": "%", "power": "^"}
+
+
+def _origin(node: Node, operands: list[Floats]) -> str:
+    """Names the operation that took finite operands to a value that isn't."""
+    match node.op:
+        case "index" | "slice" | "random" if not is_whole(np, operands[-1]):
+            return (
+                f"{'a seed' if node.op == 'random' else 'an index'} is {operands[-1]:.12g}, which is not a whole number"
+            )
+        case "index":
+            return f"index {operands[1]:.12g} is out of range for an axis of size {operands[0].shape[node.attribute]}"
+        case "slice":
+            axis, start = node.attribute[0], operands[1]
+            size = operands[0].shape[axis]
+            return f"a slice of {node.shape[axis]} entries from {start:.12g} is out of range for an axis of size {size}"
+        case "random":
+            return f"a seed is {operands[0]:g}, which is negative"
+        case "solve":
+            return "solve is given a singular matrix"
+        case "divide" | "remainder" if (operands[1] == 0).any():
+            return "it divides by zero"
+        case "log" | "sqrt":
+            return f"it takes {node.op}({operands[0].min():g})"
+        case "acos":
+            return f"it takes acos({operands[0].flat[np.abs(operands[0]).argmax()]:.17g})"
+        case "power" if (operands[0] < 0).any() and not is_whole(np, operands[1]).all():
+            return "it takes a fractional power of a negative number"
+        case "power" if (operands[0] == 0).any() and (operands[1] < 0).any():
+            return "it takes a negative power of zero"
+    if node.op == "constant" or any(not np.isfinite(operand).all() for operand in operands):
+        return "a constant in it isn't finite: look for a division by zero, or a log or root of a negative number"
+    largest = max((float(np.abs(operand).max()) for operand in operands), default=0.0)
+    return f"{_SYMBOLS.get(node.op, node.op)} overflows, on a value of size {largest:.3g}"

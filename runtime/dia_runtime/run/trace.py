@@ -1,0 +1,127 @@
+"""The states along a run: the start, then one after each stage or iteration, and inside an `ode` at given depths."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from dia_runtime.errors import InputError
+from dia_runtime.ir.array_forms import Array
+from dia_runtime.ir.node import Loop
+from dia_runtime.ir.pipeline import Stage
+from dia_runtime.run.driver import Program, Run
+from dia_runtime.run.frame import Frame
+from dia_runtime.state import Floats, Measure, State, moved, stacked
+
+EQUAL_STEPS = 100
+_ROUNDING = 1e-12  # of an ode's range
+
+
+class _Moments(NamedTuple):
+    """Where an ode is looked at: the depths in running order, and how far through its range each is."""
+
+    depths: list[float]
+    fractions: list[float]
+
+
+def frames(
+    program: Program, state: State, memories: Mapping[str, Measure], every: int, times: Floats | None
+) -> Iterator[Frame]:
+    """Each frame whose step is a multiple of `every`, and the last. Wrong `times` are refused at once."""
+    with np.errstate(all="ignore"):
+        run = Run(program, state, memories)
+        return _quietly(_frames(run, state, every, _moments(run, times)))
+
+
+def _quietly(work: Generator[Frame]) -> Iterator[Frame]:
+    try:
+        while True:
+            with np.errstate(all="ignore"):  # only while we work: the caller's own code runs between frames
+                frame = next(work, None)
+            if frame is None:
+                return
+            yield frame
+    finally:
+        work.close()
+
+
+def _frames(run: Run, state: State, every: int, moments: Mapping[Stage, _Moments]) -> Generator[Frame]:
+    def frame(step: int, label: str, time: float | None, table: Array) -> Frame:
+        return Frame(step, label, time, moved(state, np.array(table[0], order="C")))
+
+    yield Frame(0, "start", None, state)
+    table, step, label, time = stacked(state)[None], 0, "start", None
+    is_counted = True  # whether the table is the one after `step` steps, and not at an ode's end beyond its last time
+    for stage in run.program.pipeline.stages:
+        if stage in moments:
+            from dia_runtime.run.flows import follow
+
+            depths, fractions = moments[stage]
+            count = len(depths)
+            shown = range(every - step % every, count + 1, every)
+            tables = follow(run, stage, table, [*[fractions[done - 1] for done in shown], 1.0])
+            for done, inside in zip(shown, tables, strict=False):
+                yield frame(step + done, stage.label, depths[done - 1], inside)
+            (table,) = tables
+            is_counted = fractions[-1:] == [1]
+            step, label, time = step + count, stage.label, depths[-1] if is_counted else _ends(run, stage)[1]
+            continue
+        if stage.loop:
+            count = run.count(stage)
+            stops = [*range(every - step % every, count, every), count] if count else []
+            for done, table in run.iterations(stage, table, stops):  # noqa: B020
+                if (step + done) % every == 0:
+                    yield frame(step + done, stage.label, None, table)
+        else:
+            count, table = 1, run.stage(stage, table)
+            if (step + 1) % every == 0:
+                yield frame(step + 1, stage.label, None, table)
+        if count:
+            step, label, time, is_counted = step + count, stage.label, None, True
+    if step % every or not is_counted:
+        yield frame(step + (not is_counted), label, time, table)
+
+
+def _ends(run: Run, stage: Stage) -> tuple[float, float]:
+    parts = Loop.of(stage.result)
+    return float(run.shared[parts.start].item()), float(run.shared[parts.stop].item())
+
+
+def _moments(run: Run, times: Floats | None) -> dict[Stage, _Moments]:
+    """Each ode takes the times that lie in its range."""
+    stages = run.program.pipeline.stages
+    ranges = {stage: _ends(run, stage) for stage in stages if stage.loop and stage.result.op == "ode"}
+    if times is None:
+        return {stage: _equal_steps(*ends) for stage, ends in ranges.items()}
+    if not ranges:
+        raise InputError(
+            "times are for the inside of an ode, and this map has none in its outermost ◇ chain",
+            hints=["without times there is a frame after each factor or iteration; every=k keeps one in k"],
+        )
+    moments = {stage: _within(times, *ends) for stage, ends in ranges.items()}
+    outside = np.setdiff1d(times, [depth for depths, _ in moments.values() for depth in depths])
+    if len(outside):
+        spelt = " and ".join(dict.fromkeys(f"{start:g}..{stop:g}" for start, stop in ranges.values()))
+        raise InputError(f"the time {outside[0]:.12g} is outside the ode's range, {spelt}")
+    orders = {"increase" if start <= stop else "decrease" for start, stop in ranges.values()}
+    gaps = np.diff(times)
+    if not (("increase" in orders and (gaps > 0).all()) or ("decrease" in orders and (gaps < 0).all())):
+        raise InputError(f"the times must {' or '.join(sorted(orders))}, as the ode's depth does, with no repeats")
+    return moments
+
+
+def _equal_steps(start: float, stop: float) -> _Moments:
+    count = EQUAL_STEPS if start != stop else 1
+    return _Moments(np.linspace(start, stop, count + 1)[1:].tolist(), np.linspace(0, 1, count + 1)[1:].tolist())
+
+
+def _within(times: Floats, start: float, stop: float) -> _Moments:
+    """A time that only rounding parts from an end is at that end."""
+    fractions = (times - start) / (stop - start) if start != stop else np.where(times == start, 1.0, np.inf)
+    fractions[(fractions < 0) & (fractions > -_ROUNDING)] = 0
+    fractions[np.abs(fractions - 1) < _ROUNDING] = 1
+    order = np.argsort(fractions, kind="stable")
+    order = order[(fractions[order] >= 0) & (fractions[order] <= 1)]
+    return _Moments(times[order].tolist(), fractions[order].tolist())

@@ -1,0 +1,64 @@
+"""How values are laid out.
+
+A node's value has a batch axis, then an axis for each token level below its depth, then its shape. An
+axis that it doesn't vary over may have length 1. A table has one more axis, its rows, before its shape.
+A carrier's value, which is also that of its tokens, is a `Carrier`.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from dia_runtime.ir.array_forms import Array
+from dia_runtime.ir.node import Kind, Node
+from dia_runtime.state import Measure, State
+
+Scope: TypeAlias = dict[Node, Any]
+
+
+@attrs.frozen(eq=False)
+class Carrier:
+    """Normalised `weights` (batch, tokens) and `positions` (batch, rows), in float64. The last rows are queries."""
+
+    weights: Array
+    positions: Array
+
+    @property
+    def count(self) -> int:
+        return int(self.weights.shape[1])
+
+    @property
+    def rows(self) -> int:
+        return int(self.positions.shape[1])
+
+    @staticmethod
+    def of_measure(measure: Measure) -> Carrier:
+        return Carrier(measure.weights[None], measure.positions[None])
+
+    @staticmethod
+    def of_state(state: State) -> Carrier:
+        if state.query is None:
+            return Carrier.of_measure(state.context)
+        positions = state.query_positions
+        if positions is None:  # then no result reads them
+            positions = np.zeros(state.query.shape[:-1])
+        return Carrier(
+            state.context.weights[None], np.concatenate([state.context.positions, positions.reshape(-1)])[None]
+        )
+
+
+def deepened(value: Array, node: Node, depth: int) -> Array:
+    """The node's value with token axes up to `depth`."""
+    if node.depth >= depth:
+        return value
+    return value.reshape(*value.shape[: 1 + node.depth], *[1] * (depth - node.depth), *value.shape[1 + node.depth :])
+
+
+def cut(value: Any, node: Node, level: int, start: int, stop: int) -> Any:
+    """The part of the node's value for some of the rows of the token at `level`."""
+    if node.kind in (Kind.CARRIER, Kind.TOKEN) or node.depth <= level or value.shape[1 + level] == 1:
+        return value
+    return value[(slice(None),) * (1 + level) + (slice(start, stop),)]

@@ -1,0 +1,150 @@
+"""W₁ against linear programs and closed forms, clusters against all pairs, and samples against their laws."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
+
+import dia
+from dia_runtime.backends.numpy.evaluator import Evaluator
+from dia_runtime.ir import build
+from dia_runtime.ir.node import CONTEXT, make
+from dia_runtime.ir.pipeline import Settings
+from dia_runtime.values import Carrier
+
+
+def linear_program(mu, nu):
+    n, m = len(mu.points), len(nu.points)
+    marginals = np.vstack([np.kron(np.eye(n), np.ones(m)), np.kron(np.ones(n), np.eye(m))])
+    costs = cdist(mu.points, nu.points).ravel()
+    return optimize.linprog(costs, A_eq=marginals, b_eq=np.concatenate([mu.weights, nu.weights])).fun
+
+
+@pytest.mark.parametrize(("n", "m", "d"), [(7, 12, 3), (9, 4, 1), (1, 6, 2), (6, 1, 2), (15, 15, 8)])
+def test_weighted_clouds_of_unequal_sizes(n, m, d):
+    random = np.random.default_rng(n)
+    mu = dia.Measure(random.normal(size=(n, d)), random.random(n) * (np.arange(n) != 2))
+    nu = dia.Measure(random.normal(size=(m, d)), random.random(m))
+    assert dia.wasserstein(mu, nu) == pytest.approx(linear_program(mu, nu), rel=1e-9)
+    assert dia.expr("wasserstein(ν, μ)", μ=mu, ν=nu) == pytest.approx(linear_program(mu, nu), rel=1e-9)
+    assert dia.wasserstein(mu, mu) == pytest.approx(0, abs=1e-15)
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e8, 1), (0, 1e-200), (0, 1e200), (1, 1e-9)])
+def test_a_translation_costs_its_length(offset, scale):
+    points = np.random.default_rng(0).normal(size=(60, 2))
+    distance = dia.wasserstein(offset + scale * points, offset + scale * np.add(points[::-1], [0.03, 0.04]))
+    assert distance / scale == pytest.approx(0.05, rel=1e-5 if offset else 1e-12)
+
+
+def test_a_problem_past_the_solvers_default_cap_and_on_its_own_thread():
+    first, second = np.random.default_rng(1).normal(size=(2, 1100, 3))
+    costs = cdist(first, second)
+    assert dia.wasserstein(first, second) == pytest.approx(costs[optimize.linear_sum_assignment(costs)].mean())
+
+
+def test_no_value_from_a_solver_that_stopped_early(monkeypatch):
+    monkeypatch.setattr("dia_runtime.distances.transport._PIVOTS_PER_PAIR", 0)
+    with pytest.raises(dia.RunError, match="didn't converge"):
+        dia.wasserstein(*np.random.default_rng(1).normal(size=(2, 30, 3)))
+
+
+def test_a_million_points_go_on_the_line_and_are_refused_in_the_plane():
+    points = np.random.default_rng(2).random((10**6, 2))
+    assert dia.wasserstein(points[:, 0], points[::-1, 0] + 0.25) == pytest.approx(0.25)
+    with pytest.raises(dia.RunError, match="1,000,000,000,000 pairs, and the limit is"):
+        dia.wasserstein(points, points + 1)
+
+
+def test_measures_in_different_spaces():
+    with pytest.raises(dia.InputError, match=r"R\^2 and R\^1"):
+        dia.wasserstein(np.eye(2), [1, 2])
+
+
+def test_pot_brings_in_no_framework_and_is_left_whole_for_the_user():
+    script = """
+import os, sys, numpy as np, dia
+assert dia.wasserstein(np.eye(2), np.eye(2) + [3, 4]) > 4.99
+assert not {"torch", "jax", "ot"} & set(sys.modules)
+assert not any(name.startswith("POT_") for name in os.environ)
+os.environ.update(POT_BACKEND_DISABLE_PYTORCH="1", POT_BACKEND_DISABLE_JAX="1")
+import ot
+assert ot.emd2([], [], 1 - np.eye(2)) == 0
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+@pytest.mark.parametrize("n", [1, 2, 40, 64, 600])
+@pytest.mark.parametrize("d", [1, 2, 20])
+def test_clusters_against_all_pairs(n, d):
+    random = np.random.default_rng(n + d)
+    centres = random.normal(size=(25, d))
+    points = centres[random.integers(25, size=n)] + random.normal(size=(n, d)) * random.choice([0, 1e-4, 0.03], (n, 1))
+    weights = np.append(1, random.random(n - 1) < 0.9)
+    distances = cdist(points[weights > 0], points[weights > 0])
+    for reach in [0, *np.quantile(distances, [0.01, 0.03, 0.06, 0.2]) * 1.001, 1e3]:
+        expected, _ = connected_components(distances <= reach)
+        assert dia.expr("clusters(μ, ε)", μ=dia.Measure(points, weights), ε=reach) == expected
+
+
+@pytest.mark.parametrize("n", [64, 200])
+def test_a_chain_of_links_exactly_at_the_reach(n):
+    chain = np.random.default_rng(0).permutation(n)
+    assert dia.expr("[clusters(μ, 1), clusters(μ, 0.999)]", μ=dia.Measure(chain)).tolist() == [1, n]
+
+
+def test_a_large_collapsed_cloud():
+    random = np.random.default_rng(0)
+    points = np.eye(3)[random.integers(3, size=60_000)] + 1e-6 * random.normal(size=(60_000, 3))
+    assert dia.expr("clusters(μ, 0.1)", μ=dia.Measure(points)) == 3
+
+
+def test_a_batch_counts_neither_queries_nor_padding_and_keeps_faults_apart():
+    table = np.array([[0, 1, 5, 99], [0, 1, np.nan, 99], [0, np.nan, 5, 99]])[..., None]
+    carrier = Carrier(np.array([[0.5, 0.25, 0.25], [0.5, 0.5, 0], [0.5, 0.25, 0.25]]), np.zeros((1, 4)))
+    incoming, token = build.incoming(1), build.token(CONTEXT)
+    doubled = build.table(token, build.apply("multiply", build.at(incoming, token), build.constant(2)))
+    nodes = [
+        make("clusters", (CONTEXT, incoming, build.constant(1))),
+        make("wasserstein", (CONTEXT, incoming, CONTEXT, doubled)),
+    ]
+    values = Evaluator(np.float64, {}, Settings()).evaluate(nodes, {CONTEXT: carrier, incoming: table})
+    np.testing.assert_allclose(values, [[2, 1, np.nan], [1.5, 0.5, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("clusters(push(log, μ), 1)", r"log\(-1\)"),
+        ("wasserstein(μ, push(sqrt, μ))", r"sqrt\(-1\)"),
+        ("clusters(μ, mean(μ)[0] - 2)", "negative distance -1"),
+    ],
+)
+def test_faults_are_traced_to_their_cause(text, words):
+    with pytest.raises(dia.RunError, match=words):
+        dia.expr(text, μ=dia.Measure([3, -1]))
+
+
+def test_a_sample_is_seeded_and_nears_its_law():
+    covariance = [[2, 0.6], [0.6, 1]]
+    law = stats.multivariate_normal([1, -2], covariance)
+    sample = dia.Measure.sample(law, 40_000, seed=3)
+    np.testing.assert_allclose(sample.mean(), [1, -2], atol=0.03)
+    np.testing.assert_allclose(sample.cov(), covariance, atol=0.06)
+    np.testing.assert_array_equal(sample.points, dia.Measure.sample(law, 40_000, seed=3).points)
+    assert not np.array_equal(sample.points, dia.Measure.sample(law, 40_000).points)
+    assert dia.Measure.sample(law, 1).points.shape == (1, 2)
+    uniform = dia.Measure.sample(stats.uniform(), 10_000)
+    assert dia.wasserstein(uniform, (np.arange(1000) + 0.5) / 1000) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("law", "n", "words"), [([1, 2], 3, "rvs"), (stats.norm(), 0, "at least 1"), (stats.gamma, 3, "gave no sample")]
+)
+def test_what_cannot_be_sampled(law, n, words):
+    with pytest.raises(dia.InputError, match=words):
+        dia.Measure.sample(law, n)
