@@ -146,7 +146,7 @@ def test_a_short_run_of_make_fuzz():
         "causal(center)",
         # A kernel that finds a query empty hands it back to the arrays, unless there is an else.
         "causal((μ, x) => mean(sin(x + y) for y in μ else 0))",
-        "layernorm() ◇ sin ◇ linear(randn(70, 2))",
+        "layernorm() ◇ sin ◇ linear(randn(70, 2, seed=0))",
         "(μ, x) => mean((x - y) / (1 + norm(x - y)^2) + exp(-norm(x - y)) * (x - y) for y in μ)",
         "(μ, x) => x - mean(push((tanh ◇ attract)^2, μ)) * (center ◇ sin)(μ, 2 * x, 0)",
     ],

@@ -148,7 +148,7 @@ def memory(place, width):
             return name
     name = draft.fresh("source")
     if place.chance(0.2):
-        draft.statements.append(f"memory {name} : P(R^{width}) = gaussian(3, {width})")
+        draft.statements.append(f"memory {name} : P(R^{width}) = gaussian(3, {width}, seed={place.one(0, 1, 2)})")
     else:
         draft.statements.append(f"memory {name} : P(R^{width})")
         draft.memories[name] = width

@@ -5,6 +5,7 @@ In a template, {a} has the shape that is wanted, which is (m,) or (m, n). {r} is
 """
 
 import functools
+import re
 
 from fuzz.generate import integrals
 from fuzz.generate.place import constant, fill, listed, number, space
@@ -47,6 +48,7 @@ ROUGH = {
     2: [],
 }
 FAULTY = ["log({a})", "sqrt({a})", "({a} / {a})", "acos({a})", "exp({a})", "({a}^{a})", "({a}^-1)", "({a} % {r})"]
+AMBIGUOUS = re.compile(r"\^|\b(exp|log|sqrt)\(")  # refused on a square matrix, where each could be a matrix function
 
 
 def value(place, shape):
@@ -86,7 +88,9 @@ def leaf(place, shape):
 def from_template(place, shape):
     group = place.one("any", len(shape))
     templates = SMOOTH[group] + ([] if place.smooth else ROUGH[group])
-    template = place.one(*FAULTY) if not place.smooth and place.chance(0.07) else place.one(*templates)
+    templates = FAULTY if not place.smooth and place.chance(0.07) else templates
+    is_square = len(shape) == 2 and shape[0] == shape[1]
+    template = place.one(*[text for text in templates if not (is_square and AMBIGUOUS.search(text))])
     sizes = {"k": some_size(place), "j": place.one(1, 2, 3), "1": 1} | dict(zip("mn", shape, strict=False))
     arrays = ["k", "m", "n", "kj", "mk", "km", "mm", "m1", "kn", "nm", "kmn"]
     holes = {f"v_{word}": functools.partial(array, place, word, sizes) for word in arrays}
