@@ -11,8 +11,9 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from dia_runtime.columns import check_coordinates, is_frame, split_frame
+from dia_runtime.columns import columns_of, coordinates, split_frame
 from dia_runtime.errors import InputError
+from dia_runtime.summary import measure_html
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 
@@ -27,8 +28,8 @@ def real_array(value: object, what: str, copy: bool = True) -> Floats:
 
     Without `copy`, an array that is so already is taken over.
     """
-    if is_frame(value):
-        check_coordinates(value, what)
+    if (columns := columns_of(value)) is not None:
+        value = coordinates(columns, what)
     elif hasattr(value, "detach"):  # a tensor, which may be recording gradients, on a GPU, or in bfloat16
         tensor = value.detach().cpu()
         value = tensor.double() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor
@@ -84,8 +85,8 @@ class Measure:
     positions: Floats
 
     def __init__(self, points: object, weights: object = None, positions: object = None) -> None:
-        if is_frame(points):
-            points, weights, positions = split_frame(points, weights, positions)
+        if (columns := columns_of(points)) is not None:
+            points, weights, positions = split_frame(columns, weights, positions)
         rows = real_array(points, "the points")
         if rows.ndim not in (1, 2) or rows.size == 0:
             raise InputError(f"the points must be an array (n, d) with n, d ≥ 1, not one of shape {rows.shape}")
@@ -135,8 +136,6 @@ class Measure:
         return f"<Measure of {count}{weighted} point{'s' * (count != 1)} in R^{width}, {self.points.dtype}>"
 
     def _repr_html_(self) -> str:
-        from dia_runtime.summary import measure_html
-
         return measure_html(self)
 
 

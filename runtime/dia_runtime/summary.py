@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-import html
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-
-from dia_runtime.state import Measure
 
 _MOST_ROWS, _MOST_COLUMNS, _EDGE = 10, 10, 3
 
 Rows = list[tuple[str, str]]
 """Names, each with a text of one line or more."""
+
+
+class Tokens(Protocol):
+    """What is shown of a `Measure`, which shows itself through this module and so can't be imported here."""
+
+    @property
+    def points(self) -> NDArray[Any]: ...
+    @property
+    def weights(self) -> NDArray[Any]: ...
+    @property
+    def positions(self) -> NDArray[Any]: ...
+    def mean(self) -> NDArray[Any]: ...
 
 
 def number_text(number: float, digits: int = 6) -> str:
@@ -45,7 +54,7 @@ def array_text(array: NDArray[Any]) -> str:
     return "[" + ",\n".join(parts).replace("\n", "\n ") + "]"
 
 
-def spread(measure: Measure) -> float:
+def spread(measure: Tokens) -> float:
     """The root mean square distance to the mean."""
     counted = measure.weights > 0
     weights, points = measure.weights[counted], measure.points[counted]
@@ -55,20 +64,20 @@ def spread(measure: Measure) -> float:
     return scale * float(np.sqrt(weights @ np.einsum("ij,ij->i", points, points)))
 
 
-def mean_text(measure: Measure) -> str:
+def mean_text(measure: Tokens) -> str:
     """The mean, in which what is only the rounding error of the sum shows as 0."""
     noise = 4 * np.finfo(measure.points.dtype).eps * (measure.weights @ np.abs(measure.points))
     mean = measure.mean()
     return array_text(np.where(np.abs(mean) < noise, 0, mean))
 
 
-def size_text(measure: Measure) -> str:
+def size_text(measure: Tokens) -> str:
     count, width = measure.points.shape
     single = ", float32" * (measure.points.dtype == np.float32)
     return f"{count:,} point{'s' * (count != 1)} in R^{width}{single}"
 
 
-def token_rows(measure: Measure) -> Rows:
+def token_rows(measure: Tokens) -> Rows:
     """The points, and the weights and positions that they don't imply."""
     rows = [("points", array_text(measure.points))]
     if (measure.weights != measure.weights[0]).any():
@@ -78,7 +87,7 @@ def token_rows(measure: Measure) -> Rows:
     return rows
 
 
-def measure_rows(measure: Measure) -> Rows:
+def measure_rows(measure: Tokens) -> Rows:
     return [("mean", mean_text(measure)), ("spread", number_text(spread(measure))), *token_rows(measure)]
 
 
@@ -87,10 +96,10 @@ def rows_text(rows: Rows) -> str:
     return "\n".join(name.ljust(width) + text.replace("\n", "\n" + " " * width) for name, text in rows)
 
 
-def measure_html(measure: Measure) -> str:
+def measure_html(measure: Tokens) -> str:
     cell = 'style="text-align: left; vertical-align: top"'
     rows = "".join(
-        f'<tr><th {cell}>{name}</th><td {cell}><pre style="margin: 0">{html.escape(text)}</pre></td></tr>'
+        f'<tr><th {cell}>{name}</th><td {cell}><pre style="margin: 0">{text}</pre></td></tr>'
         for name, text in measure_rows(measure)
     )
     return f"<div><b>Measure</b> of {size_text(measure)}<table>{rows}</table></div>"

@@ -296,3 +296,10 @@ def test_lists_arrays_of_any_layout_and_tensors_are_points():
     tensor = torch.tensor(whole, dtype=torch.float64, requires_grad=True)
     for points in whole, np.array(whole, np.uint8), wide[:, ::2], np.asfortranarray(whole), tensor, tensor.T.clone().T:
         assert (Measure(points).points.tolist(), Measure(points).points.dtype) == (whole, np.float64)
+
+
+def test_a_polars_frame_is_read_as_one_of_pandas_is():
+    import polars as pl
+
+    frame = pl.DataFrame({"x": [0, 4], "y": [2.0, -2.0], "weight": [3, 1]})
+    assert Measure(frame).mean().tolist() == Measure(frame.lazy()).mean().tolist() == [1, 1]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dia_runtime.backends.torch.gradients import is_finite, kept
-from dia_runtime.columns import is_frame
+from dia_runtime.columns import columns_of
 from dia_runtime.errors import InputError, RunError
 from dia_runtime.state import Measure, real_array
 from dia_runtime.values import Carrier
@@ -105,7 +105,7 @@ class _Reader:
         return value if value.dtype in (torch.float32, *_HALVES) else value.double()
 
     def measure(self, points: object, weights: object, positions: object, whose: str) -> tuple[Carrier, Tensor]:
-        if is_frame(points):
+        if columns_of(points) is not None:
             points, weights, positions = Measure(points, weights, positions), None, None
         if isinstance(points, Measure):
             weights = points.weights if weights is None else weights
