@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import functools
+import io
 import itertools
 import pickle
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, no_type_check
 
 import attrs
 
-from dia.sweeps.blocks import Block, Part, run_block
+from dia.sweeps import release
+from dia.sweeps.blocks import Block, Part
 from dia.sweeps.plan import Group, Plan
-from dia.sweeps.sized import Sized, sized_at
 from dia.sweeps.study import Study
 from dia_runtime.errors import InputError, RunError
 from dia_runtime.machine import library
@@ -58,27 +58,38 @@ def _connected(scheduler: Any) -> Iterator[Any]:
         client.close()
 
 
-class _Remote:
-    """A study on a worker, which keeps what it has compiled."""
+@no_type_check  # or typeguard would add names of its own to what is sent
+def _sent_by_value() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Functions that a worker, and the scheduler, can unpickle without dia: Dask sends a local function's code.
 
-    def __init__(self, study: bytes) -> None:
-        self._pickled = study
-        self._sized = functools.lru_cache(4)(functools.partial(_sized_at, pickle.loads(study)))
+    A worker that can't unpickle its task never answers, so their arguments are plain Python too.
+    """
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return _Remote, (self._pickled,)
+    def installed():
+        try:
+            from dia.sweeps.release import build
 
-    def __sizeof__(self) -> int:
-        return 2 * len(self._pickled)
+            return build()
+        except Exception as error:
+            missing = {"dia": "no dia", "dia.sweeps.release": "dia 0.1.0"}
+            return missing.get(getattr(error, "name", None), f"a dia that can't be imported ({error})")
+
+    def dia_sweep(expected, study, point, block):  # the name that the dashboard shows
+        from distributed import get_worker
+
+        if (found := installed()) != expected:
+            return get_worker().address, found, None
+        from dia.sweeps.worker import part_of
+
+        return get_worker().address, found, part_of(study, point, block)
+
+    return installed, dia_sweep
 
 
-def _sized_at(study: Study, point: tuple[tuple[int, int], ...]) -> Sized:
-    return sized_at(study, dict(point))
-
-
-def dia_sweep(remote: _Remote, point: Mapping[int, int], block: Block) -> Part:
-    """The task, named for the dashboard."""
-    return run_block(remote._sized(tuple(point.items())), block)
+def _check_worker(worker: str, found: str) -> None:
+    if found != release.build():
+        hints = ["install this same dia on every worker, and restart them"]
+        raise RunError(f"the worker at {worker} has {found}, and this sweep needs {release.build()}", hints=hints)
 
 
 def parts_on(scheduler: Any, plan: Plan, skipped: int) -> Generator[tuple[Group, Block, Part]]:
@@ -96,14 +107,16 @@ def parts_on(scheduler: Any, plan: Plan, skipped: int) -> Generator[tuple[Group,
             raise RunError("one block of runs was lost with several workers in turn", hints=hints) from None
         except (CancelledError, OSError) as error:
             raise RunError("the connection to the Dask scheduler was lost", hints=[str(error)[:200]]) from None
-        except ImportError as error:
-            hints = ["install the same version of dia on the scheduler and on every worker"]
-            raise RunError(f"a worker can't run the sweep: {error}", hints=hints) from None
+        except ImportError as error:  # of a library that dia loads only when it needs it
+            raise RunError(f"a worker can't run the sweep: {error}", hints=["install dia there again"]) from None
 
 
 def _in_order(client: Any, study: Study, blocks: Iterator[tuple[Group, Block]]) -> Iterator[tuple[Group, Block, Part]]:
+    installed, task = _sent_by_value()
+    for worker, found in sorted(client.run(installed, on_error="ignore").items()):
+        _check_worker(worker, found)
     # A task and not scattered data, since only a task can be done again when its worker dies.
-    remote = client.submit(_Remote, pickle.dumps(study), pure=False)
+    remote = client.submit(io.BytesIO, pickle.dumps(study), pure=False)
     waiting: deque[tuple[Group, Block, Any]] = deque()
     threads, counted = 0, -1.0
     try:
@@ -112,14 +125,16 @@ def _in_order(client: Any, study: Study, blocks: Iterator[tuple[Group, Block]]) 
                 threads, counted = sum(client.nthreads().values()), time.monotonic()
             room = max(0, _BLOCKS_PER_THREAD * max(threads, 2) - len(waiting))
             for group, block in itertools.islice(blocks, room):
-                waiting.append((group, block, client.submit(dia_sweep, remote, group.point, block, pure=False)))
+                future = client.submit(task, release.build(), remote, group.point, block, pure=False)
+                waiting.append((group, block, future))
             if not waiting:
                 return
             group, block, future = waiting.popleft()
             try:
-                part = future.result()
+                worker, found, part = future.result()
             finally:
                 future.release()
+            _check_worker(worker, found)  # it may have joined since the sweep began
             yield group, block, part
     finally:
         for future in [*[future for _, _, future in waiting], remote]:

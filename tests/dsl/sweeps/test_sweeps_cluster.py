@@ -2,9 +2,14 @@
 
 import logging
 import os
+import re
+import shutil
 import signal
 import socket
+import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +17,9 @@ from distributed import Client, LocalCluster
 from test_sweeps import CONSENSUS, PHASE, SQUARING, close, shares, spread, sweep
 
 import dia
+import dia_runtime
 from dia.cli import main
-from dia.sweeps import cluster, plan
+from dia.sweeps import cluster, plan, release
 from dia.sweeps.tally import Tally
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
@@ -69,6 +75,34 @@ def test_the_digits_are_the_local_ones(killing, client, monkeypatch):
     assert all(np.array_equal(remote[name], local[name]) for name in observe)
     close(remote["share"][1], np.mean([list(shares(4, 12, 2, seed, 30)) for seed in range(60)], axis=0))
     assert len(set(workers) - set(client.nthreads())) == killing
+
+
+@pytest.mark.parametrize("found", ["no dia", f"dia {release.version()} (source"], ids=["none", "edited"])
+def test_a_worker_without_this_dia_is_named(found, tmp_path, monkeypatch):
+    if found != "no dia":
+        for package in dia, dia_runtime:
+            shutil.copytree(Path(package.__file__).parent, tmp_path / package.__name__)
+        with (tmp_path / "dia/prelude.dia").open("a") as prelude:
+            prelude.write("map attract(μ, x) = 2 * (mean(μ) - x)\n")
+    # Without site, a Python doesn't see the checkout that is installed for editing.
+    command = [sys.executable, "-S", "-m", "distributed.cli.dask_worker", "--no-nanny", "--host", "127.0.0.1"]
+    command += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--local-directory", tmp_path / "scratch"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), sysconfig.get_path("purelib")])}
+    with (
+        LocalCluster(n_workers=0, silence_logs=logging.CRITICAL, **LOOPBACK) as local,
+        Client(local, set_as_default=False) as client,
+        subprocess.Popen([*command, local.scheduler_address], env=environment, cwd=tmp_path) as process,
+    ):
+        try:
+            client.wait_for_workers(1, timeout=60)
+            (worker,) = client.nthreads()
+            for _ in "there at the start", "as if it had joined later":
+                with pytest.raises(dia.RunError, match=re.escape(f"the worker at {worker} has {found}")):
+                    sweep(CONSENSUS, {"seed": range(9)}, {"s": "spread(μ)"}, scheduler=client, out=tmp_path / "r.npz")
+                monkeypatch.setattr(client, "run", lambda *arguments, **options: {})
+        finally:
+            process.kill()
+    assert not list(tmp_path.glob("r.npz*"))
 
 
 def test_no_scheduler_at_the_address(monkeypatch):
