@@ -8,9 +8,10 @@ from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing, suppress
 from typing import Literal
 
-from dia.api.arguments import within_memory
+from dia.api.arguments import expect, within_memory
 from dia.api.map import changed
 from dia.api.model import Model
+from dia.sweeps import release
 from dia.sweeps.blocks import Block, Part, run_block
 from dia.sweeps.plan import Group, plan_of
 from dia.sweeps.result import Sweep
@@ -31,6 +32,7 @@ def sweep(
     scheduler: object = None,
     *,
     out: str | os.PathLike[str] | None = None,
+    force: bool = False,
     map: str = "main",
     context: object = None,
     dtype: object = None,
@@ -43,13 +45,18 @@ def sweep(
 
     `observe` maps names to expressions in μ, which are evaluated at every `every`-th frame and averaged over the
     axes in `average`. `scheduler` is a Dask address or Client. With `out`, an .npz, the result is saved and an
-    interrupted sweep resumes. `map` is an expression, and `context` an expression or a measure.
+    interrupted sweep resumes; `force` runs a stored one again. `map` is an expression, and `context` an expression
+    or a measure.
     """
+    expect(force, bool, "force", "True or False")
     changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol}
     settings = changed(Settings(), {name: value for name, value in changes.items() if value is not None})
     with within_memory():
         study = study_of(model, over, observe, average, every, map, context, dtype, settings)
-        result = Sweeper(study, scheduler, out).run()
+        sweeper = Sweeper(study, scheduler, out, force)
+        for notice in sweeper.other_releases("force=True"):
+            warnings.warn(notice, stacklevel=2)
+        result = sweeper.run()
     if result.failed:
         warnings.warn(
             f"{result.failed:,} of {result.runs:,} runs failed, and what they enter is NaN (see .failures and "
@@ -63,7 +70,7 @@ def sweep(
 class Sweeper:
     """Making one does all that can be refused before any run. `notices` are for the user to read then."""
 
-    def __init__(self, study: Study, scheduler: object = None, out: object = None) -> None:
+    def __init__(self, study: Study, scheduler: object = None, out: object = None, force: bool = False) -> None:
         if scheduler is not None:
             from dia.sweeps.cluster import check_scheduler
 
@@ -72,15 +79,22 @@ class Sweeper:
         self.scheduler, self.plan = scheduler, plan_of(study)
         self.notices = [f"nothing that is run or observed reads {name}" for name in self.plan.unread]
         self.store = None if path is None else Store(path, self.plan)
-        self.finished = self.store.finished() if self.store else None
-        resumed = self.store.resumed() if self.store and self.finished is None else None
+        self.finished = self.store.finished() if self.store and not force else None
+        resumed = self.store.resumed(force) if self.store and self.finished is None else None
         self.tally = resumed or Tally.empty(self.plan)
         if self.finished is not None:
             self.notices.append(f"{path} already holds this sweep, so nothing is run")
         elif resumed:
             self.notices.append(f"resuming after {resumed.runs:,} of {study.runs:,} runs")
+        self.notices += self.other_releases("--force")
         for other in self.store.strangers() if self.store else ():
             self.notices.append(f"{other} is from an interrupted sweep that differs from this one, and isn't used")
+
+    def other_releases(self, force: str) -> list[str]:
+        """A notice if stored runs are used that another release made, since this one may give other numbers."""
+        others = [version for version in self.store.releases if version != release.version()] if self.store else []
+        notice = f"stored runs are used that dia {' and '.join(others)} made; {force} runs the sweep again"
+        return [f"{notice}, with dia {release.version()}"] if others else []
 
     def run(self) -> Sweep:
         if self.finished is not None:

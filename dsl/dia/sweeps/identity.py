@@ -1,10 +1,13 @@
-"""A digest of all that decides a sweep's numbers. A stored sweep is used again only where it is the same."""
+"""A digest of what a sweep was asked to do, by which every later release recognises its stored files.
+
+So the digest of a given request never changes. A new setting enters it only when it is used, and the classes that
+`_pieces` meets keep their names.
+"""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
-from importlib import metadata
 
 import numpy as np
 
@@ -12,12 +15,14 @@ from dia.check.recipes import Datum, File, Module, Term
 from dia.sweeps.study import Study
 from dia_runtime.state import Measure
 
+_SCHEME = "0.1.0"  # the release that defined the digest, not the one that is running
+
 
 def fingerprint(study: Study) -> str:
     """The back end, the threads and the scheduler change only the rounding, and are left out; so are files' names."""
     axes = [(axis.name, axis.averaged, axis.values) for axis in study.axes]
     parts = study.module, study.map, study.context, axes, sorted(study.observables.items())
-    how = metadata.version("dia-lang"), study.every, study.dtype, study.settings.simplify, study.settings.rtol
+    how = _SCHEME, study.every, study.dtype, study.settings.simplify, study.settings.rtol
     digest = hashlib.sha256()
     for piece in _pieces([*parts, *how], {}):
         digest.update(len(piece).to_bytes(8, "little"))

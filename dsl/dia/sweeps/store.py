@@ -15,6 +15,7 @@ import numpy as np
 
 from dia.files.archives import read_npz
 from dia.files.replace import check_writable, replacing
+from dia.sweeps import release
 from dia.sweeps.identity import fingerprint
 from dia.sweeps.plan import Plan
 from dia.sweeps.result import Failure, Sweep
@@ -41,7 +42,10 @@ def checked_path(out: object) -> Path:
 
 
 class Store:
+    """`releases` are the versions of dia whose runs are in what was read."""
+
     def __init__(self, path: Path, plan: Plan) -> None:
+        self.releases: list[str] = []
         self.path, self.plan, self.fingerprint = path, plan, fingerprint(plan.study)
         # Named for its sweep, so that starting another under the same name loses nothing.
         self.partial = path.with_name(f"{path.name}.{self.fingerprint[:8]}.partial")
@@ -60,11 +64,14 @@ class Store:
             values = self._each(arrays, "", required=True)
             means, counts = self._each(arrays, "dia.survivors."), self._each(arrays, "dia.counts.")
             survivors = {name: (means[name], counts[name]) for name in means}
-            return result_of(self.plan, values, survivors, int(header["failed"]), _failures(header))
+            result = result_of(self.plan, values, survivors, int(header["failed"]), _failures(header))
+            self.releases = _releases(header)
         except _UNREADABLE:
             return None
+        return result
 
-    def resumed(self) -> Tally | None:
+    def resumed(self, force: bool) -> Tally | None:
+        """With `force`, only this release's own runs are kept: doing those again would give the same digits."""
         if not self.partial.exists():
             return None
         try:
@@ -74,10 +81,15 @@ class Store:
             groups = tuple(attrs.evolve(group, tile=tuple(map(int, tile))) for group, tile in tiles)
             sums, missing = self._each(arrays, "dia.sums.", required=True), self._each(arrays, "dia.missing.")
             counts = [int(header[name]) for name in ("failed", "blocks", "done")]
+            releases = _releases(header)
         except _UNREADABLE:
+            if force:
+                return None
             hints = ["delete it to start again"]
             raise InputError(f"can't resume from {self.partial}: it is damaged or unreadable", hints=hints) from None
-        self._saved_blocks = counts[1]
+        if force and releases != [release.version()]:
+            return None
+        self._saved_blocks, self.releases = counts[1], releases
         return Tally(Plan(self.plan.study, groups), sums, missing, _failures(header), counts[0], counts[1], counts[2])
 
     def _read(self, path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -123,6 +135,7 @@ class Store:
         return {
             "version": VERSION,
             "fingerprint": self.fingerprint,
+            "releases": list(dict.fromkeys([*self.releases, release.version()])),
             "observables": dict(study.observables),
             "axes": [axis.name for axis in study.axes if not axis.averaged] + [study.frame_axis],
             "averaged": [axis.name for axis in study.axes if axis.averaged],
@@ -130,6 +143,10 @@ class Store:
             "failed": outcome.failed,
             "failures": [{"values": failure.values, "message": failure.message} for failure in outcome.failures],
         }
+
+
+def _releases(header: Mapping[str, Any]) -> list[str]:
+    return list(map(str, header.get("releases", ["0.1.0"])))  # the one release that doesn't name itself
 
 
 def _failures(header: Mapping[str, Any]) -> list[Failure]:

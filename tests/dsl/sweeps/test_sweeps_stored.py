@@ -1,6 +1,7 @@
 """Saving a sweep, resuming it, and `dia sweep`."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -11,10 +12,11 @@ from test_sweeps import CONSENSUS, SQUARING, close, spread, sweep
 
 import dia
 from dia.cli import main
-from dia.sweeps import driver, plan
+from dia.sweeps import driver, plan, release
 from dia.sweeps.identity import fingerprint
 from dia.sweeps.study import study_of
 from dia_runtime.ir.pipeline import Settings
+from places import DATA
 
 OVER, OBSERVE = {"h": [0.1, 0.3], "n": [4, 6], "seed": range(6)}, {"s": "spread(μ)"}
 EXPECTED = np.array(
@@ -101,12 +103,72 @@ CHANGES = [
 ]
 
 
-def test_all_that_decides_the_numbers_is_in_the_fingerprint():
+def fingerprint_with(change):
     request = {"model": dia.loads(CONSENSUS), "over": OVER, "observe": OBSERVE, "average": ["seed"], "every": 1}
     request |= {"map": "main", "context": None, "dtype": None, "settings": Settings()}
+    return fingerprint(study_of(**request | change))
+
+
+def test_all_that_decides_the_numbers_is_in_the_fingerprint():
     same = {"model": dia.loads(CONSENSUS), "settings": Settings("numpy", threads=1)}
-    first, second, *others = [fingerprint(study_of(**request | change)) for change in ({}, same, *CHANGES)]
+    first, second, *others = map(fingerprint_with, ({}, same, *CHANGES))
     assert first == second and len({first, *others}) == 1 + len(CHANGES)
+
+
+def test_a_request_keeps_the_fingerprint_that_the_first_release_gave_it():
+    changes = {
+        "be604434": {"context": dia.Measure([[0, 1], [2, 3]], weights=[1, 2])},
+        "c8e35265": {"context": "sphere(n, d, seed=seed)"},
+        "2deb48ca": {"model": dia.loads(CONSENSUS + "param b : R^2", b=np.float32([1, 2]))},
+        "c3c89da9": {"map": "main^2", "every": 2, "dtype": "float32", "settings": Settings(rtol=1e-5, simplify=False)},
+    }
+    assert [fingerprint_with(change)[:8] for change in changes.values()] == list(changes)
+
+
+@pytest.fixture
+def upgraded(folder, monkeypatch):
+    """The folder has what 0.1.0 stored, and a later release is running."""
+    shutil.copytree(DATA / "0.1.0" / "sweeps", folder, dirs_exist_ok=True)
+    monkeypatch.setattr(release, "version", lambda: "7.0")
+
+
+def releases_of(path):
+    with np.load(path) as file:
+        return json.loads(file["dia.sweep"].item())["releases"]
+
+
+def test_a_sweep_that_the_first_release_finished_opens_whole(upgraded, blocks, folder):
+    request = dia.load("consensus.dia", k=3), {"h": [0.1, 0.3, 1e200], "seed": range(4)}, OBSERVE, ["seed"]
+    stored = (folder / "finished.npz").read_bytes()
+    with pytest.warns(RuntimeWarning), pytest.warns(UserWarning, match="dia 0.1.0 made; force=True runs"):
+        result = dia.sweep(*request, out="finished.npz")
+    assert blocks.runs == 0 and (folder / "finished.npz").read_bytes() == stored
+    expected = np.array([np.mean([spread(h, range(4), seed=seed) for seed in range(4)], 0) for h in (0.1, 0.3)])
+    close(result["s"], np.array([*expected, [expected[0, 0], np.nan, np.nan, np.nan]]))
+    assert result.survivors("s")[1].tolist() == [[4] * 4, [4] * 4, [4, 0, 0, 0]]
+    assert [failure.values for failure in result.failures] == [{"h": 1e200, "seed": seed} for seed in range(4)]
+
+    with pytest.warns(RuntimeWarning):
+        close(dia.sweep(*request, out="finished.npz", backend="numpy", force=True)["s"], result["s"])
+    assert blocks.runs == 12 and releases_of("finished.npz") == ["7.0"]
+
+
+def test_a_sweep_that_the_first_release_began_resumes(upgraded, blocks, folder, capsys):
+    line = "sweep consensus.dia --over h=0.1,0.3 --over n=4,6 --over seed=0..6 --average seed --observe s=spread(μ)"
+    assert main([*line.split(), "--out", "interrupted.npz", "--backend", "numpy"]) == 0
+    assert "dia 0.1.0 made; --force runs the sweep again, with dia 7.0" in capsys.readouterr().err
+    close(np.load("interrupted.npz")["s"], EXPECTED)
+    assert blocks.runs == 24 - 16 and not list(folder.glob("*.partial"))
+    assert releases_of("interrupted.npz") == ["0.1.0", "7.0"]
+
+
+def test_force_drops_the_runs_of_another_release_and_resumes_its_own(upgraded, blocks):
+    request, options = (dia.load("consensus.dia"), OVER, OBSERVE, ["seed"]), {"backend": "numpy", "force": True}
+    blocks.limit = 4
+    with pytest.raises(KeyboardInterrupt):
+        dia.sweep(*request, out="interrupted.npz", **options)
+    close(dia.sweep(*request, out="interrupted.npz", **options)["s"], EXPECTED)
+    assert blocks.runs == 24 and releases_of("interrupted.npz") == ["7.0"]
 
 
 def test_another_sweep_starts_afresh_and_loses_nothing(blocks):
