@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from dia.cli.base import Command
+
 COMMANDS = {
     "run": "dia.cli.run",
     "check": "dia.cli.check",
@@ -27,7 +29,7 @@ def application(names: list[str]) -> typer.Typer:
     )
     app.callback()(_root)
     for name in names:
-        app.command(name)(import_module(COMMANDS[name]).command)
+        app.command(name, cls=Command)(import_module(COMMANDS[name]).command)
     return app
 
 

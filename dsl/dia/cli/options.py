@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
@@ -49,6 +50,7 @@ DtypeOption = Annotated[Dtype | None, typer.Option("--dtype", help="The precisio
 ThreadsOption = Annotated[int | None, typer.Option("--threads", min=1, metavar="N", help="By default, every core.")]
 NoSimplifyOption = Annotated[bool, typer.Option("--no-simplify", help="Turn the rewrite rules off.")]
 RtolOption = Annotated[float | None, typer.Option("--rtol", metavar="TOL", help="The tolerance of ode; 1e-8.")]
+ForceOption = Annotated[bool, typer.Option("--force", help="Write even over an input or a finished sweep.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON, with every digit.")]
 
 
@@ -63,6 +65,9 @@ def assignments(flag: str, texts: Iterable[str] | None, optional_name: bool = Fa
             pairs.append((text.strip(), text))
         else:
             raise typer.BadParameter(f"write NAME=VALUE, not {printable(text)!r}", param_hint=flag)
+    for name, times in Counter(name for name, _ in pairs).items():
+        if times > 1 and not optional_name:
+            raise typer.BadParameter(f"{name} is given more than once", param_hint=flag)
     return pairs
 
 

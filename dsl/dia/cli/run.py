@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dia import files
-from dia.cli import options, pretrained, results
+from dia.cli import options, overwriting, pretrained, results
 from dia.cli.console import noticing, notify, say
 from dia.cli.progress import progress_bar
 from dia.interactive.experiment import experiment
@@ -29,6 +29,7 @@ def command(
     sets: options.SetOption = None,
     params: options.ParamsOption = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Save the result: .npz, .csv, .tsv or .npy.")] = None,
+    force: options.ForceOption = False,
     json: options.JsonOption = False,
     plot: Annotated[str | None, typer.Option(metavar="FILE", help="Draw the run: .png, .svg, .pdf or .gif.")] = None,
     observe: Annotated[list[str] | None, typer.Option(metavar="NAME=EXPR", help="A value of μ at each frame.")] = None,
@@ -61,17 +62,29 @@ def command(
         start = Inputs(model, settings, dtype and dtype.value, notices).state(tokens, query, query_positions)
     if out is not None:
         files.check_result_path(out, start)
+    if not force:
+        given = {"--context": context, "--query": query, "--query-positions": query_positions}
+        inputs = overwriting.inputs_of(model, params, given, {"--set": sets, "--memory": memory})
+        overwriting.check_unread(plot, inputs)
+        overwriting.check_result(out, start, inputs)
 
     with progress_bar():
         outcome = experiment(model, chosen, start, observed, every or 1, plot, map or Path(file).name, labels)
-    if out is not None:
-        notify(files.write_state(out, outcome.state))
-    if json:
-        results.print_json(results.as_json(outcome, str(chosen.type)))
-        return
-    say(results.summary(chosen, start, outcome.state))
-    if observed:
-        say()
-        results.print_observed(outcome, thin=every is None)
-    for written in filter(None, (out, plot)):
-        say(f"wrote {written}")
+    try:
+        if out is not None:
+            notify(files.write_state(out, outcome.state))
+            notify(overwriting.set_aside(out, start))
+    finally:  # what can't be saved is still shown
+        if json:
+            results.print_json(results.as_json(outcome, str(chosen.type)))
+        else:
+            say(results.summary(chosen, start, outcome.state))
+        if observed and not json:
+            say()
+            results.print_observed(outcome, thin=every is None)
+    if out is not None and not json:
+        say(f"wrote {out}")
+    with progress_bar():
+        outcome.draw()
+    if plot is not None and not json:
+        say(f"wrote {plot}")

@@ -145,6 +145,8 @@ class Shell:
                 outcome = experiment(model, map, inputs.state(*parts), observe, 1, path, subject)
             if observe:
                 results.print_observed(outcome, thin=True)
+            with progress_bar():
+                outcome.draw()
         say(f"wrote {path}")
 
     def _load(self, text: str) -> None:

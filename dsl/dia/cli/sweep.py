@@ -13,7 +13,7 @@ import numpy as np
 import typer
 
 from dia import files
-from dia.cli import options
+from dia.cli import options, overwriting
 from dia.cli.axes import check_fixed, values_of
 from dia.cli.console import noticing, notify, say
 from dia.cli.progress import progress_bar
@@ -38,6 +38,9 @@ def command(
     average: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Average over this swept name.")] = None,
     every: Annotated[int, typer.Option(min=1, metavar="N", help="Observe every Nth frame.")] = 1,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Save an .npz, and resume if interrupted.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Run a stored sweep again, and write even over an input or another sweep.")
+    ] = False,
     plot: Annotated[str | None, typer.Option(metavar="FILE", help="Draw the result: .png, .svg or .pdf.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
     map: options.MapOption = None,
@@ -61,6 +64,11 @@ def command(
 
     model = options.model_of(file, [*(sets or ()), *(memory or ())], params)
     options.check_memories(model, fixed["--memory"])
+    if not force:
+        named = {"--set": sets, "--memory": memory, "--over": over}
+        inputs = overwriting.inputs_of(model, params, {"--context": context}, named)
+        overwriting.check_unread(out, inputs)
+        overwriting.check_unread(plot, inputs)
     for flag, pairs in fixed.items():
         for name, text in pairs:
             check_fixed(model, flag, name, text, swept)
@@ -72,7 +80,7 @@ def command(
         )
         if plot is not None:
             _check_drawable(study)
-        sweeper = Sweeper(study, scheduler, out)
+        sweeper = Sweeper(study, scheduler, out, force)
         notices += sweeper.notices
 
     try:
@@ -105,11 +113,10 @@ def _without_logs() -> Iterator[None]:
 
 
 def _swept(over: list[str], sets: list[tuple[str, str]]) -> dict[str, str]:
-    swept: dict[str, str] = {}
-    for name, text in options.assignments("--over", over):
-        if name in swept or name in dict(sets):
-            raise typer.BadParameter(f"{printable(name)} is given twice", param_hint="--over")
-        swept[name] = text
+    swept = dict(options.assignments("--over", over))
+    for name in swept:
+        if name in dict(sets):
+            raise typer.BadParameter(f"{printable(name)} is given more than once", param_hint="--over")
     return swept
 
 

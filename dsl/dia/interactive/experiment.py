@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import attrs
@@ -13,6 +14,8 @@ import numpy as np
 from dia.api.evaluation import evaluated, term_of
 from dia.api.map import Map
 from dia.api.model import Model
+from dia.pictures import plot
+from dia.pictures.film import record
 from dia_runtime.errors import InputError, RunError
 from dia_runtime.run.frame import Frame
 from dia_runtime.state import Measure, State
@@ -20,12 +23,16 @@ from dia_runtime.state import Measure, State
 
 @attrs.define
 class Outcome:
-    """The last state. Where anything was observed, each list has an entry for each frame."""
+    """The last state. Where anything was observed, each list has an entry for each frame.
+
+    `draw` saves the picture. It is left to the caller, who saves the numbers first: drawing is slow, and may fail.
+    """
 
     state: State
     observed: dict[str, list[Any]] = attrs.Factory(dict)
     steps: list[int] = attrs.Factory(list)
     times: list[float | None] = attrs.Factory(list)
+    draw: Callable[[], object] = attrs.field(default=lambda: None)
 
 
 def experiment(
@@ -58,11 +65,11 @@ def experiment(
         deque(frames(state), maxlen=0)
         return outcome
 
-    from dia.pictures import plot
-
     causal = "position" in reads or str(map.type).startswith("causal")
-    start = _with_memories(model, state, reads)
-    plot(frames(start), path=picture, observe=outcome.observed, title=title, labels=labels, causal=causal)
+    film = record(frames(_with_memories(model, state, reads)))
+    outcome.draw = partial(
+        plot, film, path=picture, observe=outcome.observed, title=title, labels=labels, causal=causal
+    )
     return outcome
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dia.pictures.film import record
+from dia.pictures.film import Film, record
 from dia.pictures.paths import check_picture_path
 from dia_runtime.errors import InputError
 from dia_runtime.state import Floats, State
@@ -42,11 +42,10 @@ def plot(
         raise InputError(f"observe must map names to series, not be a {type(observe).__name__}")
     if isinstance(labels, str) or not isinstance(labels, Iterable | None):
         raise InputError(f"labels must be a list with a text for each token, not a {type(labels).__name__}")
-    frames = _frames(subject, context, every)
     if causal is None:
         words = str(getattr(subject, "type", "")).replace(",", " ").split()
         causal = "causal" in words or "position" in words
-    film = record(frames)
+    film = subject if isinstance(subject, Film) else record(_frames(subject, context, every))
     if max(np.abs(rows).max() for rows in film.rows) > _LARGEST:
         raise InputError(f"can't draw points beyond {_LARGEST:g}", hints=["the run is blowing up: draw fewer steps"])
     texts = [] if labels is None else [str(label) for label in labels]

@@ -11,6 +11,7 @@ from typing import Literal
 from dia.api.arguments import expect, within_memory
 from dia.api.map import changed
 from dia.api.model import Model
+from dia.files.write import check_no_sweep
 from dia.sweeps import release
 from dia.sweeps.blocks import Block, Part, run_block
 from dia.sweeps.plan import Group, plan_of
@@ -80,6 +81,8 @@ class Sweeper:
         self.notices = [f"nothing that is run or observed reads {name}" for name in self.plan.unread]
         self.store = None if path is None else Store(path, self.plan)
         self.finished = self.store.finished() if self.store and not force else None
+        if path is not None and self.finished is None and not force:
+            check_no_sweep(path)
         resumed = self.store.resumed(force) if self.store and self.finished is None else None
         self.tally = resumed or Tally.empty(self.plan)
         if self.finished is not None:

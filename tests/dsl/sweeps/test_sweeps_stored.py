@@ -176,17 +176,22 @@ def test_another_sweep_starts_afresh_and_loses_nothing(blocks):
     blocks.interrupt(8, **request)
     sweep(**request | {"observe": {"s": "2 * spread(μ)"}})
     assert blocks.runs == 24
-    close(sweep(**request)["s"], EXPECTED)
+    close(sweep(**request, force=True)["s"], EXPECTED)
     assert blocks.runs == 24 + 16
 
 
 def test_imports_and_bound_values_are_part_of_a_sweep(folder):
-    def final(shift, scale):
+    def final(shift, scale, force=False):
         (folder / "shift.dia").write_text(f"map shift = translate([{shift}])")
         model = dia.loads('import "shift.dia"\nparam a, b : R\nmap main = a * b * shift', b=scale)
-        return dia.sweep(model, {"a": [1]}, {"m": "mean(μ)[0]"}, context=[0], out="r.npz", backend="numpy")["m"][0, -1]
+        how = {"context": [0], "out": "r.npz", "backend": "numpy", "force": force}
+        return dia.sweep(model, {"a": [1]}, {"m": "mean(μ)[0]"}, **how)["m"][0, -1]
 
-    assert [final(1, 1), final(2, 1), final(2, 3)] == [1, 2, 6]
+    assert final(1, 1) == 1
+    for shift, scale in (2, 1), (2, 3):
+        with pytest.raises(dia.InputError, match="finished sweep that differs"):
+            final(shift, scale)
+        assert final(shift, scale, force=True) == shift * scale
 
 
 def test_failures_are_kept_in_both_files(blocks):
