@@ -2,8 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --dist=worksteal
 
-# An install copies the grammar and builds the parser's tables, so it is redone when any of these changes.
-INSTALLED_FROM := pyproject.toml hatch_build.py grammar/dia.lark
+# An install copies the grammar, so it is redone when either of these changes.
+INSTALLED_FROM := pyproject.toml grammar/dia.lark
 EXTRAS.run :=
 EXTRAS.test := [test]
 EXTRAS.bench := [bench]

@@ -35,15 +35,15 @@ def test_the_wheel_holds_three_packages_and_their_data(wheel):
         "dia_grammar",
         "dia_runtime",
     }
-    for name in ["dia/prelude.dia", "dia/py.typed", "dia_runtime/py.typed", "dia_grammar/tables.json"]:
+    for name in ["dia/prelude.dia", "dia/py.typed", "dia_runtime/py.typed", "dia_grammar/dia.lark"]:
         assert (wheel / name).is_file()
     entry_points = next(wheel.glob("*.dist-info/entry_points.txt")).read_text()
     assert "dia = dia.cli:main" in entry_points
     assert "dia = dia.syntax.highlighting:DiaLexer" in entry_points
 
 
-def test_the_wheel_parses_without_lark_beside_a_users_own_modules(wheel, tmp_path):
-    for name in ["runtime", "dsl", "grammar", "lark"]:
+def test_the_wheel_parses_beside_a_users_own_modules(wheel, tmp_path):
+    for name in ["runtime", "dsl", "grammar"]:
         (tmp_path / f"{name}.py").write_text("raise SystemExit('imported')")
     script = (
         "from dia.syntax import parser; import dia_grammar;"

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import importlib
-import os
 from typing import Any
 
 from dia_runtime.errors import InputError
 
 
 def memory_bytes() -> int:
-    """Physical memory; 64 GiB where the system doesn't say."""
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**36
+    """Physical memory."""
+    import psutil
+
+    return psutil.virtual_memory().total
 
 
 def library(name: str, extra: str, purpose: str) -> Any:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from dia.check.recipes import Given, Term
 from dia.check.statements import unique
-from dia.syntax.automaton import RESERVED
 from dia.syntax.builder import plain
 from dia.syntax.parser import source_of
+from dia.syntax.words import RESERVED
 from dia_runtime.errors import InputError
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.state import Measure, real_array

@@ -40,10 +40,15 @@ def uses(node: tree.Expression | tree.Binding) -> Uses:
         return {node.name: (node, False)}
     if isinstance(node, tree.Number):
         return {}
-    found = _uses.get(node)
-    if found is None:
-        found = _uses[node] = _found(node)
-    return found
+    if node not in _uses:
+        nodes = [node]
+        for outer in nodes:
+            inside = tree.subexpressions(outer)
+            nodes += [each for each in inside if not isinstance(each, tree.Name) and number_in(each) is None]
+        for inner in reversed(nodes):  # innermost first, so that a deep tree takes no deep recursion
+            if inner not in _uses:
+                _uses[inner] = _found(inner)
+    return _uses[node]
 
 
 def _found(node: tree.Expression | tree.Binding) -> Uses:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 
+import platformdirs
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
@@ -18,8 +18,8 @@ from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.styles import Style
 
 from dia.formulas.symbols import SYMBOLS
-from dia.syntax.automaton import RESERVED
 from dia.syntax.highlighting import DiaLexer
+from dia.syntax.words import RESERVED
 
 PROMPT, CONTINUATION = "dia> ", "...> "
 
@@ -64,7 +64,9 @@ class Completions(Completer):
 def _history() -> History:
     """Kept between sessions, where there is a place for it."""
     try:
-        folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "dia")
+        folder = platformdirs.user_state_path("dia", appauthor=False)
+        if not folder.is_absolute():  # there is no home folder
+            return InMemoryHistory()
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "history").touch(mode=0o600)
         (folder / "history").open("ab").close()

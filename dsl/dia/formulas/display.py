@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dia.check.definitions import Definition, definitions, reached
+from dia.check.elaborate import checking
 from dia.check.names import uses
 from dia.check.recipes import Term, prelude
 from dia.formulas.formula import Formula, Piece, type_tex
@@ -11,6 +12,7 @@ from dia.syntax import tree
 _MOST_EQUATIONS, _DEEPEST, _LONGEST_PART = 8, 12, 600
 
 
+@checking()  # for its room to recurse
 def latex(term: Term, type: str | None) -> str:
     """A function has no `type`."""
     page = _Page()

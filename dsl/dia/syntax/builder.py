@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import unicodedata
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from dia.syntax import tree
@@ -43,6 +45,12 @@ def _require(name: tree.Name, letter: str) -> None:
 
 class Builder:
     """Each method takes the parts of its rule: tokens (as spans), nodes, and None for an option that is absent."""
+
+    def __getattr__(self, name: str) -> Callable[[Any], Span]:
+        """Lark puts each token through the method named as its terminal. The token's value is its span."""
+        if not name.isupper():
+            raise AttributeError(name)
+        return attrgetter("value")
 
     def file(self, parts: list[Any]) -> tuple[Any, ...]:
         return tuple(parts)
@@ -121,6 +129,9 @@ class Builder:
         if math.isinf(value):
             raise ParseError("this number is too large", [Label(span)], ["numbers go up to about 1.8e308"])
         return tree.Number(span, value)
+
+    def negative_number(self, parts: list[Any]) -> tree.Unary:
+        return tree.Unary(_span(*parts), "-", self.number(parts[1:]))
 
     def parenthesised(self, parts: list[Any]) -> tree.Parenthesised:
         return tree.Parenthesised(_span(*parts), parts[1])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pygments.lexer import RegexLexer, bygroups
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text, Whitespace
 
-from dia.syntax.automaton import RESERVED
+from dia.syntax.words import RESERVED
 
 _LETTER = r"[\w\u0300-\u036f\u20d0-\u20ef]"  # with accents, as in x̂
 _END = f"(?!{_LETTER})"

@@ -3,6 +3,7 @@
 MAX_SOURCE_BYTES = 4_000_000
 MAX_TOKENS = 500_000  # names, numbers and symbols in one text
 MAX_NAME_LENGTH = 1000  # characters; normalising a run of accents is quadratic
-MAX_NESTING = 200  # levels of the tree; a run of one operator, such as a chain of ◇, is one level
+MAX_BRACKETS = 200  # open at once
+MAX_DEPTH = 800  # expressions around an expression; a run of one operator, such as a chain of ◇, is one
 
 SIZE_HINT = "give a large array as a `param`, and its values from a file"

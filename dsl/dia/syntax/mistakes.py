@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from dia.syntax.automaton import END, RESERVED, STRAY, Stuck
 from dia.syntax.builder import plain
+from dia.syntax.grammar import STRAY
+from dia.syntax.reading import END, Stuck
+from dia.syntax.words import RESERVED
 from dia_runtime.errors import Label, ParseError, Span
 
 _STATEMENTS = ("let", "map", "param", "dim", "memory", "assert", "import")

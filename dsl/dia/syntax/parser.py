@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from typing import Any, cast
 
-from dia.syntax import automaton
 from dia.syntax.limits import MAX_SOURCE_BYTES, SIZE_HINT
 from dia.syntax.mistakes import explain
-from dia.syntax.tree import Expression, Statement
+from dia.syntax.reading import END, Stuck, read
+from dia.syntax.tree import Comment, Expression, Program, Statement
 from dia_runtime.errors import InputError, Label, ParseError, Source, Span
 
 _TOO_LARGE = f"is larger than {MAX_SOURCE_BYTES // 10**6} MB, the limit for dia source"
@@ -39,44 +39,48 @@ def read_source(path: Path, library: bool = False) -> Source:
         raise ParseError(f"{path} is not UTF-8 text", [label], ["save it with the encoding UTF-8"]) from None
 
 
+def parse_program(source: Source) -> Program:
+    return Program(*_parse(source, "file"))
+
+
 def parse_file(source: Source) -> tuple[Statement, ...]:
-    return cast("tuple[Statement, ...]", _parse(source, "file"))
+    return parse_program(source).statements
 
 
 def parse_expression(source: Source) -> Expression:
-    return cast("Expression", _parse(source, "expression"))
+    return cast("Expression", _parse(source, "expression")[0])
 
 
 def parse_entry(source: Source) -> tuple[Statement, ...] | Expression:
     """What is typed at a prompt: statements, or one expression."""
-    return cast("tuple[Statement, ...] | Expression", _parse(source, "file", "expression"))
+    return cast("tuple[Statement, ...] | Expression", _parse(source, "file", "expression")[0])
 
 
 def is_unfinished(text: str) -> bool:
     """Whether the text is no entry as it stands, and more input could make it one."""
     try:
         _first_reading(source_of(text, ""), "file", "expression")
-    except automaton.Stuck as stuck:
-        return stuck.kind == automaton.END
+    except Stuck as stuck:
+        return stuck.kind == END
     except ParseError:
         pass
     return False
 
 
-def _parse(source: Source, *starts: str) -> Any:
+def _parse(source: Source, *starts: str) -> tuple[Any, tuple[Comment, ...]]:
     try:
         return _first_reading(source, *starts)
-    except automaton.Stuck as stuck:
+    except Stuck as stuck:
         raise explain(stuck) from None
 
 
-def _first_reading(source: Source, *starts: str) -> Any:
+def _first_reading(source: Source, *starts: str) -> tuple[Any, tuple[Comment, ...]]:
     """The tree from the first rule that fits. If none does, the fault is that of the one that got furthest."""
     faults = []
     for start in starts:
         try:
-            return automaton.parse(source, start)
-        except automaton.Stuck as stuck:
+            return read(source, start)
+        except Stuck as stuck:
             faults.append(stuck)
     # A text that is wrong from its first token is more likely meant as an expression.
     raise max(faults, key=lambda stuck: stuck.previous.end) if faults[0].previous.end else faults[-1]

@@ -229,3 +229,24 @@ class Assert:
 
 
 Statement: TypeAlias = Import | Dim | Param | Memory | Definition | Assert
+
+
+@attrs.frozen(eq=False)
+class Comment:
+    """From the `#` to the end of its line. Its span tells which nodes it stands in or between."""
+
+    span: Span
+
+
+@attrs.frozen(eq=False)
+class Program:
+    statements: tuple[Statement, ...]
+    comments: tuple[Comment, ...]
+
+
+def subexpressions(node: object) -> list[Expression]:
+    """The outermost expressions inside a node, or inside a tuple of nodes."""
+    if isinstance(node, Number | Name | Span | str | bool | None):
+        return []
+    parts = node if isinstance(node, tuple) else attrs.astuple(node, recurse=False)  # type: ignore[arg-type]
+    return [inner for part in parts for inner in ([part] if isinstance(part, Expression) else subexpressions(part))]

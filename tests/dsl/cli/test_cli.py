@@ -179,6 +179,26 @@ def test_eval_prints_one_value(dia, arguments, printed):
     assert dia("eval", *arguments) == (0, printed + "\n", "")
 
 
+def test_eval_takes_an_expression_that_starts_with_a_minus(dia):
+    for arguments in ["-1"], ["--json", "-1"], ["--", "-1"], ["-2*h", "--file", "m.dia"], ["--set", "h=1", "-h^2"]:
+        assert float(dia("eval", *arguments).out) == -1
+    assert dia("eval", "-tanh(1) == -tanh(1)").out == "true\n"
+    assert dia("eval", "-h").out.startswith("Usage: dia eval")
+    assert "--json" in dia("eval", "--jsn", "-1").err
+    assert "--threads" in dia("eval", "--threads", "-1", "1").err
+
+
+def test_a_pattern_of_models_is_expanded_as_no_windows_shell_does_it(dia):
+    Path("[old]").mkdir()
+    for name in ["[old]/a.dia", "[old]/b.dia", "2 and 3"]:
+        Path(name).write_text("map main = center")
+    for pattern in ["[old]/*.dia", "[old]/?.dia", "[old]/*"]:
+        assert dia("check", pattern) == dia("check", *[str(Path("[old]", name)) for name in ["a.dia", "b.dia"]])
+    assert dia("run", "*.dia") == dia("run", "m.dia")
+    assert "can't read none*.dia" in dia("check", "none*.dia").err
+    assert dia("eval", "2*3").out == "6\n"
+
+
 @pytest.mark.parametrize(
     "saved",
     [
@@ -272,4 +292,4 @@ def test_symbols_are_spelt_out_where_the_terminal_lacks_them(monkeypatch, encodi
 def test_a_small_command_imports_no_heavy_library():
     script = "import sys; from dia.cli import main; main(['eval', '1 + 1']); print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert not modules & {"llvmlite", "matplotlib", "pandas", "prompt_toolkit", "rich", "scipy", "typeguard", "typer"}
+    assert not modules & {"llvmlite", "matplotlib", "pandas", "prompt_toolkit", "rich", "psutil", "scipy", "typeguard"}

@@ -1,4 +1,5 @@
 import ast
+import math
 import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,9 +10,19 @@ import pytest
 from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
 from pygments.token import Comment, Keyword, Name, Number, Operator
 
-from dia.syntax import automaton, tree
-from dia.syntax.limits import MAX_NESTING, MAX_SOURCE_BYTES
-from dia.syntax.parser import is_unfinished, parse_entry, parse_expression, parse_file, read_source, source_of
+import dia
+from dia.syntax import grammar, reading, tree
+from dia.syntax.limits import MAX_SOURCE_BYTES
+from dia.syntax.parser import (
+    is_unfinished,
+    parse_entry,
+    parse_expression,
+    parse_file,
+    parse_program,
+    read_source,
+    source_of,
+)
+from dia.syntax.words import RESERVED
 from dia_runtime.errors import InputError, ParseError, Span
 from places import ROOT
 
@@ -61,10 +72,10 @@ def test_the_grammar_has_no_conflicts():
 
 
 def test_no_state_takes_both_a_name_and_a_keyword_that_could_be_one():
-    tables = automaton._tables()
-    soft = {kind for word, kind in tables.keywords.items() if word not in automaton.RESERVED} - {"CAUSAL"}
+    states = grammar.parser().parse_interactive(start="file").parser_state.parse_conf.states
+    soft = {kind for word, kind in grammar.keywords().items() if word not in RESERVED} - {"CAUSAL"}
     assert len(soft) == 8
-    assert not [row for row in tables.actions if "NAME" in row and soft & row.keys()]
+    assert not [row for row in states.values() if "NAME" in row and soft & row.keys()]
 
 
 @pytest.mark.parametrize(
@@ -73,6 +84,10 @@ def test_no_state_takes_both_a_name_and_a_keyword_that_could_be_one():
         ("a + b ◇ c * d", "Operation([+] [a Operation([◇] [b Operation([*] [c d])])])"),
         ("a < t <= s", "Operation([< <=] [a t s])"),
         ("2^-x^2", "Operation([^] [2 Unary(- Operation([^] [x 2]))])"),
+        (
+            "[-1, −2, -3^2, -4 * a]",
+            "Array([Unary(- 1) Unary(- 2) Unary(- Operation([^] [3 2])) Operation([*] [Unary(- 4) a])])",
+        ),
         ("x<-1", "Operation([<] [x Unary(- 1)])"),
         ("f(a, k=1,)()", "Call(Call(f [a Argument(k 1)]) [])"),
         ("f(k == 1)", "Call(f [Operation([==] [k 1])])"),
@@ -258,7 +273,7 @@ def test_mutated_programs_are_taken_exactly_when_lark_takes_them():
     peer = lark.Lark(GRAMMAR, parser="lalr", lexer="basic", start="file")
     lines = [[str(token) for token in peer.lex(line)] for line in PROGRAM.splitlines()]
     # Lark's plain lexer reserves every keyword, and the grammar alone takes any name as a type.
-    soft = automaton._tables().keywords.keys() - automaton.RESERVED
+    soft = grammar.keywords().keys() - RESERVED
     pool = [token for line in lines for token in line if token not in soft]
     rng, taken = random.Random(0), 0
     for _ in range(600):
@@ -315,24 +330,66 @@ def test_the_limits_on_size(tmp_path, monkeypatch):
         source_of("μ" * (MAX_SOURCE_BYTES // 2 + 1), "text")
     with pytest.raises(ParseError, match="longer than 1000 characters"):
         expression("a" + "\u0301\u0316" * 500)
-    monkeypatch.setattr(automaton, "MAX_TOKENS", 5)
+    monkeypatch.setattr(reading, "MAX_TOKENS", 5)
     assert shape(expression("[1, 2]")) == "Array([1 2])"
     with pytest.raises(ParseError, match="over 5 names"):
         expression("[1, 2,]")
 
 
 @pytest.mark.parametrize(
-    ("before", "after"),
-    [("(", ")"), ("[", "]"), ("-", ""), ("x^", ""), ("", "(1)"), ("", "[0]"), ("x => ", ""), ("if a then b else ", "")],
+    ("before", "after"), [("(", ")"), ("[", "]"), ("f(", ")"), ("x[", "]"), ("1 + 2 * -sin(", ")")]
 )
-def test_the_limit_on_nesting(before, after):
+def test_the_limit_on_brackets(before, after):
     def nested(levels):
-        return before * (levels - 1) + "x" + after * (levels - 1)
+        return "let a = " + before * levels + "x" + after * levels
 
-    assert expression(nested(MAX_NESTING)).span.text == nested(MAX_NESTING)
-    for levels in (MAX_NESTING + 1, 100_000):
-        with pytest.raises(ParseError, match="nested more than 200"):
-            expression(nested(levels))
+    assert file(nested(200))[0].span.text == nested(200)
+    for levels in (201, 100_000):
+        with pytest.raises(ParseError, match="brackets are nested more than 200 deep") as caught:
+            file(nested(levels))
+        assert caught.value.column == len("let a = " + before * 201)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("-", ""), ("x^", ""), ("", "()"), ("", "[0]"), ("x => ", ""), ("if a then b else ", ""), ("let a = 1 in ", "")],
+)
+def test_the_limit_on_depth(before, after):
+    def nested(levels):
+        return before * levels + "x" + after * levels
+
+    assert expression(nested(800)).span.text == file("let a = " + nested(800))[0].binding.body.span.text == nested(800)
+    for levels in (801, 5000):
+        with pytest.raises(ParseError, match="nested more than 800 levels deep"):
+            file("let a = " + nested(levels))
+
+
+def test_an_expression_at_both_limits_is_checked_run_and_typeset():
+    body, expected = "1 + 0.5 * -sin(" * 200 + "x" + ")" * 200, 2.0
+    for _ in range(200):
+        expected = 1 - 0.5 * math.sin(expected)
+    main = dia.loads(f"map main(μ, x) = {body}").main
+    assert main.push([[2.0]]).points[0, 0] == pytest.approx(expected)
+    assert main._repr_latex_().count("sin") == 200
+
+
+def test_comments_are_kept_with_their_spans():
+    text = '# title\nimport "a #1.dia"  # one # two\nlet a = [1,  #μ\n  2]\n#'
+    program = parse_program(source_of(text.replace("\n", "\r\n"), "model.dia"))
+    assert [(comment.span.text, comment.span.line, comment.span.column) for comment in program.comments] == [
+        ("# title", 1, 1),
+        ("# one # two", 2, 20),
+        ("#μ", 3, 14),
+        ("#", 5, 1),
+    ]
+    assert shape(program.statements) == "[Import(a #1.dia) Definition(let Binding(a [] _ Array([1 2])))]"
+
+
+@pytest.mark.parametrize("word", ["let", "in", "for", "if", "then", "else", "and", "or", "not"])
+def test_reserved_words_are_no_names(word):
+    for text in [f"let {word} = 1", f"param {word}", f"let f({word}) = 1", f"let a = f({word})"]:
+        with pytest.raises(ParseError):
+            file(text)
 
 
 def test_long_input_stays_flat():
