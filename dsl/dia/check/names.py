@@ -41,7 +41,7 @@ def uses(node: tree.Expression | tree.Binding) -> Uses:
     if isinstance(node, tree.Number):
         return {}
     if node not in _uses:
-        nodes = [node]
+        nodes: list[tree.Expression | tree.Binding] = [node]
         for outer in nodes:
             inside = tree.subexpressions(outer)
             nodes += [each for each in inside if not isinstance(each, tree.Name) and number_in(each) is None]

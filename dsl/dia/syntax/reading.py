@@ -30,7 +30,7 @@ class Stuck(Exception):
     @cached_property
     def expected(self) -> set[str]:
         """The terminals that could have come instead."""
-        return self._parser.accepts() - {END}
+        return set(self._parser.accepts()) - {END}
 
     @property
     def waiting(self) -> list[Span]:

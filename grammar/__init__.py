@@ -1,0 +1,1 @@
+"""The grammar of dia. This folder is installed as the package `dia_grammar`."""
