@@ -34,6 +34,14 @@ def _guarded(arguments: list[str]) -> int:
 
 
 def _status(arguments: list[str]) -> int:
+    # There are no flags to parse here, and starting Typer takes half as long as all the rest of such a command.
+    if len(arguments) == 2 and arguments[0] == "eval" and not arguments[1].startswith("-"):
+        from dia.cli.answers import value_of, value_text
+        from dia.cli.console import say
+
+        say(value_text(value_of(arguments[1])))
+        return 0
+
     if arguments and arguments[0].endswith(".dia"):
         print("error: a command comes before the file, as in: dia run FILE, or dia repl FILE", file=sys.stderr)
         return 2

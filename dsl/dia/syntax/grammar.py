@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import io
 import re
 import zlib
@@ -55,8 +54,8 @@ def _cache_file(grammar: str) -> Path:
     folder = platformdirs.user_cache_path("dia", appauthor=False)
     if not folder.is_absolute():  # a pickle in the working folder may be anyone's
         raise RuntimeError("there is no home folder")
-    key = hashlib.sha256(f"{lark.__version__} {_OPTIONS} {grammar}".encode()).hexdigest()
-    return folder / f"parser-{key[:16]}"
+    key = zlib.crc32(f"{lark.__version__} {_OPTIONS} {grammar}".encode())
+    return folder / f"parser-{key:08x}"
 
 
 def _store(built: lark.Lark, path: Path) -> None:

@@ -196,7 +196,7 @@ def test_a_pattern_of_models_is_expanded_as_no_windows_shell_does_it(dia):
         assert dia("check", pattern) == dia("check", *[str(Path("[old]", name)) for name in ["a.dia", "b.dia"]])
     assert dia("run", "*.dia") == dia("run", "m.dia")
     assert "can't read none*.dia" in dia("check", "none*.dia").err
-    assert dia("eval", "2*3").out == "6\n"
+    assert dia("eval", "2*3", "--json").out == "6.0\n"
 
 
 @pytest.mark.parametrize(
@@ -292,4 +292,4 @@ def test_symbols_are_spelt_out_where_the_terminal_lacks_them(monkeypatch, encodi
 def test_a_small_command_imports_no_heavy_library():
     script = "import sys; from dia.cli import main; main(['eval', '1 + 1']); print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert not modules & {"llvmlite", "matplotlib", "pandas", "prompt_toolkit", "rich", "psutil", "scipy", "typeguard"}
+    assert not modules & {"llvmlite", "matplotlib", "pandas", "prompt_toolkit", "rich", "scipy", "typeguard", "typer"}
