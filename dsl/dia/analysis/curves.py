@@ -8,22 +8,28 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Callable
 
 import attrs
 import numpy as np
 
-from dia_runtime.ir import array_forms
-from dia_runtime.ir.array_forms import Array
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.array_forms import Array, Namespace
+from dia_runtime.ir.traits import Function, Operation, Points
 
 _CELLS = 1024
+_TURNS = 4  # in a whole period of a periodic function, at most
 _FINEST, _FARTHEST = 1e-4, 1e12  # cells grow in proportion to their distance from 0, between these
 _ANYTHING = np.array([[-math.inf], [math.inf]])
 _TINY, _HUGE = sys.float_info.min, sys.float_info.max
 
-OPERATIONS = frozenset(
-    {"negative", "exp", "log", "sqrt", "abs", "sin", "cos", "tanh", "erf", "acos", "floor", "sign"}
-    | {"add", "subtract", "multiply", "divide", "power", "minimum", "maximum"}
-)
+_STEPS: dict[Operation, np.ufunc] = {ops.FLOOR: np.floor, ops.SIGN: np.sign}
+_ARITHMETIC = (ops.NEGATIVE, ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIVIDE, ops.POWER, ops.MINIMUM, ops.MAXIMUM)
+
+
+def has_curve(op: Operation) -> bool:
+    """Whether `applied` takes it."""
+    return isinstance(op, Function) or op in _STEPS or op in _ARITHMETIC
 
 
 @attrs.frozen(eq=False)
@@ -78,63 +84,59 @@ def _power(a: Array, exponent: float) -> Array:
     return np.where(has_pole, _ANYTHING, _interval(ends[0], ends[1]))
 
 
-def _exp(a: Array) -> Array:
-    return _interval(np.exp(a[0]), np.maximum(np.exp(a[1]), _TINY))
+def _next(points: Points, a: Array, skipped: int) -> Array:
+    """One of the points from each cell's lower end on; NaN where that is past the cell."""
+    if points.period == math.inf:
+        point = np.full(a.shape[1:], float(points.first))
+    else:
+        point = points.first + points.period * (np.ceil((a[0] - points.first) / points.period) + skipped)
+        point = np.where(np.isfinite(a).all(0), point, points.first + points.period * skipped)
+        a = np.where(np.isfinite(a).all(0), a, _ANYTHING)
+    return np.where((a[0] <= point) & (point <= a[1]), point, np.nan)
 
 
-def _cos(a: Array) -> Array:
-    turns, ends = a / (2 * math.pi), np.cos(a)
-    has_crest, has_trough = (np.floor(turns[1] - phase) >= np.ceil(turns[0] - phase) for phase in (0, 0.5))
-    return np.stack([np.where(has_trough, -1, ends.min(0)), np.where(has_crest, 1, ends.max(0))])
+def _enclosed(function: Function, form: Callable[[Namespace, Array], Array], a: Array) -> Array:
+    """The function's values or its derivative's, which are extreme at a cell's ends or at a turn inside it."""
+    a = np.clip(a, function.domain.low, function.domain.high)  # outside, the run has a fault and no value
+    turns = [_next(function.turns, a, k) for k in range(_TURNS)] if function.turns else []
+    places = np.stack([*a, *turns])
+    values = form(np, places)
+    underflows = (values == 0) & (np.abs(places) > 1)  # an infinite bound may multiply it later
+    widened = np.where(underflows, np.copysign(_TINY, values), values)
+    result = _interval(np.fmin.reduce(np.minimum(values, widened)), np.fmax.reduce(np.maximum(values, widened)))
+    return result if function.poles is None else np.where(np.isnan(_next(function.poles, a, 0)), result, _ANYTHING)
 
 
-def _unary(op: str, a: Array) -> tuple[Array, Array]:
+def _unary(op: Operation, a: Array) -> tuple[Array, Array]:
     """The function's values and its derivative's."""
-    match op:
-        case "negative":
-            return -a[::-1], -np.ones((2, 1))
-        case "exp":
-            return _exp(a), _exp(a)
-        case "log":
-            return _interval(*np.log(np.maximum(a, 0))), _power(a, -1)
-        case "sqrt":
-            return _power(a, 0.5), _power(a, -0.5) / 2
-        case "abs":
-            return _absolute(a), np.stack([np.where(a[0] >= 0, 1.0, -1.0), np.where(a[1] > 0, 1.0, -1.0)])
-        case "sin":
-            return np.sort(np.where(a[0] == a[1], np.sin(a), _cos(a - math.pi / 2)), axis=0), _cos(a)
-        case "cos":
-            return _cos(a), _cos(a + math.pi / 2)
-        case "tanh":
-            return np.tanh(a), np.maximum(np.cosh(_absolute(a)[::-1]) ** -2, np.array([[0], [_TINY]]))
-        case "erf":
-            return array_forms.erf(np, a), 2 / math.sqrt(math.pi) * _exp(-_power(a, 2)[::-1])
-        case "acos":
-            return np.arccos(np.clip(a[::-1], -1, 1)), -_power(1 - _power(a, 2)[::-1], -0.5)[::-1]
-    steps = getattr(np, op)(a)  # floor or sign
+    if isinstance(op, Function):
+        return _enclosed(op, op.value, a), _enclosed(op, op.derivative, a)
+    if op is ops.NEGATIVE:
+        return -a[::-1], -np.ones((2, 1))
+    steps = _STEPS[op](a)
     return steps, np.where(steps[0] == steps[1], 0, _ANYTHING)
 
 
-def applied(op: str, a: Curve, b: Curve | None = None) -> Curve:
+def applied(op: Operation, a: Curve, b: Curve | None = None) -> Curve:
     """An entrywise primitive. The exponent of a `power` is a constant."""
     if b is None:
         value, derivative = _unary(op, a.value)
         return Curve(value, product(derivative, a.slope))
     match op:
-        case "add":
+        case ops.ADD:
             return Curve(_interval(*a.value + b.value), _interval(*a.slope + b.slope))
-        case "subtract":
-            return applied("add", a, applied("negative", b))
-        case "multiply":
+        case ops.SUBTRACT:
+            return applied(ops.ADD, a, applied(ops.NEGATIVE, b))
+        case ops.MULTIPLY:
             slope = product(a.slope, b.value) + product(a.value, b.slope)
             return Curve(_power(a.value, 2) if a is b else product(a.value, b.value), _interval(*slope))
-        case "divide":
-            return applied("multiply", a, applied("power", b, constant(-1)))
-        case "power":
+        case ops.DIVIDE:
+            return applied(ops.MULTIPLY, a, applied(ops.POWER, b, constant(-1)))
+        case ops.POWER:
             exponent = float(b.value[0, 0])
             return Curve(_power(a.value, exponent), product(product(b.value, _power(a.value, exponent - 1)), a.slope))
-        case "minimum":
-            return applied("negative", applied("maximum", applied("negative", a), applied("negative", b)))
+        case ops.MINIMUM:
+            return applied(ops.NEGATIVE, applied(ops.MAXIMUM, applied(ops.NEGATIVE, a), applied(ops.NEGATIVE, b)))
     both = np.stack([np.minimum(a.slope[0], b.slope[0]), np.maximum(a.slope[1], b.slope[1])])
     slope = np.where(a.value[0] >= b.value[1], a.slope, np.where(b.value[0] >= a.value[1], b.slope, both))
     return Curve(np.maximum(a.value, b.value), slope)

@@ -12,7 +12,9 @@ import numpy as np
 from dia.analysis import curves
 from dia.analysis.bounds import Bound, added, count, exact, filled, opaque, scaled, side_by_side, summed, times
 from dia.analysis.curves import Curve
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.size import Shape
+from dia_runtime.ir.traits import Operation
 
 _MOST_UNTRACED = 30
 
@@ -51,11 +53,11 @@ def number(value: float) -> Quantity:
     return Quantity(exact(value))
 
 
-def entrywise(op: str, shape: Shape, *operands: Quantity) -> Quantity:
-    """One of `curves.OPERATIONS`."""
-    if op == "power" and operands[1].number is None:
-        logarithm = entrywise("log", operands[0].bound.shape, operands[0])
-        return entrywise("exp", shape, entrywise("multiply", shape, logarithm, operands[1]))
+def entrywise(op: Operation, shape: Shape, *operands: Quantity) -> Quantity:
+    """An operation that `curves.has_curve`."""
+    if op is ops.POWER and operands[1].number is None:
+        logarithm = entrywise(ops.LOG, operands[0].bound.shape, operands[0])
+        return entrywise(ops.EXP, shape, entrywise(ops.MULTIPLY, shape, logarithm, operands[1]))
     linear = _linear(op, shape, *operands)
     varying = [operand for operand in operands if operand.number is None] or operands[:1]
     root = varying[0].root
@@ -72,15 +74,15 @@ def entrywise(op: str, shape: Shape, *operands: Quantity) -> Quantity:
     return Quantity(_along(curve, root), root, lambda: curve)
 
 
-def _linear(op: str, shape: Shape, a: Quantity, b: Quantity | None = None) -> Bound | None:
+def _linear(op: Operation, shape: Shape, a: Quantity, b: Quantity | None = None) -> Bound | None:
     if b is None:
-        return scaled(-1, a.bound) if op == "negative" else None
-    if op in ("add", "subtract"):
-        return added(filled(a.bound, shape), scaled(1 if op == "add" else -1, filled(b.bound, shape)))
-    if op == "multiply" and a.number is not None:
+        return scaled(-1, a.bound) if op is ops.NEGATIVE else None
+    if op in (ops.ADD, ops.SUBTRACT):
+        return added(filled(a.bound, shape), scaled(1 if op is ops.ADD else -1, filled(b.bound, shape)))
+    if op is ops.MULTIPLY and a.number is not None:
         a, b = b, a
-    if b.number is not None and (op == "multiply" or (op == "divide" and b.number)):
-        return scaled(b.number if op == "multiply" else 1 / b.number, filled(a.bound, shape))
+    if b.number is not None and (op is ops.MULTIPLY or (op is ops.DIVIDE and b.number)):
+        return scaled(b.number if op is ops.MULTIPLY else 1 / b.number, filled(a.bound, shape))
     return None
 
 
@@ -92,14 +94,14 @@ def _along(curve: Curve, root: Quantity) -> Bound:
     return result.within(float(curve.value.min()), float(curve.value.max()))
 
 
-def _of_two(op: str, shape: Shape, a: Quantity, b: Quantity) -> Bound:
-    if op == "divide":
-        return _product(shape, a, entrywise("power", b.bound.shape, b, number(-1)))
-    if op == "multiply":
+def _of_two(op: Operation, shape: Shape, a: Quantity, b: Quantity) -> Bound:
+    if op is ops.DIVIDE:
+        return _product(shape, a, entrywise(ops.POWER, b.bound.shape, b, number(-1)))
+    if op is ops.MULTIPLY:
         return _product(shape, a, b)
     first, second = filled(a.bound, shape), filled(b.bound, shape)
     radius, slopes = math.hypot(first.radius, second.radius), side_by_side(first.slopes, second.slopes)
-    choose = max if op == "maximum" else min
+    choose = max if op is ops.MAXIMUM else min
     result = opaque(shape, [first, second], radius, slopes)
     return result.within(choose(first.low, second.low), choose(first.high, second.high))
 
@@ -124,7 +126,7 @@ def radially(vector: Bound, factor: Quantity) -> Bound | None:
     ratio = None if length.vector is None else _ratio(vector, length.vector)
     if ratio is None:
         return None
-    along = curves.applied("multiply", length.curve, factor.curve)
+    along = curves.applied(ops.MULTIPLY, length.curve, factor.curve)
     slope = max(curves.magnitude(factor.curve.value), curves.magnitude(along.slope))
     radius = min(
         times(times(ratio, length.divisor), curves.magnitude(along.value)),

@@ -10,14 +10,15 @@ from dia.analysis import bounds
 from dia.analysis.bounds import MEAN, TRANSPORT, Bound, Slopes, added, handed, opaque, scaled, summed, times
 from dia.analysis.entrywise import Quantity, entrywise
 from dia.analysis.operations import Known
-from dia_runtime.ir.node import ABSENT, CONTEXT, Integral, Node, carrier_of
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.node import ABSENT, CONTEXT, Integral, Node, Reduction, carrier_of
 
 
 def integral(node: Node, known: Known) -> Bound:
-    parts = Integral(*node.args)
+    parts = Integral.of(node)
     token, body = parts.token, known[parts.body].bound
     masks, score = _masks(parts, known), _score(parts, known)
-    if node.attribute == "mean" and not masks and not score.terms and parts.otherwise is ABSENT:
+    if node.attribute is Reduction.MEAN and not masks and not score.terms and parts.otherwise is ABSENT:
         return body.handed(token, MEAN)
 
     # What doesn't vary over the token comes out of the body, and drops out of the score.
@@ -25,7 +26,7 @@ def integral(node: Node, known: Known) -> Bound:
     tilt, _ = score.split(token)
     oscillation = math.inf if masks else min(tilt.high - tilt.low, score.high - score.low)
     root = math.sqrt(bounds.count(node.shape))
-    if node.attribute == "mean":
+    if node.attribute is Reduction.MEAN:
         radius = varying.radius
         slopes = summed(
             (1, _averaged(varying.slopes, token, oscillation)),
@@ -33,17 +34,17 @@ def integral(node: Node, known: Known) -> Bound:
         )
     else:
         radius = times(root, varying.largest)
-        if node.attribute == "logmeanexp":
+        if node.attribute is Reduction.LOGMEANEXP:
             oscillation += varying.high - varying.low
             slopes = summed((root, _averaged(summed((1, varying.slopes), (2, tilt.slopes)), token, oscillation)))
         else:  # a token of any weight, however small, may be the largest
             slopes = summed((root, _averaged(varying.slopes, token, math.inf)))
-    if score.low == -math.inf and (node.attribute in ("max", "min") or parts.otherwise is not ABSENT):
+    if score.low == -math.inf and (node.attribute in (Reduction.MAX, Reduction.MIN) or parts.otherwise is not ABSENT):
         masks.append(score)  # a token may cease to count
     slopes = summed((1, slopes), *[(math.inf, handed(mask.slopes, token, MEAN)) for mask in masks])
     owners = [owner for part in (varying, tilt, *masks) for owner in part.owners if owner is not token]
     result = added(opaque(node.shape, [], radius, slopes, *owners).within(varying.low, varying.high), rest)
-    result = result.within(body.low, body.high, body.radius if node.attribute == "mean" else math.inf)
+    result = result.within(body.low, body.high, body.radius if node.attribute is Reduction.MEAN else math.inf)
     if parts.otherwise is ABSENT or not masks:
         return result
     otherwise = bounds.filled(known[parts.otherwise].bound, node.shape)
@@ -80,9 +81,11 @@ def _score(parts: Integral, known: Known) -> Bound:
     factors = [] if parts.weight is ABSENT else [(1, parts.weight)]
     while factors:
         sign, factor = factors.pop()
-        if factor.op in ("multiply", "divide") and all(known[part].bound.low >= 0 for part in factor.args):
-            factors += [(sign, factor.args[0]), (sign if factor.op == "multiply" else -sign, factor.args[1])]
+        if factor.op in (ops.MULTIPLY, ops.DIVIDE) and all(known[part].bound.low >= 0 for part in factor.args):
+            factors += [(sign, factor.args[0]), (sign if factor.op is ops.MULTIPLY else -sign, factor.args[1])]
         else:
-            logarithm: Quantity = known[factor.args[0]] if factor.op == "exp" else entrywise("log", (), known[factor])
+            logarithm: Quantity = (
+                known[factor.args[0]] if factor.op is ops.EXP else entrywise(ops.LOG, (), known[factor])
+            )
             score = added(score, scaled(sign, logarithm.bound))
     return score

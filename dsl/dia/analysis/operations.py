@@ -12,9 +12,10 @@ from dia.analysis import bounds, curves
 from dia.analysis.bounds import Bound, count, opaque, summed, times, transformed
 from dia.analysis.entrywise import Quantity, entrywise, norm, number, radially
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, number_of
-from dia_runtime.ir.operations import PRIMITIVES
 from dia_runtime.ir.size import Shape, entries
+from dia_runtime.ir.traits import Primitive
 
 _WIDEST_MATRIX = 256  # beyond this, it isn't worth making a matrix of an operation to keep its form
 
@@ -25,12 +26,12 @@ def primitive(node: Node, known: Known) -> Quantity:
     compound = _compound(node, known)
     if compound is not None:
         return compound
-    if node.op in curves.OPERATIONS:
+    if curves.has_curve(node.op):
         return entrywise(node.op, node.shape, *[known[argument] for argument in node.args])
     operands = [known[argument].bound for argument in node.args]
-    if node.op == "norm":
+    if node.op is ops.NORM:
         return norm(operands[0])
-    if node.op == "matmul":
+    if node.op is ops.MATMUL:
         return Quantity(_through_one_matrix(node, known) or _matmul(node.shape, *operands))
     return Quantity(_plain(node, operands))
 
@@ -39,42 +40,42 @@ def _compound(node: Node, known: Known) -> Quantity | None:
     """Squared norms, centering, softmax, and a gain on a radial function."""
     total = _averaged(node) or node
     if (vector := _squared(total)) is not None:
-        return entrywise("power", (), norm(known[vector].bound, is_mean=total is not node), number(2))
-    if node.op == "sqrt" and (vector := _squared(node.args[0])) is not None:
+        return entrywise(ops.POWER, (), norm(known[vector].bound, is_mean=total is not node), number(2))
+    if node.op is ops.SQRT and (vector := _squared(node.args[0])) is not None:
         return norm(known[vector].bound)
-    if node.op not in ("subtract", "divide", "multiply"):
+    if node.op not in (ops.SUBTRACT, ops.DIVIDE, ops.MULTIPLY):
         return None
     a, b = node.args
-    if node.op == "subtract" and (total := _averaged(b) or b) is not b and total.args[0] is a:
+    if node.op is ops.SUBTRACT and (total := _averaged(b) or b) is not b and total.args[0] is a:
         whole = known[a].bound  # an orthogonal projection
         return Quantity(opaque(node.shape, [whole], whole.radius, whole.slopes))
-    if node.op == "divide" and a.op == "exp" and b.op == "sum" and b.args[0] is a:
+    if node.op is ops.DIVIDE and a.op is ops.EXP and b.op is ops.SUM and b.args[0] is a:
         scores = a.args[0]
-        if scores.op == "subtract" and not scores.args[1].shape:
+        if scores.op is ops.SUBTRACT and not scores.args[1].shape:
             scores = scores.args[0]
         shares = opaque(node.shape, [known[scores].bound], 1, summed((0.5, known[scores].bound.slopes)))
         return Quantity(shares.within(0, 1))
-    if node.op != "subtract" and a.op == "multiply" and not b.shape and known[b].root.vector is not None:
-        factor = known[b] if node.op == "multiply" else entrywise("power", (), known[b], number(-1))
+    if node.op is not ops.SUBTRACT and a.op is ops.MULTIPLY and not b.shape and known[b].root.vector is not None:
+        factor = known[b] if node.op is ops.MULTIPLY else entrywise(ops.POWER, (), known[b], number(-1))
         for gain, vector in a.args, a.args[::-1]:
             if gain.shape and (radial := radially(known[vector].bound, factor)) is not None:
-                return entrywise("multiply", node.shape, known[gain], Quantity(radial))
+                return entrywise(ops.MULTIPLY, node.shape, known[gain], Quantity(radial))
     return None
 
 
 def _averaged(node: Node) -> Node | None:
     """The sum, in a mean of an array's entries."""
-    if node.op != "divide" or node.args[0].op != "sum":
+    if node.op is not ops.DIVIDE or node.args[0].op is not ops.SUM:
         return None
     return node.args[0] if node.args[1] is build.size(entries(node.args[0].args[0].shape)) else None
 
 
 def _squared(node: Node) -> Node | None:
     """The array whose squared norm this is."""
-    if node.op == "matmul" and not node.shape and node.args[0] is node.args[1]:
+    if node.op is ops.MATMUL and not node.shape and node.args[0] is node.args[1]:
         return node.args[0]
-    if node.op == "sum" and (inner := node.args[0]).op in ("power", "multiply"):
-        is_square = number_of(inner.args[1]) == 2 if inner.op == "power" else inner.args[0] is inner.args[1]
+    if node.op is ops.SUM and (inner := node.args[0]).op in (ops.POWER, ops.MULTIPLY):
+        is_square = number_of(inner.args[1]) == 2 if inner.op is ops.POWER else inner.args[0] is inner.args[1]
         return inner.args[0] if is_square else None
     return None
 
@@ -86,7 +87,7 @@ def _array(bound: Bound) -> np.ndarray | None:
 
 def _through_one_matrix(node: Node, known: Known) -> Bound | None:
     """⟨Qx, Ky⟩ = ⟨x, QᵀKy⟩, and ‖QᵀK‖ may be far below ‖Q‖‖K‖. It ends up in an exponent."""
-    if node.shape or not all(side.op == "matmul" and len(side.args[0].shape) == 2 for side in node.args):
+    if node.shape or not all(side.op is ops.MATMUL and len(side.args[0].shape) == 2 for side in node.args):
         return None
     (Q, x), (K, y) = ((_array(known[side.args[0]].bound), known[side.args[1]].bound) for side in node.args)
     if Q is None or K is None or max(Q.shape[1], K.shape[1]) > _WIDEST_MATRIX:
@@ -110,37 +111,37 @@ def _bilinear(shape: Shape, a: Bound, b: Bound) -> Bound:
 def _plain(node: Node, operands: list[Bound]) -> Bound:
     shape, a = node.shape, operands[0]
     match node.op:
-        case "outer":
+        case ops.OUTER:
             return _bilinear(shape, *operands)
-        case "solve" if len(shape) == 1 and (matrix := _array(a)) is not None and np.linalg.slogdet(matrix)[0]:
+        case ops.SOLVE if len(shape) == 1 and (matrix := _array(a)) is not None and np.linalg.slogdet(matrix)[0]:
             return transformed(np.linalg.inv(matrix), operands[1], shape)
-        case "sum":
+        case ops.SUM:
             size = count(a.shape)
             total = opaque((), [a], times(math.sqrt(size), a.radius), summed((math.sqrt(size), a.slopes)))
             sizes = np.array([[1 if size == math.inf else size], [size]])
             return total.within(*curves.product(sizes, np.array([[a.low], [a.high]])).ravel().tolist())
-        case "largest" | "smallest" | "reshape" | "transpose":
+        case ops.LARGEST | ops.SMALLEST | ops.RESHAPE | ops.TRANSPOSE:
             return a.as_atom(shape)
-        case "diag":
+        case ops.DIAG:
             return opaque(shape, [a], a.radius, a.slopes)
-        case "fill":
+        case ops.FILL:
             return bounds.filled(a, shape)
-        case "index" | "slice":
+        case ops.INDEX | ops.SLICE:
             return _picked(node, *operands)
-        case "concat" | "array":
+        case ops.CONCAT | ops.ARRAY:
             return _joined(shape, operands)
-        case "select":
+        case ops.SELECT:
             yes, no = (bounds.filled(branch, shape) for branch in operands[1:])
             if a.low == 1 or a.high == 0:
                 return yes if a.low == 1 else no
             one = bounds.either(yes, no, [a])
             mixed = math.sqrt(2) if a.shape else 1  # entries of both
             return opaque(shape, [one], mixed * one.radius, summed((mixed, one.slopes))).within(one.low, one.high)
-        case "less" | "less_equal" if a.high < operands[1].low or a.low > operands[1].high:
+        case ops.LESS | ops.LESS_EQUAL if a.high < operands[1].low or a.low > operands[1].high:
             return bounds.filled(bounds.exact(float(a.high < operands[1].low)), shape)
-        case "less" | "less_equal" | "equal" | "not_equal" | "and" | "or" | "not":
+        case ops.LESS | ops.LESS_EQUAL | ops.EQUAL | ops.NOT_EQUAL | ops.AND | ops.OR | ops.NOT:
             return bounds.unknown(shape, operands).within(0, 1)
-        case "atan2":
+        case ops.ATAN2:
             return bounds.unknown(shape, operands).within(-math.pi, math.pi)
     return bounds.unknown(shape, operands)
 
@@ -148,7 +149,8 @@ def _plain(node: Node, operands: list[Bound]) -> Bound:
 def _picked(node: Node, array: Bound, place: Bound) -> Bound:
     size, start = count(array.shape), place.value()
     if start is not None and len(array.shape) == 1 and size <= _WIDEST_MATRIX:
-        picked = PRIMITIVES[node.op].array(np, node, np.eye(int(size)), np.array([start]))
+        assert isinstance(node.op, Primitive)
+        picked = node.op.array(np, node, np.eye(int(size)), np.array([start]))
         if np.isfinite(picked).all():
             return transformed(np.atleast_2d(picked.T), array, node.shape).within(array.low, array.high)
     some = array.as_atom(node.shape)

@@ -16,6 +16,7 @@ from dia.passes.simplify.softmax import as_softmax
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.errors import InputError
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.walk import ordered
 from dia_runtime.kernels.cpu import cores
@@ -62,7 +63,7 @@ def stability(f: object, radius: object, *, dimension: object = None, memory: ob
             compiled = compiled_for(f, state)
             elaborated, values = compiled.elaborated, {**compiled.elaborated.values, **compiled.memories_in(state)}
         for node in ordered(stage.result for stage in elaborated.stages):
-            if node.op == "param" and not node.args and node.attribute not in values:
+            if node.op is ops.PARAM and not node.args and node.attribute not in values:
                 raise InputError(f"the param {elaborated.inputs[node.attribute].name} has no value")
         evaluator = Evaluator(np.dtype(np.float64), batched(values), Settings("numpy"))
         # A quotient of two integrals has far better bounds as the softmax that it is.

@@ -15,10 +15,11 @@ from dia.analysis.integrals import integral, position
 from dia.analysis.operations import primitive
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.errors import InputError
-from dia_runtime.ir.node import ABSENT, CONTEXT, VARIABLES, Kind, Loop, Node, bound, carrier_of, tokens
-from dia_runtime.ir.operations import PRIMITIVES
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.node import ABSENT, CONTEXT, Kind, Loop, Node, bound, carrier_of, tokens
 from dia_runtime.ir.pipeline import Stage
 from dia_runtime.ir.size import Polynomial, terms
+from dia_runtime.ir.traits import Primitive
 from dia_runtime.ir.walk import ordered
 from dia_runtime.values import Scope
 
@@ -54,7 +55,7 @@ class Walk:
         self.evaluator, self.stages, self.work = evaluator, stages, 0
         self.unsized: set[Node] = set()
         for node in ordered(stage.result for stage in stages):
-            has_symbol = node.op in ("size", "range") or any(isinstance(size, Polynomial) for size in node.shape)
+            has_symbol = node.op in (ops.SIZE, ops.RANGE) or any(isinstance(size, Polynomial) for size in node.shape)
             if has_symbol or self.unsized.intersection(node.args):
                 self.unsized.add(node)
 
@@ -70,7 +71,7 @@ class Walk:
         def below(node: Node) -> Sequence[Node]:
             if node in known or known.is_fixed(node):
                 return ()
-            return _invariants(node) if node.op in ("loop", "ode") else node.args
+            return _invariants(node) if node.op in (ops.LOOP, ops.ODE) else node.args
 
         for node in ordered(roots, below):
             if node not in known and not known.is_fixed(node):
@@ -91,30 +92,33 @@ class Walk:
         return opaque(node.shape, [], radius, {}, ROW).within(float(rows.min()), float(rows.max()))
 
     def _of(self, node: Node, known: _Scope) -> Quantity:
-        if node.op in ("eye", "random", "linspace", "range", "param", "points", "memory") and node in self.unsized:
-            if node.op != "param" or node.attribute in self.evaluator.inputs or not node.args:
+        if (
+            node.op in (ops.EYE, ops.RANDOM, ops.LINSPACE, ops.RANGE, ops.PARAM, ops.POINTS, ops.MEMORY)
+            and node in self.unsized
+        ):
+            if node.op is not ops.PARAM or node.attribute in self.evaluator.inputs or not node.args:
                 raise InputError("this map's bounds depend on its dimension", hints=["give dimension=…"])
             return known[node.args[0]]
-        if node.op in PRIMITIVES:
+        if isinstance(node.op, Primitive):
             return primitive(node, known)
-        if node.op in ("loop", "ode"):
+        if node.op in (ops.LOOP, ops.ODE):
             return Quantity(self._loop(node, known))
         parts = [known[argument].bound for argument in node.args]
         match node.op:
-            case "token":
+            case ops.TOKEN:
                 return Quantity(parts[0])
-            case "size":
+            case ops.SIZE:
                 factors = [factor for _, factor in terms(node.attribute)]
                 least = float(sum(factors)) if min(factors) > 0 else -math.inf  # each symbol is at least 1
                 return Quantity(opaque((), [], math.inf, {}).within(least, math.inf))
-            case "position":
+            case ops.POSITION:
                 return Quantity(position(node.args[0], parts[0]))
-            case "at":
+            case ops.AT:
                 return Quantity(parts[0].handed(ROW, node.args[1]))
-            case "table":
+            case ops.TABLE:
                 table = parts[1].as_atom() if len(parts[1].terms) > _MOST_ATOMS else parts[1]
                 return Quantity(table.handed(node.args[0], ROW))
-            case "integral":
+            case ops.INTEGRAL:
                 return Quantity(integral(node, known))
         anything = bounds.unknown(node.shape, parts)
         return Quantity(opaque(node.shape, parts, math.inf, anything.slopes, *[ROW] * (node.kind is Kind.TABLE)))
@@ -141,7 +145,7 @@ class Walk:
             slopes = {TRANSPORT: math.inf, **bounds.unknown((), [part.bound for part in outside.values()]).slopes}
             means = {bounds.Gap(gap.origin, bounds.MEAN): math.inf for gap in slopes}
             return opaque(node.shape, [], math.inf, slopes | means, *varied(parts.states[-1]))
-        if node.op == "loop":
+        if node.op is ops.LOOP:
             start, stop = round(start), max(round(start), round(stop))
             if stop - start <= _MOST_UNROLLED * (10 if reads_step else self.work < _MUCH_WORK):
                 for step in range(start, stop):
@@ -152,15 +156,15 @@ class Walk:
             opaque(state.shape, [], first.radius, first.slopes, *varied(state))
             for state, first in zip(parts.states, states, strict=True)
         ]
-        return Flow(updates, node.op == "ode", reads_step, start, stop).carried(states)[-1]
+        return Flow(updates, node.op is ops.ODE, reads_step, start, stop).carried(states)[-1]
 
 
 def _invariants(loop: Node) -> list[Node]:
     """The largest parts of a loop that vary over none of its own variables, nor those of a loop inside it."""
 
     def is_inside(node: Node) -> bool:
-        return any(variable.op in ("step", "state") for variable in node.free - loop.free)
+        return any(variable.op in (ops.STEP, ops.STATE) for variable in node.free - loop.free)
 
     roots = loop.args[len(bound(loop)) :]
-    nodes = ordered(roots, lambda node: node.args if is_inside(node) and node.op not in VARIABLES else ())
+    nodes = ordered(roots, lambda node: node.args if is_inside(node) and not node.op.variable else ())
     return [node for node in nodes if not is_inside(node)]

@@ -17,6 +17,7 @@ from dia.check.statements import Elaborator, unique
 from dia.passes.lower import lowered, lowered_node
 from dia.syntax.builder import plain
 from dia_runtime.errors import InputError, Label
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Kind
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.walk import ordered
@@ -40,7 +41,7 @@ def module_of(map: Map, trainable: object) -> MapModule:
         return elaborator, elaborate.elaborated(elaborator, value, elaborator.solver.fresh("d"), term.expression.span)
 
     elaborator, elaborated = elaborate.with_sizes(work)
-    if any(node.op == "ode" for node in ordered([stage.result for stage in elaborated.stages])):
+    if any(node.op is ops.ODE for node in ordered([stage.result for stage in elaborated.stages])):
         refuse_ode(lowered(elaborated.stages, map._settings.simplify))  # it may have a closed form
     keys = _keys(term, elaborated.inputs)
     if trainable is None:

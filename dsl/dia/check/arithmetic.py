@@ -23,16 +23,18 @@ from dia.check.values import (
 )
 from dia_runtime.errors import Span
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node
+from dia_runtime.ir.traits import Primitive
 
-OPERATORS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "remainder", "^": "power"}
+OPERATORS = {"+": ops.ADD, "-": ops.SUBTRACT, "*": ops.MULTIPLY, "/": ops.DIVIDE, "%": ops.REMAINDER, "^": ops.POWER}
 
 
 def _place_in(name: str) -> str:
     return f"an argument of {name}" if name.isidentifier() else f"an operand of {name}"
 
 
-def entrywise(checker: Checker, op: str, operands: Sequence[Operand], name: str) -> Node:
+def entrywise(checker: Checker, op: Primitive, operands: Sequence[Operand], name: str) -> Node:
     nodes = [as_array(checker, operand, _place_in(name)) for operand in operands]
     if len(nodes) == 2:
         check_alike(checker, operands[0], operands[1], f"{name} needs equal shapes, or a number and an array")
@@ -59,7 +61,7 @@ def product(checker: Checker, left: Operand, right: Operand, name: str = "@") ->
             checker.label(right),
             hints=["the last size on the left must be the first on the right"] * (len(a.shape) + len(b.shape) > 2),
         )
-    result = build.read("matmul", a, b)
+    result = build.read(ops.MATMUL, a, b)
     check_fits(checker, result.shape, left.span)
     return result
 
@@ -87,7 +89,7 @@ def run_of(checker: Checker, operators: Sequence[str], operands: Sequence[Operan
 def raised(checker: Checker, base: Operand, exponent: Operand, span: Span) -> Value:
     function = base.value
     if not is_map(function):
-        return entrywise(checker, "power", [base, exponent], "^")
+        return entrywise(checker, ops.POWER, [base, exponent], "^")
     map = as_map(checker, base, "the base of ^")
     if isinstance(function, Builtin) or (isinstance(function, Closure) and function.keyword == "let"):
         name, k = base.span.excerpt(), exponent.span.excerpt()
@@ -102,7 +104,7 @@ def compared(checker: Checker, operator: str, left: Operand, right: Operand, spa
         equality = _equality(checker, left, right, span)
         return equality if operator == "==" else Connective("not", (equality,), equality.free)
     a, b = (as_number(checker, side, f"each side of {operator}") for side in (left, right))
-    op = "less_equal" if "=" in operator else "less"
+    op = ops.LESS_EQUAL if "=" in operator else ops.LESS
     return build.apply(op, a, b) if "<" in operator else build.apply(op, b, a)
 
 

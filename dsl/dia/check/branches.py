@@ -13,6 +13,7 @@ from dia.check.values import Formula, MapValue, MeasureValue, Operand, Scope, Va
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, Span
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, make, number_of
 from dia_runtime.ir.size import Shape
 
@@ -51,11 +52,11 @@ def _chosen(checker: Checker, condition: Node, branches: Sequence[Callable[[], O
 def _selected(checker: Checker, condition: Node, operands: list[Operand], span: Span) -> Value:
     def combine(values: list[Operand]) -> Node:
         if all(is_claim(value) for value, _ in values):
-            return build.apply("select", condition, *[as_truth(checker, value, "a branch") for value in values])
+            return build.apply(ops.SELECT, condition, *[as_truth(checker, value, "a branch") for value in values])
         what = "a branch of an if that is decided as the map runs"
         nodes = [as_array(checker, value, what) for value in values]
         check_alike(checker, values[0], values[1], "the branches of an if need equal shapes, or a number and an array")
-        return build.apply("select", condition, *nodes)
+        return build.apply(ops.SELECT, condition, *nodes)
 
     return lifted(checker, operands, combine, span, condition.free)
 
@@ -81,7 +82,7 @@ def _undecided(checker: Checker, condition: Node, branches: Sequence[Callable[[]
         if len(shape) == len(other):
             pairs = zip(shape, other, strict=True)
             shape = tuple(a if a == b else checker.solver.unknown((condition, a, b)) for a, b in pairs)
-        return make("select", (condition, first.value, last.value), max(shape, other, key=len))
+        return make(ops.SELECT, (condition, first.value, last.value), max(shape, other, key=len))
     if all(isinstance(value, MapValue) or takes_one(value) for value in (first.value, last.value)):
         maps = [as_map(checker, operand, "a branch") for operand in (first, last)]
         if isinstance(first.value, MapValue) or isinstance(last.value, MapValue):

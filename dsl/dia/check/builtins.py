@@ -19,9 +19,10 @@ from dia.check.values import Builtin, MeasureValue, Operand, Rows, Value, tokens
 from dia.syntax.builder import plain
 from dia_runtime.errors import Span
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, make
-from dia_runtime.ir.operations import PRIMITIVES
 from dia_runtime.ir.size import Shape, entries, space
+from dia_runtime.ir.traits import Operation, Primitive
 
 BUILTINS: dict[str, Value] = {"pi": build.constant(math.pi)}
 
@@ -38,13 +39,13 @@ def _builtin(signature: str, meaning: str) -> Callable[[_Rule], _Rule]:
     return register
 
 
-def _entrywise(name: str, arity: int) -> None:
-    @_builtin(f"{name}({'x' if arity == 1 else 'y, x'})", f"{name}, entry by entry")
+def _entrywise(op: Primitive) -> None:
+    @_builtin(f"{op}({'x' if len(op.operands) == 1 else 'y, x'})", f"{op}, entry by entry")
     def rule(checker: Checker, span: Span, *operands: Operand) -> Node:
-        return entrywise(checker, name, operands, name)
+        return entrywise(checker, op, operands, op.name)
 
 
-def _extreme(name: str, pairwise: str, overall: str) -> None:
+def _extreme(name: str, pairwise: Primitive, overall: Primitive) -> None:
     @_builtin(f"{name}(a, b=…)", f"the {overall} entry of a; with b, the {pairwise} entry by entry; also an integral")
     def rule(checker: Checker, span: Span, a: Operand, b: Operand | None) -> Node:
         if b is not None:
@@ -70,7 +71,7 @@ def _drawn_cloud(name: str, method: str, meaning: str) -> None:
             return measure
         token = build.token(measure.rows.carrier)
         point = build.at(measure.rows.read(), token)
-        return MeasureValue(Rows.of(build.table(token, build.apply("divide", point, build.apply("norm", point)))))
+        return MeasureValue(Rows.of(build.table(token, build.apply(ops.DIVIDE, point, build.apply(ops.NORM, point)))))
 
 
 def _only_with_for(name: str, usage: str, meaning: str) -> None:
@@ -79,11 +80,10 @@ def _only_with_for(name: str, usage: str, meaning: str) -> None:
         raise checker.error(f"{name} needs a for", span, hints=[f"as in: {name}({usage})"])
 
 
-for _primitive in PRIMITIVES.values():
-    if _primitive.arity:
-        _entrywise(_primitive.name, _primitive.arity)
-_extreme("min", "minimum", "smallest")
-_extreme("max", "maximum", "largest")
+for _primitive in (*ops.FUNCTIONS, ops.FLOOR, ops.SIGN, ops.ATAN2):
+    _entrywise(_primitive)
+_extreme("min", ops.MINIMUM, ops.SMALLEST)
+_extreme("max", ops.MAXIMUM, ops.LARGEST)
 _filled("zeros", 0)
 _filled("ones", 1)
 _drawn_cloud("gaussian", "standard_normal", "n draws from the standard Gaussian on R^d")
@@ -111,18 +111,18 @@ def _draws(checker: Checker, span: Span, sizes: list[Operand], seed: Operand | N
     number = build.constant(0)
     if seed is not None:
         number = as_number(checker, seed, "a seed")
-        if any(variable.op != "step" for variable in number.free):
+        if any(variable.op is not ops.STEP for variable in number.free):
             raise checker.error("a seed can't depend on a token or on the context", seed.span)
         if (whole_if_known(checker, seed, "a seed", least=0, keyed=False) or 0) >= 2**53:
             hints = ["larger whole numbers are rounded, so different seeds would draw alike"]
             raise checker.error("a seed must be below 2^53", seed.span, hints=hints)
-    return build.apply("random", number, shape=_shape(checker, sizes, span), attribute=method)
+    return build.apply(ops.RANDOM, number, shape=_shape(checker, sizes, span), attribute=method)
 
 
 @_builtin("sum(a)", "the sum of an array's entries; also over a range")
 def _sum(checker: Checker, span: Span, a: Operand) -> Node:
     _refuse_counting(checker, "sum", a)
-    return build.read("sum", as_array(checker, a, "an argument of sum", empty=True))
+    return build.read(ops.SUM, as_array(checker, a, "an argument of sum", empty=True))
 
 
 @_builtin("len(a)", "the size of an array's first axis")
@@ -149,13 +149,13 @@ def _mean(checker: Checker, span: Span, a: Operand) -> Node:
             return mean_of(checker, as_measure(checker, a, "an argument of mean"), span)
         read_one_way(checker, a, "entries")
     array = as_array(checker, a, "an argument of mean")
-    return build.apply("divide", build.read("sum", array), build.size(entries(checker.solver.shape(array))))
+    return build.apply(ops.DIVIDE, build.read(ops.SUM, array), build.size(entries(checker.solver.shape(array))))
 
 
 @_builtin("norm(a)", "the Euclidean norm of an array's entries")
 def _norm(checker: Checker, span: Span, a: Operand) -> Node:
     array = as_array(checker, a, "an argument of norm")
-    return build.read("norm" if array.shape else "abs", array)
+    return build.read(ops.NORM if array.shape else ops.ABS, array)
 
 
 @_builtin("dot(a, b)", "the inner product of two vectors")
@@ -167,19 +167,19 @@ def _dot(checker: Checker, span: Span, a: Operand, b: Operand) -> Node:
 def _outer(checker: Checker, span: Span, a: Operand, b: Operand) -> Node:
     left, right = (as_array(checker, side, "an argument of outer", 1) for side in (a, b))
     check_fits(checker, (*left.shape, *right.shape), span)
-    return build.apply("outer", left, right)
+    return build.apply(ops.OUTER, left, right)
 
 
 @_builtin("transpose(A)", "the transpose of a matrix")
 def _transpose(checker: Checker, span: Span, matrix: Operand) -> Node:
-    return build.apply("transpose", as_array(checker, matrix, "an argument of transpose", 2))
+    return build.apply(ops.TRANSPOSE, as_array(checker, matrix, "an argument of transpose", 2))
 
 
 @_builtin("diag(a)", "the diagonal matrix of a vector, or the diagonal of a square matrix")
 def _diag(checker: Checker, span: Span, a: Operand) -> Node:
     array = as_array(checker, a, "an argument of diag", 1, 2)
     check_fits(checker, array.shape[:1] * 2, span)
-    return build.apply("diag", array if len(array.shape) == 1 else _square(checker, a, "a matrix given to diag"))
+    return build.apply(ops.DIAG, array if len(array.shape) == 1 else _square(checker, a, "a matrix given to diag"))
 
 
 @_builtin("solve(A, b)", "the x for which A @ x is b, a vector or a matrix")
@@ -188,12 +188,12 @@ def _solve(checker: Checker, span: Span, matrix: Operand, b: Operand) -> Node:
     if not checker.solver.unify(left.shape[0], right.shape[0], (left, right)):
         message = f"solve can't take {checker.space(left)} with {checker.space(right)}"
         raise checker.error(message, checker.label(matrix), checker.label(b))
-    return build.apply("solve", left, right)
+    return build.apply(ops.SOLVE, left, right)
 
 
 @_builtin("expm(A)", "the exponential of a square matrix")
 def _expm(checker: Checker, span: Span, matrix: Operand) -> Node:
-    return build.apply("expm", _square(checker, matrix, "the matrix of expm"))
+    return build.apply(ops.EXPM, _square(checker, matrix, "the matrix of expm"))
 
 
 @_builtin("concat(a, …)", "numbers and vectors end to end, or maps side by side; also over a range")
@@ -206,18 +206,18 @@ def _reshape(checker: Checker, span: Span, a: Operand, sizes: list[Operand]) -> 
     array, shape = as_array(checker, a, "an argument of reshape"), _shape(checker, sizes, span)
     if not checker.solver.unify(entries(array.shape), entries(shape)):
         raise checker.error(f"the entries of {checker.space(array)} don't fill {space(shape)}", checker.label(a))
-    return build.apply("reshape", array, shape=shape)
+    return build.apply(ops.RESHAPE, array, shape=shape)
 
 
 @_builtin("eye(n)", "the identity matrix")
 def _eye(checker: Checker, span: Span, n: Operand) -> Node:
-    return build.apply("eye", shape=_shape(checker, [n, n], span))
+    return build.apply(ops.EYE, shape=_shape(checker, [n, n], span))
 
 
 @_builtin("linspace(a, b, n)", "n evenly spaced numbers from a to b, both included")
 def _linspace(checker: Checker, span: Span, a: Operand, b: Operand, n: Operand) -> Node:
     ends = [as_number(checker, end, "an end of linspace") for end in (a, b)]
-    return build.apply("linspace", *ends, shape=_shape(checker, [n], span))
+    return build.apply(ops.LINSPACE, *ends, shape=_shape(checker, [n], span))
 
 
 @_builtin("randn(m, …, seed=0)", "an array of standard Gaussian draws")
@@ -274,7 +274,7 @@ def _cross(checker: Checker, span: Span, f: Operand, ν: Operand) -> Value:
 def _wasserstein(checker: Checker, span: Span, μ: Operand, ν: Operand) -> Node:
     first, second = (as_measure(checker, side, "an argument of wasserstein") for side in (μ, ν))
     check_same_space(checker, first, second, span)
-    return _outside_maps(checker, span, "wasserstein", *_parts(first), *_parts(second))
+    return _outside_maps(checker, span, ops.WASSERSTEIN, *_parts(first), *_parts(second))
 
 
 @_builtin("clusters(μ, ε)", "how many groups the points form, linking those within ε")
@@ -282,14 +282,14 @@ def _clusters(checker: Checker, span: Span, μ: Operand, ε: Operand) -> Node:
     measure, reach = as_measure(checker, μ, "an argument of clusters"), as_number(checker, ε, "the distance ε")
     if (known := value_if_known(checker, reach)) is not None and known < 0:
         raise checker.error(f"the distance ε can't be negative, but is {known:g}", ε.span)
-    return _outside_maps(checker, span, "clusters", *_parts(measure), reach)
+    return _outside_maps(checker, span, ops.CLUSTERS, *_parts(measure), reach)
 
 
 def _parts(measure: MeasureValue) -> tuple[Node, Node]:
     return measure.rows.carrier, measure.rows.read()
 
 
-def _outside_maps(checker: Checker, span: Span, op: str, *args: Node) -> Node:
+def _outside_maps(checker: Checker, span: Span, op: Operation, *args: Node) -> Node:
     node = make(op, args)
     if checker.applying or node.depth:
         hints = ["use it on measures: in a let, an assert or an observable"]

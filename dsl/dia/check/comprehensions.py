@@ -31,9 +31,10 @@ from dia.check.values import (
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, Label, Span
 from dia_runtime.ir import build
-from dia_runtime.ir.node import ABSENT, Loop, Node, level
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.node import ABSENT, Loop, Node, Reduction, level
 
-_OVER_MEASURES = ("mean", "logmeanexp", "max", "min")
+_OVER_MEASURES = tuple(Reduction)
 _OVER_RANGES = ("sum", "mean", "concat", "stack", "ode")
 _LONG_SUM = 256  # a longer one is a loop, where it can be
 _END = "an end of a range"
@@ -45,7 +46,7 @@ def comprehended(checker: Checker, expression: tree.Comprehension, scope: Scope)
     free, loop = free_in(scope[used] for used in uses(expression) if used in scope), expression.loop
     if isinstance(loop, tree.OverMeasure):
         if name in _OVER_MEASURES:
-            return _integral(checker, name, expression, loop, scope, free)
+            return _integral(checker, Reduction(name), expression, loop, scope, free)
         hints = [f"an integral is one of: {', '.join(_OVER_MEASURES)}"]
         if name == "sum":
             hints = ["write mean: a measure has mass 1, however many tokens carry it"]
@@ -62,14 +63,14 @@ def comprehended(checker: Checker, expression: tree.Comprehension, scope: Scope)
     if name in ("stack", "ode"):
         what = "a layer of a stack" if name == "stack" else "the velocity of an ode"
         start, stop = [(as_count if name == "stack" else as_depth)(checker, end, _END) for end in ends]
-        op = "loop" if name == "stack" else "ode"
+        op = ops.LOOP if name == "stack" else ops.ODE
         return iterated(checker, op, lambda step: as_map(checker, term(step), what), start, stop, free, expression.span)
     return _Range(checker, name, term, ends, free, expression.span).value()
 
 
 def _integral(
     checker: Checker,
-    reduction: str,
+    reduction: Reduction,
     expression: tree.Comprehension,
     loop: tree.OverMeasure,
     scope: Scope,
@@ -107,7 +108,7 @@ def _integral(
 
 def mean_of(checker: Checker, measure: MeasureValue, span: Span) -> Node:
     token = fresh_token(measure.rows.carrier, measure.free)
-    result = build.integral("mean", token, build.at(measure.rows.read(), token), measure.horizon)
+    result = build.integral(Reduction.MEAN, token, build.at(measure.rows.read(), token), measure.horizon)
     checker.places.setdefault(result, checker.visible(span))
     return result
 
@@ -167,8 +168,8 @@ class _Range:
             return concatenated(checker, terms) if self.name == "concat" else array_of(checker, terms, self.span)
         total = as_array(checker, terms[0], f"a term of {self.name}")
         for term in terms[1:]:
-            total = entrywise(checker, "add", [Operand(total, self.span), term], self.name)
-        return total if self.name == "sum" else build.apply("divide", total, build.constant(len(terms)))
+            total = entrywise(checker, ops.ADD, [Operand(total, self.span), term], self.name)
+        return total if self.name == "sum" else build.apply(ops.DIVIDE, total, build.constant(len(terms)))
 
     def _empty(self, start: int, stop: int) -> Value:
         checker = self.checker
@@ -220,7 +221,7 @@ class _Range:
         term = term_at(step)
         initial = build.filled(zero, term.shape)
         state = build.state(level(step), 0, initial, term.precision)
-        parts = Loop(step, (state,), self.start, self.stop, (initial,), (build.apply("add", state, term),))
-        total = build.loop("loop", parts)
-        count = build.apply("maximum", build.apply("subtract", self.stop, self.start), zero)
-        return total if self.name == "sum" else build.apply("divide", total, count)
+        parts = Loop(step, (state,), self.start, self.stop, (initial,), (build.apply(ops.ADD, state, term),))
+        total = build.loop(ops.LOOP, parts)
+        count = build.apply(ops.MAXIMUM, build.apply(ops.SUBTRACT, self.stop, self.start), zero)
+        return total if self.name == "sum" else build.apply(ops.DIVIDE, total, count)

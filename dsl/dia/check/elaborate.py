@@ -23,6 +23,7 @@ from dia.check.statements import Elaborator, too_deep
 from dia.check.values import Chain, Deferred, MapValue
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, DiaError, InputError, Label, Span
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node
 from dia_runtime.ir.pipeline import Stage
 from dia_runtime.ir.size import Size, Symbol, space
@@ -186,14 +187,14 @@ def check_complete(elaborator: Elaborator, roots: Iterable[Node]) -> None:
     params: dict[str, None] = {}
     unknown: set[Symbol] = set()
     for node in ordered(roots):
-        if node.op == "param" and not node.args and node.attribute not in elaborator.values:
+        if node.op is ops.PARAM and not node.args and node.attribute not in elaborator.values:
             params[node.attribute] = None
-        for size in (*node.shape, *[node.attribute] * (node.op == "size")):
+        for size in (*node.shape, *[node.attribute] * (node.op is ops.SIZE)):
             unknown |= symbols(size)
     if not (params or unknown or elaborator.guessed):
         return
     dims = {key[2]: symbol for key, symbol in elaborator.unset_dims.items()}
-    unset = [key for key, given in elaborator.inputs.items() if given.node.op == "param" and not given.node.args]
+    unset = [key for key, given in elaborator.inputs.items() if given.node.op is ops.PARAM and not given.node.args]
     unset = [key for key in unset if key not in elaborator.values]
     named = {symbol.name for symbol in unknown}
     missing = [key for key in unset if key in params or key in named] or [name for name in dims if name in named]
@@ -213,7 +214,7 @@ def check_complete(elaborator: Elaborator, roots: Iterable[Node]) -> None:
 
 def check_memories(inputs: Mapping[str, Input], given: Iterable[str], roots: Iterable[Node]) -> None:
     """`given` are the keys that have a measure, from the model or from the state."""
-    needed = {node.attribute for node in ordered(roots) if node.op == "memory" and not node.args}.difference(given)
+    needed = {node.attribute for node in ordered(roots) if node.op is ops.MEMORY and not node.args}.difference(given)
     for key, input in inputs.items():
         if key in needed:
             hint = f'give it with --memory {key}=FILE, or in Python with memory={{"{key}": points}}'

@@ -17,6 +17,7 @@ from dia.check.values import Claim, MapValue, Operand, Scope, Value, is_map
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, Span
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, number_of
 from dia_runtime.ir.size import Size
 
@@ -72,7 +73,7 @@ class Expressions(Checker):
         value = scope.get(name.name)
         if value is None:  # all other names were found before anything was evaluated
             raise self.error(f"the size {name.name} isn't known yet here", name.span)
-        if isinstance(value, Node) and value.op == "size":
+        if isinstance(value, Node) and value.op is ops.SIZE:
             return build.size(self.solver.resolve(value.attribute))
         return value
 
@@ -95,7 +96,7 @@ class Expressions(Checker):
         if expression.operator == "not":
             return arithmetic.connected(self, "not", [operand])
         return lifted(
-            self, [operand], lambda values: arithmetic.entrywise(self, "negative", values, "-"), expression.span
+            self, [operand], lambda values: arithmetic.entrywise(self, ops.NEGATIVE, values, "-"), expression.span
         )
 
     def _operation(self, expression: tree.Operation, scope: Scope) -> Value:

@@ -14,6 +14,7 @@ from dia.check.values import Operand, Scope
 from dia.syntax import tree
 from dia_runtime.errors import Label, Span
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node
 from dia_runtime.ir.size import Polynomial, Size, terms
 
@@ -28,13 +29,13 @@ def array_of(checker: Checker, entries: Sequence[Operand], span: Span) -> Node:
             message = f"the entries of an array need one shape, not {checker.space(nodes[0])} and {checker.space(node)}"
             raise checker.error(message, *labels, hints=["concat(a, b) joins numbers and vectors"])
     check_fits(checker, (len(nodes), *nodes[0].shape), span)
-    return build.apply("array", *nodes)
+    return build.apply(ops.ARRAY, *nodes)
 
 
 def concatenated(checker: Checker, parts: Sequence[Operand]) -> Node:
     nodes = [as_array(checker, part, "an argument of concat", 0, 1, empty=True) for part in parts]
     nodes = [node for node in nodes if 0 not in node.shape] or nodes[:1]
-    result = nodes[0] if len(nodes) == 1 and nodes[0].shape else build.apply("concat", *nodes)
+    result = nodes[0] if len(nodes) == 1 and nodes[0].shape else build.apply(ops.CONCAT, *nodes)
     check_fits(checker, result.shape, parts[0].span)
     return result
 
@@ -60,11 +61,11 @@ def _entry(checker: Checker, array: Node, axis: int, index: Operand) -> Node:
     if place is not None and isinstance(size, int) and not -size <= place < size:
         hint = f"indices start at 0, so the last is {size - 1}"
         raise checker.error(f"index {place} is out of range for an axis of size {size}", index.span, hints=[hint])
-    if array.op == "array" and axis == 0 and node.op == "constant" and place is not None:
+    if array.op is ops.ARRAY and axis == 0 and node.op is ops.CONSTANT and place is not None:
         entry = array.args[place]
-        if entry.shape or entry.op != "constant":
+        if entry.shape or entry.op is not ops.CONSTANT:
             return entry
-    return build.read("index", array, node, attribute=axis)
+    return build.read(ops.INDEX, array, node, attribute=axis)
 
 
 def _sliced(checker: Checker, array: Node, axis: int, index: tree.Slice, scope: Scope) -> Node:
@@ -99,7 +100,7 @@ def _sliced(checker: Checker, array: Node, axis: int, index: tree.Slice, scope: 
             raise checker.error("a slice of a matrix can't be empty", index.span)
         return build.constant(np.zeros(0))
     first = node if node is not None and moves(start) else build.size(start)
-    return build.apply("slice", array, first, shape=shape, attribute=(axis, stride))
+    return build.apply(ops.SLICE, array, first, shape=shape, attribute=(axis, stride))
 
 
 def _end(

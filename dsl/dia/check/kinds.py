@@ -19,6 +19,7 @@ from dia.check.values import (
 )
 from dia_runtime.errors import CheckError, Label
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Kind, Node, make
 
 _RANKS = ("a number", "a vector", "a matrix")
@@ -78,13 +79,13 @@ def as_truth(checker: Checker, operand: Operand, what: str) -> Node:
                 value.span,
                 hints=["for arrays, compare a distance: norm(a - b) == 0"],
             )
-        return build.apply("equal", *sides)
+        return build.apply(ops.EQUAL, *sides)
     if isinstance(value, Connective):
         result, *rest = [as_truth(checker, Operand(part, operand.span), what) for part in value.parts]
         if value.operator == "not":
-            return build.apply("not_equal", *result.args) if result.op == "equal" else build.apply("not", result)
+            return build.apply(ops.NOT_EQUAL, *result.args) if result.op is ops.EQUAL else build.apply(ops.NOT, result)
         for part in rest:
-            result = build.apply(value.operator, result, part)
+            result = build.apply(ops.AND if value.operator == "and" else ops.OR, result, part)
         return result
     if not isinstance(value, Node) or value.kind is not Kind.TRUTH:
         raise checker.error(f"{what} must be a comparison", checker.label(operand), hints=["as in: a > 0"])
@@ -95,15 +96,15 @@ def cloud(points: Node, weights: Node | None = None, positions: Node | None = No
     """The measure on the rows of a matrix, or on the entries of a vector."""
     count = points.shape[:1]
     if len(points.shape) == 1:
-        points = build.apply("reshape", points, shape=(*count, 1))
+        points = build.apply(ops.RESHAPE, points, shape=(*count, 1))
     weights = weights or build.filled(build.constant(1), count)
-    positions = positions or build.apply("linspace", build.constant(0), build.size(count[0] - 1), shape=count)
-    carrier = make("cloud", (weights, positions), kind=Kind.CARRIER)
-    return MeasureValue(Rows.of(make("rows", (carrier, points), points.shape[1:], kind=Kind.TABLE)))
+    positions = positions or build.apply(ops.LINSPACE, build.constant(0), build.size(count[0] - 1), shape=count)
+    carrier = make(ops.CLOUD, (weights, positions), kind=Kind.CARRIER)
+    return MeasureValue(Rows.of(make(ops.ROWS, (carrier, points), points.shape[1:], kind=Kind.TABLE)))
 
 
 def is_from_python(checker: Checker, value: Value) -> bool:
-    return isinstance(value, Node) and value.op == "param" and not checker.inputs[value.attribute].keyword
+    return isinstance(value, Node) and value.op is ops.PARAM and not checker.inputs[value.attribute].keyword
 
 
 def read_one_way(checker: Checker, operand: Operand, way: str) -> None:

@@ -14,19 +14,21 @@ from dia.check.statics import as_count, is_static
 from dia.check.values import Formula, MapValue, MeasureValue, Operand, Rows, Variables, fresh_step, tokens_in
 from dia_runtime.errors import Label, Span
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import ABSENT, Loop, Node, Precision, carrier_of, level, make
+from dia_runtime.ir.traits import Operation
 
 
 def power(checker: Checker, map: MapValue, exponent: Operand, span: Span) -> MapValue:
     zero, count = build.constant(0), as_count(checker, exponent, "the number of steps", least=0)
     if not is_static(checker, count):  # a negative count is then a fault
-        count = build.apply("select", build.apply("less", count, zero), build.constant(math.nan), count)
-    return iterated(checker, "loop", lambda _: map, zero, count, map.free, span)
+        count = build.apply(ops.SELECT, build.apply(ops.LESS, count, zero), build.constant(math.nan), count)
+    return iterated(checker, ops.LOOP, lambda _: map, zero, count, map.free, span)
 
 
 def iterated(
     checker: Checker,
-    op: str,
+    op: Operation,
     layer_at: Callable[[Node], MapValue],
     start: Node,
     stop: Node,
@@ -46,7 +48,7 @@ def iterated(
 @attrs.frozen
 class _Iteration:
     checker: Checker
-    op: str
+    op: Operation
     step: Node
     layer: MapValue
     start: Node
@@ -72,7 +74,7 @@ class _Iteration:
         return self._loop([table, self._point(moving, point, position)])
 
     def _is_row(self, rows: Rows, point: Node, position: Node) -> bool:
-        if rows.table is None or position.op != "position" or tokens_in(rows.free | self.layer.free):
+        if rows.table is None or position.op is not ops.POSITION or tokens_in(rows.free | self.layer.free):
             return False
         token = position.args[0]
         return carrier_of(token) is rows.carrier and build.at(rows.table, token) is point
@@ -86,13 +88,13 @@ class _Iteration:
 
     def _point(self, measure: MeasureValue, initial: Node, position: Node) -> tuple[Node, Node, Node]:
         varied = tuple(tokens_in(initial.free | self.layer.free))
-        state = make("state", varied, initial.shape, (level(self.step), 1, int(Precision.RUN)))
+        state = make(ops.STATE, varied, initial.shape, (level(self.step), 1, int(Precision.RUN)))
         return state, initial, self._kept(state, apply(self.checker, self.layer, measure, state, position))
 
     def _kept(self, state: Node, update: Node) -> Node:
         checker = self.checker
         if not checker.solver.unify(state.shape[0], update.shape[0]):
-            what = "a velocity" if self.op == "ode" else "a map that is repeated"
+            what = "a velocity" if self.op is ops.ODE else "a map that is repeated"
             label = Label(self.span, f"takes {checker.space(state)} to {checker.space(update)}")
             raise checker.error(f"{what} must keep the dimension", label)
         return update

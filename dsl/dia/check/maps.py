@@ -26,6 +26,7 @@ from dia.check.values import (
 )
 from dia_runtime.errors import CheckError, Label, Span
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import ABSENT, Kind, Node, make
 from dia_runtime.ir.size import Size, space
 
@@ -110,7 +111,7 @@ def not_composed(checker: Checker, later: Factor, earlier: Factor | None, width:
 
 def _because(checker: Checker, signature: Signature) -> str:
     for node in signature.witnesses:
-        if node.op == "param" and (given := checker.inputs[node.attribute]).keyword:
+        if node.op is ops.PARAM and (given := checker.inputs[node.attribute]).keyword:
             return f", from {given.name} : {checker.space(node)} on line {given.span.line}"
     return ""
 
@@ -212,7 +213,7 @@ def causal(checker: Checker, map: MapValue, span: Span) -> MapValue:
 
     def value_at(measure: MeasureValue, point: Node, position: Node) -> Node:
         horizon = measure.horizon
-        horizon = position if horizon in (ABSENT, position) else build.apply("minimum", horizon, position)
+        horizon = position if horizon in (ABSENT, position) else build.apply(ops.MINIMUM, horizon, position)
         return apply(checker, map, attrs.evolve(measure, horizon=horizon, masked_by=place), point, position)
 
     return Formula(place, map.free, value_at)
@@ -254,8 +255,8 @@ def lifted(
 
 def placeholder(checker: Checker, width: Size, free: Variables) -> MeasureValue:
     """A context about which nothing is known, and which is none of those in `free`."""
-    number = max([variable.attribute + 1 for variable in free if variable.op == "context"], default=0)
-    key = (make("context", attribute=number, kind=Kind.CARRIER), width)
+    number = max([variable.attribute + 1 for variable in free if variable.op is ops.CONTEXT], default=0)
+    key = (make(ops.CONTEXT, attribute=number, kind=Kind.CARRIER), width)
     if key not in checker.placeholders:
         checker.placeholders[key] = MeasureValue(Rows.of(build.incoming(width, key[0])))
     return checker.placeholders[key]
@@ -263,5 +264,5 @@ def placeholder(checker: Checker, width: Size, free: Variables) -> MeasureValue:
 
 def hole(name: str, free: Variables, shape: tuple[Size, ...] = ()) -> Node:
     """A value that nobody gave, and which is none of those in `free`."""
-    number = max([variable.attribute[1] + 1 for variable in free if variable.op == "hole"], default=0)
-    return make("hole", (), shape, (name, number))
+    number = max([variable.attribute[1] + 1 for variable in free if variable.op is ops.HOLE], default=0)
+    return make(ops.HOLE, (), shape, (name, number))

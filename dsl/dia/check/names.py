@@ -17,11 +17,9 @@ SPELLINGS = {
     "e": "the exponential is exp(x)",
     "ln": "the natural logarithm is log(x)",
     "pow": "a power is written x^p",
-    "tan": "write sin(x) / cos(x)",
-    "sinh": "write (exp(x) - exp(-x)) / 2",
-    "cosh": "write (exp(x) + exp(-x)) / 2",
-    "asin": "write pi / 2 - acos(x)",
-    "atan": "write atan2(x, 1)",
+    "arcsin": "write asin(x)",
+    "arccos": "write acos(x)",
+    "arctan": "write atan(x)",
     "inv": "solve(A, b) is the inverse of A applied to b",
     "inf": "to leave tokens out of an integral, use its `if` clause: mean(y for (y, t) in μ if t <= s)",
     "trace": "write sum(diag(A))",
@@ -30,7 +28,7 @@ SPELLINGS = {
     "range": "a range is written 0..n",
     "logsumexp": "write logmeanexp(… for y in μ): a measure has mass 1",
 }
-"""How to write what papers and NumPy have a name for. The closest spelling would be another function: tanh for tan."""
+"""How to write what papers and NumPy have a name for. The closest spelling may be another function: pow is not cos."""
 
 _uses: weakref.WeakKeyDictionary[object, Uses] = weakref.WeakKeyDictionary()
 

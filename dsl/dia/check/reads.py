@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import attrs
 
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, carrier_of
 from dia_runtime.ir.size import Size
 from dia_runtime.ir.walk import ordered
@@ -76,8 +77,8 @@ class Reads:
     def culprit(self, result: Node, allowed: Reading) -> Node | None:
         """The first integral that reads more than is allowed."""
         for node in ordered([result]):
-            on_context = node.op == "integral" and carrier_of(node.args[0]) is self.carrier
-            if on_context and (allowed is Reading.NOTHING or not _bounds(Integral(*node.args).horizon)):
+            on_context = node.op is ops.INTEGRAL and carrier_of(node) is self.carrier
+            if on_context and (allowed is Reading.NOTHING or not _bounds(Integral.of(node).horizon)):
                 return node
         return None
 
@@ -92,22 +93,22 @@ class Reads:
         for argument in node.args:
             facts = self.facts[argument] if facts <= self.facts[argument] else facts | self.facts[argument]
         match node.op:
-            case "incoming":
+            case ops.INCOMING:
                 return frozenset({("point", frozenset({_OWN}))})
-            case "memory":
+            case ops.MEMORY:
                 return facts | {("memory", frozenset({node}))}
-            case "position":
+            case ops.POSITION:
                 return facts | {("position", frozenset(node.args))}
-            case "at":
+            case ops.AT:
                 return _renamed(facts, _OWN, node.args[1])
-            case "table":
+            case ops.TABLE:
                 return _renamed(facts, node.args[0], _OWN)
-            case "integral" if carrier_of(node.args[0]) is self.carrier:
-                token, horizon = node.args[0], Integral(*node.args).horizon
+            case ops.INTEGRAL if carrier_of(node) is self.carrier:
+                token, horizon = Integral.of(node).token, Integral.of(node).horizon
                 return frozenset(fact for fact in facts if token not in fact[1]) | {("up to", _bounds(horizon))}
-            case "integral":
-                return _forgotten(facts, node.args[0])
-            case "loop" | "ode" if node.kind is not Kind.TABLE and node.attribute > 1:
+            case ops.INTEGRAL:
+                return _forgotten(facts, Integral.of(node).token)
+            case ops.LOOP | ops.ODE if node.kind is not Kind.TABLE and node.attribute > 1:
                 # The point reads the table only through integrals, which have bounds of their own.
                 if carrier_of(Loop.of(node).states[0]) is self.carrier:
                     return frozenset(fact for fact in facts if _OWN not in fact[1])
@@ -117,8 +118,8 @@ class Reads:
 
 def _bounds(horizon: Node) -> frozenset[Node]:
     """The tokens whose position the horizon is at most."""
-    parts = ordered([horizon], lambda node: node.args if node.op == "minimum" else ())
-    return frozenset(part.args[0] for part in parts if part.op == "position")
+    parts = ordered([horizon], lambda node: node.args if node.op is ops.MINIMUM else ())
+    return frozenset(part.args[0] for part in parts if part.op is ops.POSITION)
 
 
 def _renamed(facts: frozenset[_Fact], old: Node, new: Node) -> frozenset[_Fact]:

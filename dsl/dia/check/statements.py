@@ -22,6 +22,7 @@ from dia.check.values import MeasureValue, Operand, Rows, Scope, Value
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, DiaError, InputError, Label, Source, Span
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Kind, Node, make
 from dia_runtime.ir.size import Polynomial, Shape, Size, space
 from dia_runtime.state import Measure
@@ -257,7 +258,7 @@ class Elaborator(Expressions):
             self._check_given(name, given.shape, shape, "{}")
         key = self._key(name.name, given)
         args = () if given is not None or default is None else (default,)
-        node = make("param", args, tuple(map(self.solver.resolve, shape)), key)
+        node = make(ops.PARAM, args, tuple(map(self.solver.resolve, shape)), key)
         self.inputs[key] = Input("param", name.name, name.span, node)
         return node
 
@@ -284,9 +285,9 @@ class Elaborator(Expressions):
     def _measure(
         self, keyword: str, name: str, span: Span, width: Size, key: str, default: Rows | None
     ) -> MeasureValue:
-        carrier = make("memory", () if default is None else (default.carrier,), attribute=key, kind=Kind.CARRIER)
+        carrier = make(ops.MEMORY, () if default is None else (default.carrier,), attribute=key, kind=Kind.CARRIER)
         args = (carrier,) if default is None else (carrier, default.read())
-        table = make("points", args, (self.solver.resolve(width),), key, Kind.TABLE)
+        table = make(ops.POINTS, args, (self.solver.resolve(width),), key, Kind.TABLE)
         self.inputs[key] = Input(keyword, name, span, table)
         return MeasureValue(Rows.of(table))
 
@@ -302,7 +303,7 @@ class Elaborator(Expressions):
         key = self._key(name, value)
         if isinstance(value, Measure):
             return self._measure("", name, span, value.points.shape[1], key, None)
-        self.inputs[key] = Input("", name, span, make("param", (), value.shape, key))
+        self.inputs[key] = Input("", name, span, make(ops.PARAM, (), value.shape, key))
         return self.inputs[key].node
 
     def _key(self, name: str, value: Given | None) -> str:

@@ -14,16 +14,17 @@ from dia.check.solver import symbols
 from dia.check.values import Operand
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.errors import Label, Span
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import is_whole
 from dia_runtime.ir.node import Node, value_of
-from dia_runtime.ir.operations import PRIMITIVES
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import Polynomial, Shape, Size, Symbol, entries, quotient, rational, space, terms
+from dia_runtime.ir.traits import Operation, Primitive
 from dia_runtime.ir.walk import ordered
 from dia_runtime.state import Floats
 
 MOVING = "a number that changes as the map runs"  # the name of such a symbol
-_ARITHMETIC = ("add", "subtract", "multiply", "divide", "negative", "power")
+_ARITHMETIC = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIVIDE, ops.NEGATIVE, ops.POWER)  # what `_combined` opens
 _LARGEST_POLYNOMIAL = 64
 
 
@@ -34,8 +35,10 @@ def _standing(checker: Checker, root: Node) -> tuple[bool, bool]:
     standings = checker.statics
     for node in ordered([root], lambda node: () if node in standings else node.args):
         if node not in standings:
-            static = node.op in PRIMITIVES or node.op in ("constant", "param", "size")
-            unset = node.op == "size" or (node.op == "param" and not node.args and node.attribute not in checker.values)
+            static = isinstance(node.op, Primitive) or node.op in (ops.CONSTANT, ops.PARAM, ops.SIZE)
+            unset = node.op is ops.SIZE or (
+                node.op is ops.PARAM and not node.args and node.attribute not in checker.values
+            )
             known = static and not unset and all(isinstance(size, int) for size in node.shape)
             below = [standings[argument] for argument in node.args]
             standings[node] = static and all(part[0] for part in below), known and all(part[1] for part in below)
@@ -49,11 +52,11 @@ def is_static(checker: Checker, node: Node) -> bool:
 
 def value_if_known(checker: Checker, node: Node, keyed: bool = False) -> Floats | None:
     """`keyed` says that the graph will hold only for this value, so that its params can't be swapped."""
-    if node.op == "constant":
+    if node.op is ops.CONSTANT:
         return value_of(node)
     if not _standing(checker, node)[1]:
         return None
-    keys = {part.attribute for part in ordered([node]) if part.op == "param"}
+    keys = {part.attribute for part in ordered([node]) if part.op is ops.PARAM}
     if keyed:
         checker.size_keys |= keys
     inputs = {key: np.asarray(checker.values[key])[None] for key in keys & checker.values.keys()}
@@ -79,7 +82,7 @@ def polynomial(checker: Checker, root: Node) -> Size:
     """The number as a size. A part that is no polynomial in sizes becomes a symbol."""
 
     def below(node: Node) -> tuple[Node, ...]:
-        opened = node.op in _ARITHMETIC or (node.op == "param" and node.attribute not in checker.values)
+        opened = node.op in _ARITHMETIC or (node.op is ops.PARAM and node.attribute not in checker.values)
         return node.args if opened and not _standing(checker, node)[1] else ()
 
     sizes: dict[Node, Size] = {}
@@ -88,32 +91,32 @@ def polynomial(checker: Checker, root: Node) -> Size:
         size: Size | None = None
         if value is not None and math.isfinite(value):
             size = rational(Fraction(float(value)).limit_denominator(10**9))
-        elif node.op == "size":
+        elif node.op is ops.SIZE:
             size = checker.solver.resolve(node.attribute)
         elif below(node):
             size = _combined(node.op, [sizes[argument] for argument in node.args])
         if size is None or _weight(size) > _LARGEST_POLYNOMIAL:
-            name = node.attribute if node.op == "param" else "?" if is_static(checker, node) else MOVING
+            name = node.attribute if node.op is ops.PARAM else "?" if is_static(checker, node) else MOVING
             size = checker.solver.unknown(node, name)
         sizes[node] = size
     return sizes[root]
 
 
-def _combined(op: str, sizes: list[Size]) -> Size | None:
+def _combined(op: Operation, sizes: list[Size]) -> Size | None:
     match op, sizes:
-        case "param", [default]:
+        case ops.PARAM, [default]:
             return default
-        case "add", [a, b]:
+        case ops.ADD, [a, b]:
             return a + b
-        case "subtract", [a, b]:
+        case ops.SUBTRACT, [a, b]:
             return a - b
-        case "multiply", [a, b]:
+        case ops.MULTIPLY, [a, b]:
             return a * b
-        case "divide", [a, b]:
+        case ops.DIVIDE, [a, b]:
             return quotient(a, b)
-        case "negative", [a]:
+        case ops.NEGATIVE, [a]:
             return a * -1
-        case "power", [a, 2]:
+        case ops.POWER, [a, 2]:
             return a * a
     return None
 
@@ -145,7 +148,7 @@ def as_size(checker: Checker, operand: Operand, what: str = "a size", least: int
 def as_depth(checker: Checker, operand: Operand, what: str) -> Node:
     """The end of a loop or a flow, which all tokens share."""
     node = as_number(checker, operand, what)
-    if any(variable.op != "step" for variable in node.free):
+    if any(variable.op is not ops.STEP for variable in node.free):
         raise checker.error(f"{what} can't depend on a token or on the context", operand.span)
     return node
 

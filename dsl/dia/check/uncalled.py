@@ -9,6 +9,7 @@ from dia.check.names import bare_sizes
 from dia.check.values import Closure, Formula, MapValue, MeasureValue, Operand, Rows, Scope, Value
 from dia.syntax import tree
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Kind, Node, make
 
 
@@ -40,13 +41,13 @@ def _made_up(checker: Checker, parameter: tree.Parameter, scope: Scope) -> Value
     type, name, span = parameter.type, parameter.name.name, parameter.name.span
     key = f"{name} "  # no real input has a space in its key
     if isinstance(type, tree.Space):
-        node = make("param", (), shape_of(checker, type, scope), key)
+        node = make(ops.PARAM, (), shape_of(checker, type, scope), key)
         checker.inputs[key] = Input("param", name, span, node)
         return node
     if isinstance(type, tree.MeasureType):
-        carrier = make("memory", attribute=key, kind=Kind.CARRIER)
+        carrier = make(ops.MEMORY, attribute=key, kind=Kind.CARRIER)
         return MeasureValue(
-            Rows.of(make("points", (carrier,), (width_of(checker, type.space, scope),), key, Kind.TABLE))
+            Rows.of(make(ops.POINTS, (carrier,), (width_of(checker, type.space, scope),), key, Kind.TABLE))
         )
     assert isinstance(type, tree.MapType)
     source, target = width_of(checker, type.source, scope), width_of(checker, type.target, scope)
@@ -54,10 +55,10 @@ def _made_up(checker: Checker, parameter: tree.Parameter, scope: Scope) -> Value
     def value_at(measure: MeasureValue, point: Node, position: Node) -> Node:
         if not checker.solver.unify(source, point.shape[0]):
             raise checker.error(f"{name} doesn't take {checker.space(point)}", type.span)
-        number = build.apply("sum", point)
+        number = build.apply(ops.SUM, point)
         if type.arrow == "~>":
             seen = MeasureValue(measure.rows, position) if type.causal else measure
-            number = build.apply("add", number, build.apply("sum", mean_of(checker, seen, span)))
+            number = build.apply(ops.ADD, number, build.apply(ops.SUM, mean_of(checker, seen, span)))
         return build.filled(number, (target,))
 
     return Formula(span, frozenset(), value_at)

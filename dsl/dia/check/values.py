@@ -14,6 +14,7 @@ import attrs
 from dia.syntax import tree
 from dia_runtime.errors import Span
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import ABSENT, Node, carrier_of, level
 from dia_runtime.ir.size import Size
 
@@ -167,7 +168,7 @@ def free_in(values: Iterable[Value]) -> Variables:
 
 
 def tokens_in(free: Variables) -> list[Node]:
-    return sorted((variable for variable in free if variable.op == "token"), key=level)
+    return sorted((variable for variable in free if variable.op is ops.TOKEN), key=level)
 
 
 def fresh_token(carrier: Node, free: Variables) -> Node:
@@ -175,7 +176,7 @@ def fresh_token(carrier: Node, free: Variables) -> Node:
 
 
 def fresh_step(free: Variables) -> Node:
-    levels = [level(variable) + 1 for variable in free if variable.op in ("step", "state")]
+    levels = [level(variable) + 1 for variable in free if variable.op in (ops.STEP, ops.STATE)]
     return build.step(max(levels, default=0))
 
 

@@ -9,7 +9,8 @@ from dia.check.elaborate import Elaborated
 from dia.check.reads import Reading
 from dia_runtime.backends.native.report import kernels
 from dia_runtime.backends.numpy.separable import is_separable
-from dia_runtime.ir.node import Node, carrier_of, number_of, tokens
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.node import Node, bound, carrier_of, number_of, tokens
 from dia_runtime.ir.pipeline import Stage
 from dia_runtime.ir.walk import ordered
 from dia_runtime.summary import Rows
@@ -41,15 +42,15 @@ def cost(stage: Stage) -> str:
     """The order of the work in the numbers of tokens, but for what is done once on the memories alone."""
     terms = [Counter("n")]
     for node in ordered([stage.result]):
-        if node.op in ("integral", "table"):
-            varied = {node.args[0]} if is_separable(node) else {*tokens(node), node.args[0]}
+        if node.op in (ops.INTEGRAL, ops.TABLE):
+            varied = {*bound(node), *(() if is_separable(node) else tokens(node))}
             term = Counter(filter(None, (_count(carrier_of(token)) for token in varied)))
             if "n" in term and not any(term <= other for other in terms):
                 terms = [*[other for other in terms if not other <= term], term]
     order = "O(" + " + ".join(sorted(map(_product, terms))) + ")"
     if stage.loop is None:
-        return order + " for each inner step" * any(node.op in ("loop", "ode") for node in ordered([stage.result]))
-    if stage.result.op == "ode":
+        return order + " for each inner step" * any(node.op in (ops.LOOP, ops.ODE) for node in ordered([stage.result]))
+    if stage.result.op is ops.ODE:
         return f"{order} for each step of the solver"
     start, stop = number_of(stage.loop.start), number_of(stage.loop.stop)
     if start is None or stop is None:
@@ -59,7 +60,7 @@ def cost(stage: Stage) -> str:
 
 def _count(carrier: Node) -> str:
     """The name for a measure's number of tokens; none where the source fixes it."""
-    return "n" if carrier.op == "context" else f"|{carrier.attribute}|" if carrier.op == "memory" else ""
+    return "n" if carrier.op is ops.CONTEXT else f"|{carrier.attribute}|" if carrier.op is ops.MEMORY else ""
 
 
 def _product(term: Counter[str]) -> str:

@@ -18,6 +18,7 @@ from dia.passes.simplify import is_short
 from dia.passes.simplify.repetition import counts_in
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.errors import RunError
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Kind, Node, carrier_of
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import Size
@@ -77,10 +78,10 @@ class Comparison:
         elaborator = instance.elaborator
         elaborate.check_complete(elaborator, nodes)
         self.nodes = [lowered_node(node, True, counts_in(elaborator)) for node in nodes]
-        self.has_ode = any(node.op == "ode" for node in ordered(self.nodes))
+        self.has_ode = any(node.op is ops.ODE for node in ordered(self.nodes))
         # On states this small, only a long loop repays its kernel.
         self.settings = Settings("numpy" if is_short(self.nodes, counts_in(elaborator), _FEW_STEPS) else "auto")
-        self.tolerance = ODE_TOLERANCE if any(node.op == "ode" for node in ordered(nodes)) else TOLERANCE
+        self.tolerance = ODE_TOLERANCE if any(node.op is ops.ODE for node in ordered(nodes)) else TOLERANCE
 
     def results(self, sample: Sample) -> list[Result]:
         with np.errstate(all="ignore"):

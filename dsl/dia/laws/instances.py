@@ -11,6 +11,7 @@ from dia.check.statements import DimKey, Elaborator
 from dia.check.values import Value
 from dia.laws.claims import Claim
 from dia_runtime.errors import CheckError, InputError
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.size import known
 from dia_runtime.state import Floats
 
@@ -45,7 +46,7 @@ def some_array(random: np.random.Generator, shape: tuple[int, ...]) -> Floats:
 
 def unset_params(elaborator: Elaborator) -> list[str]:
     given = elaborator.inputs.items()
-    return [key for key, it in given if it.node.op == "param" and not it.node.args and key not in elaborator.values]
+    return [key for key, it in given if it.node.op is ops.PARAM and not it.node.args and key not in elaborator.values]
 
 
 class Instances:

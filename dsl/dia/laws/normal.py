@@ -28,20 +28,28 @@ from dia.laws.polynomials import (
 from dia.passes.simplify.repetition import closed_form
 from dia.passes.simplify.softmax import as_softmax
 from dia_runtime.ir import build
-from dia_runtime.ir.node import ABSENT, VARIABLES, Integral, Kind, Loop, Node, bound, make, number_of, value_of
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.node import (
+    ABSENT,
+    Integral,
+    Kind,
+    Loop,
+    Node,
+    Reduction,
+    bound,
+    make,
+    number_of,
+    value_of,
+)
 from dia_runtime.ir.size import Shape
+from dia_runtime.ir.traits import Operation, Primitive
 from dia_runtime.ir.walk import ordered
 
 _MOST_NODES = 30_000
 _MOST_UNROLLED = 8
 _LONGEST_TABLE = 120
 _LARGEST_CONSTANT = 4096
-_TOTAL = VARIABLES | {
-    *("polynomial", "constant", "size", "param", "absent", "memory", "points", "at", "position", "table", "select"),
-    *("exp", "sin", "cos", "tanh", "erf", "atan2", "abs", "floor", "sign", "maximum", "minimum", "norm", "sum", "eye"),
-    *("largest", "smallest", "matmul", "outer", "transpose", "diag", "concat", "array", "reshape", "expm", "linspace"),
-    *("less", "less_equal", "equal", "not_equal", "and", "or", "not"),
-}
+_INVERSE = Operation(name="inverse", total=False, variable=False)
 
 
 def are_equal(elaborator: Elaborator, left: Node, right: Node, naturals: frozenset[Node]) -> bool:
@@ -56,7 +64,7 @@ def are_equal(elaborator: Elaborator, left: Node, right: Node, naturals: frozens
 
 
 def _closed(node: Node) -> Node:
-    return closed_form(node, math.inf) if node.op in ("loop", "ode") else node
+    return closed_form(node, math.inf) if node.op in (ops.LOOP, ops.ODE) else node
 
 
 def _have_one_form(sides: list[Node], naturals: frozenset[Node]) -> bool:
@@ -71,12 +79,12 @@ def _with_values(elaborator: Elaborator, roots: Sequence[Node]) -> list[Node]:
     """With the sizes that were solved, and the values of the params that have one."""
     done: dict[Node, Node] = {}
     for node in ordered(roots):
-        value = elaborator.values.get(node.attribute) if node.op == "param" else None
+        value = elaborator.values.get(node.attribute) if node.op is ops.PARAM else None
         if isinstance(value, np.ndarray) and value.size <= _LARGEST_CONSTANT:
             done[node] = build.constant(value)
-        elif node.op == "param" and node.args:
+        elif node.op is ops.PARAM and node.args:
             done[node] = done[node.args[0]]
-        elif node.op == "size":
+        elif node.op is ops.SIZE:
             done[node] = build.size(elaborator.solver.resolve(node.attribute))
         else:
             done[node] = build.rebuild(node, [done[argument] for argument in node.args], elaborator.solver.shape(node))
@@ -95,12 +103,12 @@ def _is_short(body: Node, token: Node) -> bool:
 
 def _opened(node: Node) -> Node | None:
     """The same value with a short table read in place, or with a short loop unrolled."""
-    if node.op == "at" and node.args[0].op == "table":
+    if node.op is ops.AT and node.args[0].op is ops.TABLE:
         token, body = node.args[0].args
         return build.substitute(body, {token: node.args[1]}) if _is_short(body, token) else None
-    if node.op == "at" and (table := _opened(node.args[0])) is not None:
+    if node.op is ops.AT and (table := _opened(node.args[0])) is not None:
         return build.at(table, node.args[1])
-    if node.op != "loop":
+    if node.op is not ops.LOOP:
         return None
     loop = Loop.of(node)
     start, stop = number_of(loop.start), number_of(loop.stop)
@@ -135,7 +143,7 @@ class _Forms:
         if len(self.opened) > _MOST_NODES:
             raise TooLarge
         other = self.opened[node] = _opened(node)
-        return (other,) if other else () if node.op in VARIABLES else node.args
+        return (other,) if other else () if node.op.variable else node.args
 
     def _cleared(self, total: Sum) -> Sum:
         """Without the terms that cancel, but for a trace of each atom that may fault and is in no other term."""
@@ -148,8 +156,8 @@ class _Forms:
     def _is_partial(self, root: Node) -> bool:
         for node in ordered([root], lambda node: () if node in self.partial else node.args):
             if node not in self.partial:
-                is_total = node.op in _TOTAL or (node.op == "integral" and set(node.args[2:5]) == {ABSENT})
-                is_total = is_total and (node.op != "constant" or bool(np.isfinite(value_of(node)).all()))
+                is_total = node.op.total or (node.op is ops.INTEGRAL and _counts_every_token(Integral.of(node)))
+                is_total = is_total and (node.op is not ops.CONSTANT or bool(np.isfinite(value_of(node)).all()))
                 self.partial[node] = not is_total or any(self.partial[argument] for argument in node.args)
         return self.partial[root]
 
@@ -158,60 +166,66 @@ class _Forms:
         return packed(total, node.shape) if node.kind is Kind.ARRAY else next(iter(next(iter(total))))[0]
 
     def _derived(self, node: Node) -> Sum:
-        if node.op in VARIABLES:
+        if node.op.variable:
             return atom(node)
         parts = [self.sums[argument] for argument in node.args]
         match node.op:
-            case "constant" if node.kind is Kind.ARRAY:
+            case ops.CONSTANT if node.kind is Kind.ARRAY:
                 return _constant(node)
-            case "add":
+            case ops.ADD:
                 return added(parts)
-            case "subtract":
+            case ops.SUBTRACT:
                 return added([parts[0], times(number(-1), parts[1])])
-            case "negative":
+            case ops.NEGATIVE:
                 return times(number(-1), parts[0])
-            case "multiply":
+            case ops.MULTIPLY:
                 return times(*parts)
-            case "fill":
+            case ops.FILL:
                 return parts[0]
-            case "maximum" if not parts[1] and self._node(node.args[0]) in self.naturals:
+            case ops.MAXIMUM if not parts[1] and self._node(node.args[0]) in self.naturals:
                 return parts[0]
-            case "divide":
+            case ops.DIVIDE:
                 divisor = value_of_sum(parts[1])
-                inverse = make("inverse", (self._node(node.args[1]),), node.args[1].shape)
+                inverse = make(_INVERSE, (self._node(node.args[1]),), node.args[1].shape)
                 return times(parts[0], number(1 / divisor) if divisor else atom(inverse))
-            case "power" | "repetition" if value_of_sum(parts[-1]) in (1, 2, 3, 4) and _is_entrywise(node):
+            case ops.POWER | ops.REPETITION if value_of_sum(parts[-1]) in (1, 2, 3, 4) and _is_entrywise(node):
                 total = parts[0]
                 for _ in range(int(value_of_sum(parts[-1]) or 0) - 1):
                     total = times(total, parts[0])
                 return total
-            case "power" | "repetition" if _is_entrywise(node):
+            case ops.POWER | ops.REPETITION if _is_entrywise(node):
                 return _power(self._node(node.args[0]), self._node(node.args[-1]), node.shape)
-            case "matmul":
+            case ops.MATMUL:
                 return _product(parts[0], node.args[0].shape, parts[1], node.args[1].shape)
-            case "integral" if node.attribute == "mean" and node.args[-1] is ABSENT:
-                clauses = [self._node(argument) for argument in node.args[2:]]
-                return _mean(Integral(node.args[0], ABSENT, *clauses), parts[1])
+            case ops.INTEGRAL if (
+                node.attribute is Reduction.MEAN and (integral := Integral.of(node)).otherwise is ABSENT
+            ):
+                clauses = map(self._node, integral.clauses)
+                return _mean(Integral(integral.token, ABSENT, *clauses), self.sums[integral.body])
         args = [*bound(node), *[self._node(argument) for argument in node.args[len(bound(node)) :]]]
-        if node.op in ("maximum", "minimum", "equal", "not_equal"):
+        if isinstance(node.op, Primitive) and node.op.commutes:
             args.sort(key=id)
-        if node.op in ("integral", "table"):
+        if node.op in (ops.INTEGRAL, ops.TABLE):
             return atom(build.rebuild(node, args))
         return atom(make(node.op, tuple(args), node.shape, node.attribute, node.kind))
 
 
+def _counts_every_token(parts: Integral) -> bool:
+    return parts.horizon is parts.condition is parts.weight is ABSENT
+
+
 def _is_entrywise(node: Node) -> bool:
-    return node.op == "power" or (node.attribute == "power" and len(node.shape) < 2)
+    return node.op is ops.POWER or (node.attribute == "power" and len(node.shape) < 2)
 
 
 def _power(base: Node, exponent: Node, shape: Shape) -> Sum:
     """Numbers are raised as the checker raises them, to the same last digit."""
     numbers = [value for side in (base, exponent) if (value := value_of_sum(unpacked(side))) is not None]
     if len(numbers) == 2 and all(abs(value) < 1e300 and Fraction(float(value)) == value for value in numbers):
-        result = build.apply("power", *[build.constant(float(value)) for value in numbers])
-        if result.op == "constant":
+        result = build.apply(ops.POWER, *[build.constant(float(value)) for value in numbers])
+        if result.op is ops.CONSTANT:
             return _constant(result)
-    return atom(make("power", (base, exponent), shape))
+    return atom(make(ops.POWER, (base, exponent), shape))
 
 
 def _constant(node: Node) -> Sum:
@@ -239,13 +253,13 @@ def _product(left: Sum, left_shape: Shape, right: Sum, right_shape: Shape) -> Su
 
 
 def _bare_product(a: Node, b: Node) -> Sum:
-    if a.op == "eye" or b.op == "eye":
-        return unpacked(b if a.op == "eye" else a)
-    if a.op == "matmul" and len(a.args[1].shape) == 2 and (len(a.shape) == 2 or len(b.shape) == 2):
+    if a.op is ops.EYE or b.op is ops.EYE:
+        return unpacked(b if a.op is ops.EYE else a)
+    if a.op is ops.MATMUL and len(a.args[1].shape) == 2 and (len(a.shape) == 2 or len(b.shape) == 2):
         inner = _bare_product(a.args[1], b)  # (AB)C = A(BC)
         return _product(unpacked(a.args[0]), a.args[0].shape, inner, (a.args[1].shape[0], *b.shape[1:]))
     pair = sorted((a, b), key=id) if len(a.shape) == len(b.shape) == 1 else (a, b)
-    return atom(make("matmul", tuple(pair), (*a.shape[:-1], *b.shape[1:])))
+    return atom(make(ops.MATMUL, tuple(pair), (*a.shape[:-1], *b.shape[1:])))
 
 
 def _mean(clauses: Integral, body: Sum) -> Sum:
@@ -255,13 +269,13 @@ def _mean(clauses: Integral, body: Sum) -> Sum:
         outside, inside = _split(monomial, lambda node: token in node.free)
         shape = max([node.shape for node, _ in next(iter(inside))], key=len, default=())
         node = packed(inside, shape)
-        if node.op == "matmul" and token not in node.args[0].free:
+        if node.op is ops.MATMUL and token not in node.args[0].free:
             matrix, vector = node.args
             mean = _product(unpacked(matrix), matrix.shape, _mean(clauses, unpacked(vector)), vector.shape)
         elif token in node.free:
-            mean = atom(build.integral("mean", *clauses._replace(body=node)))
+            mean = atom(build.integral(Reduction.MEAN, *clauses._replace(body=node)))
         else:
             mean = number(1)
         terms.append(times(times(number(factor), outside), mean))
-    trace = build.integral("mean", *clauses._replace(body=build.constant(1)))
+    trace = build.integral(Reduction.MEAN, *clauses._replace(body=build.constant(1)))
     return added([*terms, times(number(0), atom(trace))])

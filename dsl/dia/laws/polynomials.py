@@ -9,7 +9,9 @@ from typing import TypeAlias
 
 from dia_runtime.ir.node import Node, make
 from dia_runtime.ir.size import Shape
+from dia_runtime.ir.traits import Operation
 
+POLYNOMIAL = Operation(name="polynomial", total=True, variable=False)
 Monomial: TypeAlias = frozenset[tuple[Node, int]]
 Sum: TypeAlias = dict[Monomial, Fraction]
 
@@ -66,11 +68,11 @@ def packed(total: Sum, shape: Shape) -> Node:
     terms = frozenset(
         (frozenset((places[node], power) for node, power in monomial), factor) for monomial, factor in total.items()
     )
-    return make("polynomial", tuple(atoms), shape, terms)
+    return make(POLYNOMIAL, tuple(atoms), shape, terms)
 
 
 def unpacked(node: Node) -> Sum:
-    if node.op != "polynomial":
+    if node.op is not POLYNOMIAL:
         return atom(node)
     return collected(
         (frozenset((node.args[place], power) for place, power in monomial), factor)

@@ -16,6 +16,7 @@ from dia.laws.instances import Instance, Instances, some_array, some_size
 from dia.laws.samples import Cloud, Sample, Style, simpler, some_cloud, some_points, some_state, styles
 from dia_runtime.errors import CheckError
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node
 from dia_runtime.ir.size import known
 from dia_runtime.state import Floats
@@ -104,7 +105,7 @@ class Trials:
             return self._on_some_width(instance, value, round)
         if isinstance(value, Equality):
             nodes = [node_of(value.left), node_of(value.right)]
-        elif isinstance(value, Node) and value.op in ("less", "less_equal"):
+        elif isinstance(value, Node) and value.op in (ops.LESS, ops.LESS_EQUAL):
             nodes = list(value.args)
         else:
             return None
@@ -180,7 +181,7 @@ class Trials:
         a, b = (comparison or Comparison(instance, [build.constant(0), value])).results(sample)
         if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray):
             return None
-        return bool(a <= b if value.op == "less_equal" else a < b)
+        return bool(a <= b if value.op is ops.LESS_EQUAL else a < b)
 
     def _on_some_states(self, instance: Instance, comparison: Comparison, sample: Sample, round: int) -> bool | None:
         truth = None

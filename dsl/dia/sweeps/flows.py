@@ -10,6 +10,7 @@ import numpy as np
 
 from dia.sweeps.sized import Sized
 from dia_runtime.errors import RunError
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.pipeline import Stage
 from dia_runtime.ode.integration import Integration
@@ -36,7 +37,7 @@ def alone(run: Run, stage: Stage, table: Array, ends: Sequence[int]) -> Iterator
     """For one run. A fault is raised with its cause."""
     if stage.loop is None:
         return iter([run.stage(stage, table)] * len(ends))
-    if stage.result.op == "ode":
+    if stage.result.op is ops.ODE:
         return follow(run, stage, table, [end / ends[-1] for end in ends])
     return (moved for _, moved in run.iterations(stage, table, ends))
 
@@ -45,7 +46,7 @@ def together(run: Run, stage: Stage, table: Array, ends: Sequence[int]) -> Itera
     """For a batch. Any trouble is a `RunError` that says nothing, after which each run must go alone."""
     if stage.loop is None:
         yield from [_sound(run, run.unchecked(stage, table))] * len(ends)
-    elif stage.result.op == "ode":
+    elif stage.result.op is ops.ODE:
         yield from _integrated(run, stage, table, ends)
     else:
         scope = run.entered(stage, table)

@@ -15,6 +15,7 @@ from dia.sweeps.sized import Sized, sized_at, steps_up_to
 from dia.sweeps.study import Study
 from dia_runtime import progress
 from dia_runtime.errors import DiaError, InputError
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.block import is_pairwise
 from dia_runtime.ir.node import Kind, Node
@@ -198,9 +199,9 @@ def _runs_at_once(sized: Sized) -> int:
     nodes, swept = ordered(sized.roots), set(sized.keys.values())
     varying: set[Node] = set()
     for node in nodes:
-        if node.free or (node.op == "param" and node.attribute in swept) or not varying.isdisjoint(node.args):
+        if node.free or (node.op is ops.PARAM and node.attribute in swept) or not varying.isdisjoint(node.args):
             varying.add(node)
-    counts = [known(node.args[0].shape)[0] for node in nodes if node.op == "cloud"]
+    counts = [known(node.args[0].shape)[0] for node in nodes if node.op is ops.CLOUD]
     rows = max(counts + [len(value.points) for value in sized.values.values() if isinstance(value, Measure)])
 
     def entries(node: Node) -> int:
@@ -209,8 +210,8 @@ def _runs_at_once(sized: Sized) -> int:
     frames, steps = _frames(sized), sum(sized.counts) + 1
     widest = max([*map(entries, varying), frames * sum(map(math.prod, sized.shapes.values()))])
     work = steps * widest if not any(map(is_pairwise, nodes)) else steps * rows**2 * known(sized.context.shape)[0]
-    work += int(_CALL_WORK) * steps * any(node.op in ("wasserstein", "clusters") for node in nodes)
+    work += int(_CALL_WORK) * steps * any(node.op in (ops.WASSERSTEIN, ops.CLUSTERS) for node in nodes)
     threads, most = cores.available(None), _BLOCK_RUNS
-    if any(node.op == "ode" for node in nodes):
+    if any(node.op is ops.ODE for node in nodes):
         work, widest, most = _VELOCITIES * work, _VELOCITIES * widest, min(most, _BLOCK_FLOWS)
     return max(1, min(most, _BLOCK_ENTRIES // widest, threads * max(1, int(_BLOCK_WORK // work) // threads)))

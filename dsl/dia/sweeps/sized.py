@@ -22,6 +22,7 @@ from dia.syntax.builder import plain
 from dia.syntax.parser import source_of
 from dia_runtime.errors import CheckError, InputError, Span
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Loop, Node
 from dia_runtime.ir.pipeline import Pipeline, Settings, Stage
@@ -67,7 +68,7 @@ class Sized:
 
     @property
     def has_ode(self) -> bool:
-        return any(stage.loop and stage.result.op == "ode" for stage in self.stages)
+        return any(stage.loop and stage.result.op is ops.ODE for stage in self.stages)
 
     @functools.cached_property
     def counts(self) -> tuple[int, ...]:
@@ -77,7 +78,7 @@ class Sized:
     def _count(self, stage: Stage) -> int:
         if stage.loop is None:
             return 1
-        if stage.result.op == "ode":
+        if stage.result.op is ops.ODE:
             return EQUAL_STEPS
         start, stop = self.ends(stage.loop)
         return max(0, round(stop) - round(start))
@@ -115,7 +116,7 @@ class Sized:
         return [self.context, *[stage.result for stage in self.stages], *observables]
 
     def axes_read_by(self, roots: Iterable[Node]) -> set[int]:
-        read = {node.attribute for node in ordered(roots) if node.op == "param"}
+        read = {node.attribute for node in ordered(roots) if node.op is ops.PARAM}
         return {axis for axis, key in self.keys.items() if key in read}
 
 
@@ -195,7 +196,7 @@ def _observable(elaborator: Elaborator, module: Module, term: Term, width: Any) 
     operand = elaborator.term_among(term, scope)
     if is_claim(operand.value):
         truth = as_truth(elaborator, operand, "an observable")
-        return build.apply("select", truth, build.constant(1), build.constant(0))
+        return build.apply(ops.SELECT, truth, build.constant(1), build.constant(0))
     return as_array(elaborator, operand, "an observable")
 
 

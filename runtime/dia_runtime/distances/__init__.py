@@ -6,6 +6,7 @@ import numpy as np
 
 from dia_runtime.distances.clusters import cluster_counts
 from dia_runtime.distances.transport import transport_cost
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Node
 from dia_runtime.values import Carrier, Scope
@@ -14,7 +15,7 @@ from dia_runtime.values import Carrier, Scope
 def measured(node: Node, scope: Scope) -> Array:
     """The value (batch,) of a `wasserstein` or a `clusters` node, in float64."""
     values = [scope[argument] for argument in node.args]
-    if node.op == "clusters":
+    if node.op is ops.CLUSTERS:
         *cloud, reach = _batched(*_tokens(*values[:2]), values[2].astype(np.float64))
         sound = _is_sound(*cloud) & (reach >= 0)
         result = np.full(len(sound), np.nan)

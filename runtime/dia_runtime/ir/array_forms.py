@@ -1,13 +1,13 @@
-"""The array forms of the primitives that take more than a line. A fault comes out as NaN."""
+"""How each primitive is computed on arrays, of NumPy or of PyTorch. A fault comes out as NaN."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from dia_runtime.ir.node import Node
 from dia_runtime.ir.size import Shape, known
 
 Array: TypeAlias = Any  # of NumPy or of PyTorch
@@ -15,6 +15,17 @@ Namespace: TypeAlias = Any
 
 IN_ORDER = "in order"  # the attribute of a dot product that must round alike, whatever it varies over
 WHOLE_TOLERANCE = 1e-9
+
+
+class Shaped(Protocol):
+    """What an array form may ask of a node."""
+
+    @property
+    def args(self) -> Sequence[Shaped]: ...
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def attribute(self) -> Any: ...
 
 
 def is_whole(xp: Namespace, number: Array) -> Array:
@@ -62,7 +73,7 @@ def erf(xp: Namespace, a: Array) -> Array:
     return special.erf(a)
 
 
-def matmul(xp: Namespace, node: Node, a: Array, b: Array) -> Array:
+def matmul(xp: Namespace, node: Shaped, a: Array, b: Array) -> Array:
     ranks = len(node.args[0].shape), len(node.args[1].shape)
     if ranks == (2, 2):
         return a @ b
@@ -80,13 +91,33 @@ def matmul(xp: Namespace, node: Node, a: Array, b: Array) -> Array:
     return (vector[..., None, :] @ matrix)[..., 0, :]
 
 
-def diag(xp: Namespace, node: Node, a: Array) -> Array:
+def norm(xp: Namespace, a: Array) -> Array:
+    return xp.sqrt(xp.einsum("...i,...i->...", a, a))
+
+
+def outer(xp: Namespace, node: Shaped, a: Array, b: Array) -> Array:
+    return a[..., :, None] * b[..., None, :]
+
+
+def transpose(xp: Namespace, node: Shaped, a: Array) -> Array:
+    return xp.swapaxes(a, -1, -2)
+
+
+def eye(xp: Namespace, node: Shaped) -> Array:
+    return xp.eye(node.shape[0])[None]
+
+
+def fill(xp: Namespace, node: Shaped, a: Array) -> Array:
+    return xp.broadcast_to(a.reshape(*a.shape, *[1] * len(node.shape)), (*a.shape, *known(node.shape)))
+
+
+def diag(xp: Namespace, node: Shaped, a: Array) -> Array:
     if len(node.shape) == 1:
         return xp.einsum("...ii->...i", a)
     return xp.where(xp.eye(a.shape[-1]) == 1, a[..., None], 0)
 
 
-def solve(xp: Namespace, node: Node, matrix: Array, right: Array) -> Array:
+def solve(xp: Namespace, node: Shaped, matrix: Array, right: Array) -> Array:
     finite = xp.isfinite(flat(matrix, node.args[0].shape)).all(-1)
     identity = xp.eye(matrix.shape[-1], dtype=matrix.dtype)
     regular = finite & (xp.linalg.slogdet(xp.where(finite[..., None, None], matrix, identity))[0] != 0)
@@ -100,8 +131,8 @@ def solve(xp: Namespace, node: Node, matrix: Array, right: Array) -> Array:
     return faulted(xp, xp.linalg.solve(matrix, right[..., None])[..., 0], regular)
 
 
-def expm(xp: Namespace, node: Node, matrix: Array) -> Array:
-    finite = xp.isfinite(flat(matrix, node.shape)).all(-1)
+def expm(xp: Namespace, node: object, matrix: Array) -> Array:
+    finite = xp.isfinite(matrix).all(-1).all(-1)
     matrix = xp.where(finite[..., None, None], matrix, 0)
     if xp is not np:
         return faulted(xp, xp.linalg.matrix_exp(matrix), finite)
@@ -119,20 +150,20 @@ def _together(xp: Namespace, parts: list[Array], rank: int) -> list[Array]:
     ]
 
 
-def concat(xp: Namespace, node: Node, *parts: Array) -> Array:
+def concat(xp: Namespace, node: Shaped, *parts: Array) -> Array:
     vectors = [part if of.shape else part[..., None] for of, part in zip(node.args, parts, strict=True)]
     return xp.concatenate(_together(xp, vectors, 1), axis=-1)
 
 
-def array(xp: Namespace, node: Node, *parts: Array) -> Array:
+def array(xp: Namespace, node: Shaped, *parts: Array) -> Array:
     return xp.stack(_together(xp, list(parts), len(node.shape) - 1), axis=-len(node.shape))
 
 
-def reshape(xp: Namespace, node: Node, a: Array) -> Array:
+def reshape(xp: Namespace, node: Shaped, a: Array) -> Array:
     return a.reshape(*leading(a, node.args[0].shape), *node.shape)
 
 
-def index(xp: Namespace, node: Node, a: Array, i: Array) -> Array:
+def index(xp: Namespace, node: Shaped, a: Array, i: Array) -> Array:
     axis, size = i.ndim + node.attribute, a.shape[i.ndim + node.attribute]
     sound = is_whole(xp, i) & (i > -size - 0.5) & (i < size - 0.5)
     place = xp.asarray(xp.round(xp.where(sound, i, 0)), dtype=xp.int64) % size
@@ -141,7 +172,7 @@ def index(xp: Namespace, node: Node, a: Array, i: Array) -> Array:
     return faulted(xp, _gathered(xp, a, axis, place, i.ndim), sound)
 
 
-def sliced(xp: Namespace, node: Node, a: Array, start: Array) -> Array:
+def sliced(xp: Namespace, node: Shaped, a: Array, start: Array) -> Array:
     """A start below zero counts from the end, provided that the whole slice lies below zero."""
     axis, stride = start.ndim + node.attribute[0], node.attribute[1]
     size, length = a.shape[axis], known(node.shape)[node.attribute[0]]
@@ -159,14 +190,14 @@ def _gathered(xp: Namespace, a: Array, axis: int, places: Array, lead: int) -> A
     return xp.moveaxis(a, axis, lead)[(*grids, places)]
 
 
-def linspace(xp: Namespace, node: Node, a: Array, b: Array) -> Array:
+def linspace(xp: Namespace, node: Shaped, a: Array, b: Array) -> Array:
     (count,) = known(node.shape)
     steps = xp.arange(count, dtype=a.dtype)
     values = steps * ((b - a) / max(count - 1, 1))[..., None] + a[..., None]
     return xp.where(steps == max(count - 1, 1), b[..., None], values)
 
 
-def random(xp: Namespace, node: Node, seeds: Array) -> Array:
+def random(xp: Namespace, node: Shaped, seeds: Array) -> Array:
     sound = is_whole(xp, seeds) & (seeds > -0.5)
     draws = [
         getattr(np.random.default_rng(round(seed)), node.attribute)(node.shape)

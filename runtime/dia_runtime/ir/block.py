@@ -12,7 +12,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from dia_runtime.ir.node import Loop, Node, bound, level
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.node import Integral, Loop, Node, bound, level
 from dia_runtime.ir.walk import ordered
 
 
@@ -28,11 +29,11 @@ _blocks: weakref.WeakKeyDictionary[Node, Block] = weakref.WeakKeyDictionary()
 
 
 def is_pairwise(node: Node) -> bool:
-    return node.op == "integral" and level(node.args[0]) > 0
+    return node.op is ops.INTEGRAL and level(Integral.of(node).token) > 0
 
 
 def has_block(node: Node) -> bool:
-    return node.op in ("loop", "ode", "range") or is_pairwise(node)
+    return node.op in (ops.LOOP, ops.ODE, ops.RANGE) or is_pairwise(node)
 
 
 def needs(node: Node) -> Sequence[Node]:
@@ -44,7 +45,7 @@ def block_of(binder: Node) -> Block:
     block = _blocks.get(binder)
     if block is None:
         variables = frozenset(bound(binder))
-        roots = binder.args if binder.op in ("integral", "range") else _loop_roots(Loop.of(binder))
+        roots = binder.args if binder.op in (ops.INTEGRAL, ops.RANGE) else _loop_roots(Loop.of(binder))
         nodes = ordered(roots, lambda node: needs(node) if node.free & variables else ())
         block = _blocks[binder] = Block(
             tuple(node for node in nodes if not node.free & variables),

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import (
     ABSENT,
     CONTEXT,
@@ -15,6 +16,7 @@ from dia_runtime.ir.node import (
     Loop,
     Node,
     Precision,
+    Reduction,
     bound,
     carrier_of,
     level,
@@ -23,8 +25,8 @@ from dia_runtime.ir.node import (
     tokens,
     value_of,
 )
-from dia_runtime.ir.operations import PRIMITIVES
 from dia_runtime.ir.size import Shape, Size, entries
+from dia_runtime.ir.traits import Operation, Primitive
 from dia_runtime.ir.walk import ordered
 
 _FOLDED_ENTRIES = 4096  # larger arrays are made when they are needed, if ever
@@ -33,41 +35,40 @@ _LITERAL_ENTRIES = 2**20
 
 def constant(value: object) -> Node:
     array = np.asarray(value, np.float64)
-    return make("constant", (), array.shape, array.tobytes())
+    return make(ops.CONSTANT, (), array.shape, array.tobytes())
 
 
 def truth(value: bool) -> Node:
-    return make("constant", (), (), np.float64(value).tobytes(), Kind.TRUTH)
+    return make(ops.CONSTANT, (), (), np.float64(value).tobytes(), Kind.TRUTH)
 
 
 def size(value: Size) -> Node:
     """A size as a number."""
-    return constant(value) if isinstance(value, int) else make("size", attribute=value)
+    return constant(value) if isinstance(value, int) else make(ops.SIZE, attribute=value)
 
 
-def apply(op: str, *args: Node, shape: Shape | None = None, attribute: Hashable = None) -> Node:
+def apply(op: Primitive, *args: Node, shape: Shape | None = None, attribute: Hashable = None) -> Node:
     """A primitive on its operands. Those without a shape rule need `shape`."""
-    primitive = PRIMITIVES[op]
     if shape is None:
-        assert primitive.shape is not None, op
-        shape = primitive.shape([argument.shape for argument in args], attribute)
-    kind = args[1].kind if op == "select" else primitive.kind
-    if op == "select" and (condition := number_of(args[0])) in (0, 1):
+        assert op.shape is not None, op
+        shape = op.shape([argument.shape for argument in args], attribute)
+    kind = args[1].kind if op is ops.SELECT else op.kind
+    if op is ops.SELECT and (condition := number_of(args[0])) in (0, 1):
         return filled(args[1 if condition else 2], shape)
     node = make(op, args, shape, attribute, kind)
-    if primitive.folds and all(argument.op == "constant" for argument in args):
+    if op.folds and all(argument.op is ops.CONSTANT for argument in args):
         count = entries(shape)
-        if isinstance(count, int) and count <= (_LITERAL_ENTRIES if op == "array" else _FOLDED_ENTRIES):
+        if isinstance(count, int) and count <= (_LITERAL_ENTRIES if op is ops.ARRAY else _FOLDED_ENTRIES):
             with np.errstate(all="ignore"):
-                value = primitive.array(np, node, *[value_of(argument)[None] for argument in args])
+                value = op.array(np, node, *[value_of(argument)[None] for argument in args])
             if np.isfinite(value).all():  # a fault keeps its operation, for the message to name
-                return make("constant", (), shape, np.asarray(value, np.float64).tobytes(), kind)
+                return make(ops.CONSTANT, (), shape, np.asarray(value, np.float64).tobytes(), kind)
     return node
 
 
-def read(op: str, *args: Node, attribute: Hashable = None) -> Node:
+def read(op: Primitive, *args: Node, attribute: Hashable = None) -> Node:
     """As `apply`, but a number from an array is never folded: an `if` would take it for a size, and lose a branch."""
-    rule = PRIMITIVES[op].shape
+    rule = op.shape
     assert rule is not None, op
     if any(argument.shape for argument in args) and not rule([argument.shape for argument in args], attribute):
         return make(op, args, (), attribute)
@@ -76,36 +77,36 @@ def read(op: str, *args: Node, attribute: Hashable = None) -> Node:
 
 def filled(node: Node, shape: Shape) -> Node:
     """A number repeated to a shape; an array as it is."""
-    return apply("fill", node, shape=shape) if shape and not node.shape else node
+    return apply(ops.FILL, node, shape=shape) if shape and not node.shape else node
 
 
 def incoming(width: Size, carrier: Node = CONTEXT) -> Node:
-    return make("incoming", (carrier,), (width,), kind=Kind.TABLE)
+    return make(ops.INCOMING, (carrier,), (width,), kind=Kind.TABLE)
 
 
 def token(carrier: Node, level: int = 0) -> Node:
-    return make("token", (carrier,), attribute=level, kind=Kind.TOKEN)
+    return make(ops.TOKEN, (carrier,), attribute=level, kind=Kind.TOKEN)
 
 
 def position(token: Node) -> Node:
-    return make("position", (token,))
+    return make(ops.POSITION, (token,))
 
 
 def at(table: Node, token: Node) -> Node:
     """A token's row. A table is read in place for its own token, and when it differs from query to query."""
-    if table.op == "table" and (table.args[0] is token or table.depth):
+    if table.op is ops.TABLE and (table.args[0] is token or table.depth):
         return substitute(table.args[1], {table.args[0]: token})
-    return make("at", (table, token), table.shape)
+    return make(ops.AT, (table, token), table.shape)
 
 
 def table(token: Node, body: Node) -> Node:
-    if body.op == "at" and body.args[1] is token and token not in body.args[0].free:
+    if body.op is ops.AT and body.args[1] is token and token not in body.args[0].free:
         return body.args[0]
-    return _closed(make("table", (token, body), body.shape, kind=Kind.TABLE))
+    return _closed(make(ops.TABLE, (token, body), body.shape, kind=Kind.TABLE))
 
 
 def integral(
-    reduction: str,
+    reduction: Reduction,
     token: Node,
     body: Node,
     horizon: Node = ABSENT,
@@ -114,10 +115,9 @@ def integral(
     score: Node = ABSENT,
     otherwise: Node = ABSENT,
 ) -> Node:
-    """`reduction` is mean, logmeanexp, max or min."""
     return _closed(
         make(
-            "integral",
+            ops.INTEGRAL,
             tuple(Integral(token, body, horizon, condition, weight, score, otherwise)),
             body.shape,
             reduction,
@@ -126,13 +126,13 @@ def integral(
 
 
 def step(level: int) -> Node:
-    return make("step", attribute=level)
+    return make(ops.STEP, attribute=level)
 
 
 def state(level: int, slot: int, like: Node, precision: Precision = Precision.RUN) -> Node:
     """The variable for a state that starts as `like`."""
     return make(
-        "state",
+        ops.STATE,
         (carrier_of(like),) if like.kind is Kind.TABLE else (),
         like.shape,
         (level, slot, int(precision)),
@@ -140,19 +140,19 @@ def state(level: int, slot: int, like: Node, precision: Precision = Precision.RU
     )
 
 
-def loop(op: str, parts: Loop) -> Node:
+def loop(op: Operation, parts: Loop) -> Node:
     """A `loop` or an `ode`. A point that moves comes to vary over every token that the loop does."""
     last = parts.states[-1]
     args = (parts.step, *parts.states, parts.start, parts.stop, *parts.initial, *parts.updates)
     if last.kind is not Kind.TABLE:
         varied = frozenset().union(*map(tokens, args))
-        widened = make("state", tuple(sorted(varied, key=level)), last.shape, last.attribute)
+        widened = make(ops.STATE, tuple(sorted(varied, key=level)), last.shape, last.attribute)
         args = tuple(substitute(argument, {last: widened}) for argument in args)
     return _closed(make(op, args, last.shape, len(parts.states), last.kind))
 
 
 def symbolic_range(reduction: str, step: Node, start: Node, stop: Node, body: Node, shape: Shape) -> Node:
-    return _closed(make("range", (step, start, stop, body), shape, reduction))
+    return _closed(make(ops.RANGE, (step, start, stop, body), shape, reduction))
 
 
 def rebuild(node: Node, args: Sequence[Node], shape: Shape | None = None) -> Node:
@@ -160,14 +160,14 @@ def rebuild(node: Node, args: Sequence[Node], shape: Shape | None = None) -> Nod
     args, shape = tuple(args), node.shape if shape is None else shape
     if args == node.args and shape == node.shape:
         return node
-    if node.op in PRIMITIVES:
+    if isinstance(node.op, Primitive):
         return apply(node.op, *args, shape=shape, attribute=node.attribute)
-    if node.op == "at":
+    if node.op is ops.AT:
         return at(*args)
-    if node.op == "table":
+    if node.op is ops.TABLE:
         return table(*args)
     made = make(node.op, args, shape, node.attribute, node.kind)
-    return loop(node.op, Loop.of(made)) if node.op in ("loop", "ode") else _closed(made)
+    return loop(node.op, Loop.of(made)) if node.op in (ops.LOOP, ops.ODE) else _closed(made)
 
 
 def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:
@@ -227,12 +227,12 @@ def _substitution(node: Node, bindings: _Bindings) -> Generator[tuple[Node, _Bin
 
 
 def _least_level(variable: Node, free: frozenset[Node]) -> int:
-    family = ("token",) if variable.op == "token" else ("step", "state")
+    family = (ops.TOKEN,) if variable.op is ops.TOKEN else (ops.STEP, ops.STATE)
     return max([level(other) + 1 for other in free if other.op in family], default=0)
 
 
 def _at_level(variable: Node, args: Sequence[Node], level: int) -> Node:
-    attribute = (level, *variable.attribute[1:]) if variable.op == "state" else level
+    attribute = (level, *variable.attribute[1:]) if variable.op is ops.STATE else level
     return make(variable.op, tuple(args), variable.shape, attribute, variable.kind)
 
 

@@ -20,7 +20,7 @@ integral counts. So a stage is a table computed from the table before it, and �
     at         table token                                      the token's row
     position   token                                            its position
     table      token | body                                     the body, for every token
-    integral   token | see `Integral`          mean, max, …     over the tokens of positive weight
+    integral   token | see `Integral`          `Reduction`      over the tokens of positive weight
     step                                       level            variable: a loop's counter, an ode's depth
     state      carrier, or tokens varied over  level, slot, …   variable: a table or a point that a loop moves
     loop, ode  step states | see `Loop`        state count      the last state, at the end
@@ -28,7 +28,7 @@ integral counts. So a stage is a table computed from the table before it, and �
     wasserstein  carrier table carrier table                    W₁ between two measures (never in a stage)
     clusters   carrier table ε                                  how many groups its tokens form (never in a stage)
 
-Every other op is in `primitives.py`. The arguments before `|` are the variables that the node binds. A
+Every other op is in `operations.py`. The arguments before `|` are the variables that the node binds. A
 bound variable's level is the least above those of its family (tokens; steps and states) that are free in
 its binder. So binders that differ only in names are one node, the rows of a stage are token 0, and an
 integral is pairwise exactly when its token's level is above 0.
@@ -43,40 +43,34 @@ import os
 import threading
 import weakref
 from collections.abc import Hashable
-from enum import Enum, IntEnum
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.size import Shape, known
+from dia_runtime.ir.traits import Kind as Kind
+from dia_runtime.ir.traits import Operation
+from dia_runtime.ir.traits import Precision as Precision
 from dia_runtime.state import Floats
 
 
-class Kind(Enum):
-    ARRAY = "array"
-    TRUTH = "truth"
-    TABLE = "table"  # its shape is that of one row
-    CARRIER = "carrier"
-    TOKEN = "token"
+class Reduction(StrEnum):
+    """What an integral makes of its body."""
 
-
-class Precision(IntEnum):
-    """An operation has the highest precision among its operands. Only RUN is ever float32."""
-
-    CONSTANT = 0
-    POSITION = 1
-    RUN = 2
-
-
-VARIABLES = frozenset({"context", "incoming", "hole", "token", "step", "state"})
+    MEAN = "mean"
+    LOGMEANEXP = "logmeanexp"
+    MAX = "max"
+    MIN = "min"
 
 
 @attrs.define(eq=False, repr=False)
 class Node:
     """Made only by `make`, and never changed. `free` holds the variables that it varies over."""
 
-    op: str
+    op: Operation
     args: tuple[Node, ...]
     shape: Shape
     attribute: Any
@@ -99,6 +93,24 @@ class Integral(NamedTuple):
     weight: Node
     score: Node
     otherwise: Node
+
+    @staticmethod
+    def of(node: Node) -> Integral:
+        return Integral._make(node.args)
+
+    @property
+    def weighing(self) -> tuple[Node, Node, Node]:
+        """The clauses that give each token its share."""
+        return self.condition, self.weight, self.score
+
+    @property
+    def clauses(self) -> tuple[Node, ...]:
+        """All but the token and the body."""
+        return self.horizon, *self.weighing, self.otherwise
+
+    @property
+    def is_plain(self) -> bool:
+        return all(clause is ABSENT for clause in self.clauses)
 
 
 class Loop(NamedTuple):
@@ -129,7 +141,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def make(
-    op: str, args: tuple[Node, ...] = (), shape: Shape = (), attribute: Hashable = None, kind: Kind = Kind.ARRAY
+    op: Operation, args: tuple[Node, ...] = (), shape: Shape = (), attribute: Hashable = None, kind: Kind = Kind.ARRAY
 ) -> Node:
     key = (op, tuple(map(id, args)), shape, attribute, kind)
     with _lock:
@@ -139,56 +151,55 @@ def make(
             for argument in args:
                 free = argument.free if free <= argument.free else free | argument.free
             node = Node(op, args, shape, attribute, kind, _precision(op, args, shape, attribute), free, 0)
-            if op in VARIABLES:
+            if op.variable:
                 node.free = free | {node}
             elif variables := bound(node):
                 node.free = free.difference(variables)
-            node.depth = max([variable.attribute + 1 for variable in node.free if variable.op == "token"], default=0)
+            node.depth = max([variable.attribute + 1 for variable in node.free if variable.op is ops.TOKEN], default=0)
             _interned[key] = node
         return node
 
 
-def _precision(op: str, args: tuple[Node, ...], shape: Shape, attribute: Any) -> Precision:
+def _precision(op: Operation, args: tuple[Node, ...], shape: Shape, attribute: Any) -> Precision:
     match op:
-        case "incoming" | "points":
+        case ops.INCOMING | ops.POINTS:
             return Precision.RUN
-        case "position":
+        case ops.POSITION:
             return Precision.POSITION
-        case "context" | "memory" | "cloud" | "token":
+        case ops.CONTEXT | ops.MEMORY | ops.CLOUD | ops.TOKEN:
             return Precision.CONSTANT
-        case "param":  # numbers and vectors may be counts or positions, and cost little to convert
+        case ops.PARAM:  # numbers and vectors may be counts or positions, and cost little to convert
             return Precision.RUN if len(shape) > 1 else Precision.CONSTANT
-        case "state":
+        case ops.STATE:
             return Precision(attribute[2])
-        case "select":
-            return max(args[1].precision, args[2].precision) or args[0].precision
-        case "index" | "slice":
-            return args[0].precision or args[1].precision
-        case "integral":  # a mask on positions doesn't make the rest exact, nor a mask on points inexact
-            return max(args[i].precision for i in (1, 4, 5, 6)) or args[3].precision
-    return max([argument.precision for argument in args], default=Precision.CONSTANT)
+        case ops.INTEGRAL:  # a mask on positions doesn't make the rest exact, nor a mask on points inexact
+            parts = Integral(*args)
+            valued = parts.body, parts.weight, parts.score, parts.otherwise
+            return max(value.precision for value in valued) or parts.condition.precision
+    values = [argument.precision for k, argument in enumerate(args) if not op.operand(k).selects]
+    return max(values, default=Precision.CONSTANT) or max([x.precision for x in args], default=Precision.CONSTANT)
 
 
 def bound(node: Node) -> tuple[Node, ...]:
     """The variables that the node binds."""
-    if node.op in ("table", "integral", "range"):
+    if node.op in (ops.TABLE, ops.INTEGRAL, ops.RANGE):
         return node.args[:1]
-    return node.args[: node.attribute + 1] if node.op in ("loop", "ode") else ()
+    return node.args[: node.attribute + 1] if node.op in (ops.LOOP, ops.ODE) else ()
 
 
 def level(variable: Node) -> int:
-    return int(variable.attribute[0] if variable.op == "state" else variable.attribute)
+    return int(variable.attribute[0] if variable.op is ops.STATE else variable.attribute)
 
 
 def tokens(node: Node) -> frozenset[Node]:
     """The tokens that the node varies over."""
-    return frozenset(variable for variable in node.free if variable.op == "token")
+    return frozenset(variable for variable in node.free if variable.op is ops.TOKEN)
 
 
 def carrier_of(node: Node) -> Node:
-    """The carrier of a table or a token."""
+    """The carrier of a table or a token, or the one that an integral runs over."""
     while node.kind is not Kind.CARRIER:
-        node = Loop.of(node).states[-1] if node.op in ("loop", "ode") else node.args[0]
+        node = Loop.of(node).states[-1] if node.op in (ops.LOOP, ops.ODE) else node.args[0]
     return node
 
 
@@ -198,8 +209,8 @@ def value_of(constant: Node) -> Floats:
 
 def number_of(node: Node) -> float | None:
     """The value of a constant number, and None for any other node."""
-    return float(value_of(node)) if node.op == "constant" and not node.shape else None
+    return float(value_of(node)) if node.op is ops.CONSTANT and not node.shape else None
 
 
-ABSENT = make("absent")
-CONTEXT = make("context", attribute=0, kind=Kind.CARRIER)
+ABSENT = make(ops.ABSENT)
+CONTEXT = make(ops.CONTEXT, attribute=0, kind=Kind.CARRIER)

@@ -1,40 +1,70 @@
-"""Each primitive, described once: its name, its shape rule, its array form and its native form.
+"""Every operation of the graph, each described once. Import it as `ops`, and write `node.op is ops.ADD`.
 
-An array form takes a namespace (NumPy's or one like it), the node and its operands. All operands have
-the same number of leading axes (a batch, then tokens), which broadcast, before the axes of their shape.
-
-A native form has the primitive's name, in `native/forms.py` or, if entrywise, in `native/entrywise.py` or
-`native/elementary.py`. An entrywise primitive can do with the name of a function of the C library instead.
-Whatever holds a primitive with neither runs on arrays.
+`traits.py` says what the fields mean, and `node.py` what the arguments of the structural operations are.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 
-from dia_runtime.ir import array_forms, powers
-from dia_runtime.ir.array_forms import Array, Namespace
-from dia_runtime.ir.node import Kind, Node
-from dia_runtime.ir.size import Shape, known
+from dia_runtime.ir import array_forms as forms
+from dia_runtime.ir import powers
+from dia_runtime.ir.array_forms import Array, Namespace, Shaped
+from dia_runtime.ir.size import Shape
+from dia_runtime.ir.traits import (
+    GENERAL,
+    REALS,
+    Domain,
+    Function,
+    Jump,
+    Kind,
+    Linearity,
+    Operand,
+    Operation,
+    Parity,
+    Points,
+    Primitive,
+    ShapeRule,
+)
 
-ShapeRule: TypeAlias = Callable[[list[Shape], Any], Shape]
+# fmt: off
+CONSTANT = Operation(name="constant", total=True, variable=False)
+SIZE = Operation(name="size", total=True, variable=False)
+PARAM = Operation(name="param", total=True, variable=False)
+ABSENT = Operation(name="absent", total=True, variable=False)
+MEMORY = Operation(name="memory", total=True, variable=False)
+POINTS = Operation(name="points", total=True, variable=False)
+CLOUD = Operation(name="cloud", total=False, variable=False)
+ROWS = Operation(name="rows", total=False, variable=False)
+AT = Operation(name="at", total=True, variable=False)
+POSITION = Operation(name="position", total=True, variable=False)
+TABLE = Operation(name="table", total=True, variable=False)
+INTEGRAL = Operation(name="integral", total=False, variable=False)
+LOOP = Operation(name="loop", total=False, variable=False)
+ODE = Operation(name="ode", total=False, variable=False)
+RANGE = Operation(name="range", total=False, variable=False)
+WASSERSTEIN = Operation(name="wasserstein", total=False, variable=False)
+CLUSTERS = Operation(name="clusters", total=False, variable=False)
 
+CONTEXT = Operation(name="context", total=True, variable=True)
+INCOMING = Operation(name="incoming", total=True, variable=True)
+HOLE = Operation(name="hole", total=True, variable=True)
+TOKEN = Operation(name="token", total=True, variable=True)
+STEP = Operation(name="step", total=True, variable=True)
+STATE = Operation(name="state", total=True, variable=True)
 
-@attrs.frozen
-class Primitive:
-    name: str
-    shape: ShapeRule | None  # from the operands' shapes and the attribute; None where the caller gives it
-    array: Callable[..., Array]
-    kind: Kind = Kind.ARRAY
-    entrywise: bool = False  # on equal shapes, or on a number and an array
-    arity: int = 0  # above 0 for an entrywise function that programs call by this name
-    exact: tuple[int, ...] = ()  # operands that keep their own precision: indices, seeds, conditions
-    folds: bool = True
-    native: bool = False
-    library: str = ""
+_SUMMAND = attrs.evolve(GENERAL, linearity=Linearity.JOINT)
+_FACTOR = attrs.evolve(GENERAL, linearity=Linearity.ALONE, parity=Parity.ODD)
+_ODD = attrs.evolve(GENERAL, parity=Parity.ODD)
+_EVEN = attrs.evolve(GENERAL, parity=Parity.EVEN)
+_ROUNDED = attrs.evolve(GENERAL, jump=Jump.EXACT)
+_COMPARED = attrs.evolve(GENERAL, jump=Jump.ORDER)
+_CONDITION = attrs.evolve(GENERAL, selects=True)
+_WHOLE = attrs.evolve(_ROUNDED, selects=True)
 
 
 def _widest(shapes: list[Shape], _: object) -> Shape:
@@ -45,116 +75,254 @@ def _number(shapes: list[Shape], _: object) -> Shape:
     return ()
 
 
-def _entrywise(
-    name: str,
-    form: Callable[..., Array] | str = "",
-    arity: int = 0,
-    kind: Kind = Kind.ARRAY,
-    exact: tuple[int, ...] = (),
-    native: bool = False,
-    library: str = "",
-) -> Primitive:
-    """`form` is a function of the namespace and the operands, or the name of one in the namespace."""
+def _first(shapes: list[Shape], _: object) -> Shape:
+    return shapes[0]
 
-    def array(xp: Namespace, node: Node, *operands: Array) -> Array:
+
+def _of_numpy(name: str) -> Callable[..., Array]:
+    return lambda xp, *operands: getattr(xp, name)(*operands)
+
+
+def _entry_by_entry(form: Callable[..., Array]) -> Callable[..., Array]:
+    def array(xp: Namespace, node: Shaped, *operands: Array) -> Array:
         rank = len(node.shape)
-        spread = [
-            x if len(of.shape) == rank else x.reshape(*x.shape, *[1] * rank)
-            for of, x in zip(node.args, operands, strict=True)
-        ]
-        return getattr(xp, form or name)(*spread) if isinstance(form, str) else form(xp, *spread)
+        pairs = zip(node.args, operands, strict=True)
+        return form(xp, *[x if len(of.shape) == rank else x.reshape(*x.shape, *[1] * rank) for of, x in pairs])
 
+    return array
+
+
+def _entrywise(
+    name: str, form: Callable[..., Array] | None, *operands: Operand,
+    total: bool, commutes: bool, scales_gradient: bool, library: str | None,
+) -> Primitive:
+    """Without a `form`, it is NumPy's function of that name."""
     return Primitive(
-        name, _widest, array, kind, entrywise=True, arity=arity, exact=exact, native=native, library=library
+        name=name, operands=operands, shape=_widest, array=_entry_by_entry(form or _of_numpy(name)), kind=Kind.ARRAY,
+        entrywise=True, total=total, commutes=commutes, drops_faults=False, scales_gradient=scales_gradient,
+        folds=True, native=True, library=library,
     )
 
 
-def _logical(name: str, form: Callable[..., Array]) -> Primitive:
-    return _entrywise(name, form, kind=Kind.TRUTH, native=True)
+ADD = _entrywise("add", None, _SUMMAND, _SUMMAND, total=True, commutes=True, scales_gradient=False, library=None)
+SUBTRACT = attrs.evolve(ADD, name="subtract", array=_entry_by_entry(_of_numpy("subtract")), commutes=False)
+NEGATIVE = _entrywise("negative", None, _FACTOR, total=True, commutes=False, scales_gradient=False, library=None)
+MULTIPLY = _entrywise("multiply", None, _FACTOR, _FACTOR, total=True, commutes=True, scales_gradient=True, library=None)
+DIVIDE = _entrywise("divide", None, _FACTOR, _ODD, total=False, commutes=False, scales_gradient=True, library=None)
+REMAINDER = _entrywise(
+    "remainder", None, _ROUNDED, _ROUNDED, total=False, commutes=False, scales_gradient=True, library=None
+)
+POWER = _entrywise(
+    "power", forms.power, GENERAL, GENERAL, total=False, commutes=False, scales_gradient=True, library="pow"
+)
+MAXIMUM = _entrywise("maximum", None, GENERAL, GENERAL, total=True, commutes=True, scales_gradient=False, library=None)
+MINIMUM = _entrywise("minimum", None, GENERAL, GENERAL, total=True, commutes=True, scales_gradient=False, library=None)
+FLOOR = _entrywise("floor", None, _ROUNDED, total=True, commutes=False, scales_gradient=False, library=None)
+SIGN = _entrywise(
+    "sign", None, attrs.evolve(_COMPARED, parity=Parity.ODD),
+    total=True, commutes=False, scales_gradient=True, library=None,
+)
+ATAN2 = _entrywise(
+    "atan2", _of_numpy("arctan2"), GENERAL, GENERAL, total=True, commutes=False, scales_gradient=True, library="atan2"
+)
+SELECT = attrs.evolve(
+    _entrywise(
+        "select", forms.select, _CONDITION, GENERAL, GENERAL,
+        total=True, commutes=False, scales_gradient=False, library=None,
+    ),
+    drops_faults=True,
+)
 
 
-def _comparison(name: str) -> Primitive:
-    return _logical(name, lambda xp, a, b: array_forms.decided(xp, getattr(xp, name)(a, b), a, b))
+def _function(
+    name: str, value: str | Callable[[Namespace, Array], Array], derivative: Callable[[Namespace, Array], Array], *,
+    parity: Parity, domain: Domain, turns: Points | None, poles: Points | None, costly: bool,
+) -> Function:
+    """`value` may be the name that NumPy and PyTorch have for it. A `costly` one is the C library's `name`."""
+    form = _of_numpy(value) if isinstance(value, str) else value
+    return Function(
+        name=name, operands=(attrs.evolve(GENERAL, parity=parity),), shape=_first, array=_entry_by_entry(form),
+        kind=Kind.ARRAY, entrywise=True, total=domain == REALS and poles is None, commutes=False, drops_faults=False,
+        scales_gradient=True, folds=True, native=True, library=name if costly else None,
+        value=form, derivative=derivative, domain=domain, turns=turns, poles=poles,
+    )
 
 
-def _reduction(name: str, form: Callable[[Namespace, Array], Array]) -> Primitive:
-    return Primitive(name, _number, lambda xp, node, a: form(xp, array_forms.flat(a, node.args[0].shape)), native=True)
+_UNIT, _ZERO, _QUARTERS = Domain(-1, 1, closed=True), Points(0), Points(0, math.pi / 2)
+
+ABS = _function(
+    "abs", "abs", lambda xp, x: xp.sign(x),
+    parity=Parity.EVEN, domain=REALS, turns=_ZERO, poles=None, costly=False,
+)
+SQRT = _function(
+    "sqrt", "sqrt", lambda xp, x: 0.5 / xp.sqrt(xp.abs(x)),
+    parity=Parity.NONE, domain=Domain(0, math.inf, closed=True), turns=None, poles=None, costly=False,
+)
+EXP = _function(
+    "exp", "exp", lambda xp, x: xp.exp(x),
+    parity=Parity.NONE, domain=REALS, turns=None, poles=None, costly=True,
+)
+LOG = _function(
+    "log", "log", lambda xp, x: 1 / xp.abs(x),
+    parity=Parity.NONE, domain=Domain(0, math.inf, closed=False), turns=None, poles=None, costly=True,
+)
+EXPM1 = _function(
+    "expm1", "expm1", lambda xp, x: xp.exp(x),
+    parity=Parity.NONE, domain=REALS, turns=None, poles=None, costly=True,
+)
+LOG1P = _function(
+    "log1p", "log1p", lambda xp, x: 1 / (1 + x),
+    parity=Parity.NONE, domain=Domain(-1, math.inf, closed=False), turns=None, poles=None, costly=True,
+)
+SIN = _function(
+    "sin", "sin", lambda xp, x: xp.cos(x),
+    parity=Parity.ODD, domain=REALS, turns=_QUARTERS, poles=None, costly=True,
+)
+COS = _function(
+    "cos", "cos", lambda xp, x: -xp.sin(x),
+    parity=Parity.EVEN, domain=REALS, turns=_QUARTERS, poles=None, costly=True,
+)
+TAN = _function(
+    "tan", "tan", lambda xp, x: xp.cos(x) ** -2,
+    parity=Parity.ODD, domain=REALS, turns=Points(0, math.pi), poles=Points(math.pi / 2, math.pi), costly=True,
+)
+ASIN = _function(
+    "asin", "arcsin", lambda xp, x: ((1 - x) * (1 + x)) ** -0.5,
+    parity=Parity.ODD, domain=_UNIT, turns=_ZERO, poles=None, costly=True,
+)
+ACOS = _function(
+    "acos", "arccos", lambda xp, x: -(((1 - x) * (1 + x)) ** -0.5),
+    parity=Parity.NONE, domain=_UNIT, turns=_ZERO, poles=None, costly=True,
+)
+ATAN = _function(
+    "atan", "arctan", lambda xp, x: 1 / (1 + x * x),
+    parity=Parity.ODD, domain=REALS, turns=_ZERO, poles=None, costly=True,
+)
+SINH = _function(
+    "sinh", "sinh", lambda xp, x: xp.cosh(x),
+    parity=Parity.ODD, domain=REALS, turns=_ZERO, poles=None, costly=True,
+)
+COSH = _function(
+    "cosh", "cosh", lambda xp, x: xp.sinh(x),
+    parity=Parity.EVEN, domain=REALS, turns=_ZERO, poles=None, costly=True,
+)
+TANH = _function(
+    "tanh", "tanh", lambda xp, x: xp.cosh(x) ** -2,
+    parity=Parity.ODD, domain=REALS, turns=_ZERO, poles=None, costly=True,
+)
+ERF = _function(
+    "erf", forms.erf, lambda xp, x: 2 / math.sqrt(math.pi) * xp.exp(-x * x),
+    parity=Parity.ODD, domain=REALS, turns=_ZERO, poles=None, costly=True,
+)
 
 
-PRIMITIVES = {
-    primitive.name: primitive
-    for primitive in [
-        *[
-            _entrywise(name, native=True)
-            for name in ("add", "subtract", "multiply", "divide", "remainder", "negative", "maximum", "minimum")
-        ],
-        _entrywise("power", array_forms.power, native=True, library="pow"),
-        *[_entrywise(name, arity=1, native=True) for name in ("sqrt", "abs", "floor", "sign")],
-        *[_entrywise(name, arity=1, native=True, library=name) for name in ("exp", "log", "sin", "cos", "tanh")],
-        _entrywise("acos", "arccos", arity=1, native=True, library="acos"),
-        _entrywise("atan2", "arctan2", arity=2, native=True, library="atan2"),
-        _entrywise("erf", array_forms.erf, arity=1, native=True, library="erf"),
-        *[_comparison(name) for name in ("less", "less_equal", "equal", "not_equal")],
-        _logical("and", lambda xp, a, b: xp.where((a == 0) | (b == 0), 0, a * b)),
-        _logical("or", lambda xp, a, b: xp.where((a == 1) | (b == 1), 1, a + b)),
-        _logical("not", lambda xp, a: 1 - a),
-        _entrywise("select", array_forms.select, exact=(0,), native=True),
-        _reduction("sum", lambda xp, a: xp.sum(a, axis=-1)),
-        _reduction("largest", lambda xp, a: xp.amax(a, axis=-1)),
-        _reduction("smallest", lambda xp, a: xp.amin(a, axis=-1)),
-        _reduction("norm", lambda xp, a: xp.sqrt(xp.einsum("...i,...i->...", a, a))),
-        # A vector on either side, or on both: that is `dot`.
-        Primitive("matmul", lambda shapes, _: (*shapes[0][:-1], *shapes[1][1:]), array_forms.matmul, native=True),
-        Primitive(
-            "outer",
-            lambda shapes, _: (*shapes[0], *shapes[1]),
-            lambda xp, node, a, b: a[..., :, None] * b[..., None, :],
-            native=True,
-        ),
-        Primitive(
-            "transpose", lambda shapes, _: shapes[0][::-1], lambda xp, node, a: xp.swapaxes(a, -1, -2), native=True
-        ),
-        Primitive(
-            "diag",
-            lambda shapes, _: shapes[0] * 2 if len(shapes[0]) == 1 else shapes[0][:1],
-            array_forms.diag,
-            native=True,
-        ),
-        Primitive("solve", lambda shapes, _: shapes[1], array_forms.solve, native=True),
-        Primitive("expm", lambda shapes, _: shapes[0], array_forms.expm, folds=False),
-        # What the simplifier makes: no program names these.
-        _entrywise("finite", powers.finite, native=True),
-        Primitive("repetition", _widest, powers.repetition, exact=(2,), folds=False),
-        Primitive("exponential mean", _widest, powers.exponential_mean, folds=False),
-        # Of numbers and vectors.
-        Primitive(
-            "concat",
-            lambda shapes, _: (sum(shape[0] if shape else 1 for shape in shapes),),
-            array_forms.concat,
-            native=True,
-        ),
-        Primitive("array", lambda shapes, _: (len(shapes), *shapes[0]), array_forms.array, native=True),
-        Primitive("reshape", None, array_forms.reshape, native=True),
-        # index(array, i) has the axis for its attribute, and slice(array, start) the axis and the stride.
-        Primitive(
-            "index",
-            lambda shapes, axis: shapes[0][:axis] + shapes[0][axis + 1 :],
-            array_forms.index,
-            exact=(1,),
-            native=True,
-        ),
-        Primitive("slice", None, array_forms.sliced, exact=(1,), native=True),
-        Primitive(
-            "fill",
-            None,
-            lambda xp, node, a: xp.broadcast_to(
-                a.reshape(*a.shape, *[1] * len(node.shape)), (*a.shape, *known(node.shape))
-            ),
-            native=True,
-        ),
-        Primitive("eye", None, lambda xp, node: xp.eye(node.shape[0])[None], folds=False),
-        Primitive("linspace", None, array_forms.linspace, native=True),
-        # random(seed), whose attribute names a method of NumPy's generator.
-        Primitive("random", None, array_forms.random, exact=(0,), folds=False),
-    ]
-}
+def _truth(name: str, form: Callable[..., Array], *operands: Operand, commutes: bool, drops_faults: bool) -> Primitive:
+    numbers = _entrywise(name, form, *operands, total=True, commutes=commutes, scales_gradient=False, library=None)
+    return attrs.evolve(numbers, kind=Kind.TRUTH, drops_faults=drops_faults)
+
+
+def _comparison(name: str, side: Operand, *, commutes: bool) -> Primitive:
+    def form(xp: Namespace, a: Array, b: Array) -> Array:
+        return forms.decided(xp, getattr(xp, name)(a, b), a, b)
+
+    return _truth(name, form, side, side, commutes=commutes, drops_faults=False)
+
+
+LESS = _comparison("less", _COMPARED, commutes=False)
+LESS_EQUAL = _comparison("less_equal", _COMPARED, commutes=False)
+EQUAL = _comparison("equal", _ROUNDED, commutes=True)
+NOT_EQUAL = _comparison("not_equal", _ROUNDED, commutes=True)
+AND = _truth(
+    "and", lambda xp, a, b: xp.where((a == 0) | (b == 0), 0, a * b), GENERAL, GENERAL, commutes=True, drops_faults=True
+)
+OR = _truth(
+    "or", lambda xp, a, b: xp.where((a == 1) | (b == 1), 1, a + b), GENERAL, GENERAL, commutes=True, drops_faults=True
+)
+NOT = _truth("not", lambda xp, a: 1 - a, GENERAL, commutes=False, drops_faults=False)
+
+
+def _mixing(
+    name: str, shape: ShapeRule | None, array: Callable[..., Array], *operands: Operand,
+    total: bool, scales_gradient: bool, native: bool,
+) -> Primitive:
+    """An entry of its result may come from many of an operand's. One that no kernel holds is too costly to fold."""
+    return Primitive(
+        name=name, operands=operands, shape=shape, array=array, kind=Kind.ARRAY, entrywise=False, total=total,
+        commutes=False, drops_faults=False, scales_gradient=scales_gradient, folds=native, native=native, library=None,
+    )
+
+
+def _reduction(name: str, form: Callable[..., Array], operand: Operand, *, scales_gradient: bool) -> Primitive:
+    def array(xp: Namespace, node: Shaped, a: Array) -> Array:
+        return form(xp, forms.flat(a, node.args[0].shape))
+
+    return _mixing(name, _number, array, operand, total=True, scales_gradient=scales_gradient, native=True)
+
+
+SUM = _reduction("sum", lambda xp, a: xp.sum(a, axis=-1), _FACTOR, scales_gradient=False)
+LARGEST = _reduction("largest", lambda xp, a: xp.amax(a, axis=-1), GENERAL, scales_gradient=False)
+SMALLEST = _reduction("smallest", lambda xp, a: xp.amin(a, axis=-1), GENERAL, scales_gradient=False)
+NORM = _reduction("norm", forms.norm, _EVEN, scales_gradient=True)
+# With a vector on both sides it is `dot`.
+MATMUL = _mixing(
+    "matmul", lambda shapes, _: (*shapes[0][:-1], *shapes[1][1:]), forms.matmul, _FACTOR, _FACTOR,
+    total=True, scales_gradient=True, native=True,
+)
+OUTER = _mixing(
+    "outer", lambda shapes, _: (*shapes[0], *shapes[1]), forms.outer, _FACTOR, _FACTOR,
+    total=True, scales_gradient=True, native=True,
+)
+SOLVE = _mixing(
+    "solve", lambda shapes, _: shapes[1], forms.solve, GENERAL, GENERAL, total=False, scales_gradient=True, native=True
+)
+EXPM = _mixing("expm", _first, forms.expm, GENERAL, total=True, scales_gradient=True, native=False)
+LINSPACE = _mixing("linspace", None, forms.linspace, GENERAL, GENERAL, total=True, scales_gradient=True, native=True)
+EYE = _mixing("eye", None, forms.eye, total=True, scales_gradient=False, native=False)
+# Of a seed. The attribute names a method of NumPy's generator.
+RANDOM = _mixing("random", None, forms.random, _WHOLE, total=False, scales_gradient=True, native=False)
+# The simplifier makes these two; no program names them.
+REPETITION = _mixing(
+    "repetition", _widest, powers.repetition, GENERAL, GENERAL, _WHOLE, total=False, scales_gradient=True, native=False
+)
+EXPONENTIAL_MEAN = _mixing(
+    "exponential_mean", _first, powers.exponential_mean, GENERAL, total=False, scales_gradient=True, native=False
+)
+
+
+def _moving(
+    name: str, shape: ShapeRule | None, array: Callable[..., Array], *operands: Operand, total: bool, drops_faults: bool
+) -> Primitive:
+    """It only picks and arranges entries."""
+    mixing = _mixing(name, shape, array, *operands, total=total, scales_gradient=False, native=True)
+    return attrs.evolve(mixing, drops_faults=drops_faults)
+
+
+def _diagonal(shapes: list[Shape], _: object) -> Shape:
+    return shapes[0] * 2 if len(shapes[0]) == 1 else shapes[0][:1]
+
+
+def _end_to_end(shapes: list[Shape], _: object) -> Shape:
+    return (sum(shape[0] if shape else 1 for shape in shapes),)
+
+
+def _without_axis(shapes: list[Shape], axis: Any) -> Shape:
+    return shapes[0][:axis] + shapes[0][axis + 1 :]
+
+
+TRANSPOSE = _moving(
+    "transpose", lambda shapes, _: shapes[0][::-1], forms.transpose, _FACTOR, total=True, drops_faults=False
+)
+DIAG = _moving("diag", _diagonal, forms.diag, _FACTOR, total=True, drops_faults=True)
+RESHAPE = _moving("reshape", None, forms.reshape, _FACTOR, total=True, drops_faults=False)
+FILL = _moving("fill", None, forms.fill, _FACTOR, total=True, drops_faults=False)
+CONCAT = _moving("concat", _end_to_end, forms.concat, _SUMMAND, total=True, drops_faults=True)
+ARRAY = _moving(
+    "array", lambda shapes, _: (len(shapes), *shapes[0]), forms.array, _SUMMAND, total=True, drops_faults=True
+)
+# The attribute of index(array, i) is the axis, and that of slice(array, start) the axis and the stride.
+INDEX = _moving("index", _without_axis, forms.index, _FACTOR, _WHOLE, total=False, drops_faults=False)
+SLICE = _moving("slice", None, forms.sliced, _FACTOR, _WHOLE, total=False, drops_faults=False)
+# fmt: on
+
+PRIMITIVES = tuple(entry for entry in list(globals().values()) if isinstance(entry, Primitive))
+FUNCTIONS = tuple(entry for entry in PRIMITIVES if isinstance(entry, Function))

@@ -6,8 +6,9 @@ import weakref
 from collections.abc import Collection, Sequence
 from typing import TypeAlias
 
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, needs
-from dia_runtime.ir.node import CONTEXT, VARIABLES, Kind, Node
+from dia_runtime.ir.node import CONTEXT, Kind, Node
 from dia_runtime.ir.walk import ordered
 
 Plan: TypeAlias = tuple[tuple[Node, tuple[Node, ...]], ...]
@@ -49,8 +50,8 @@ def can_tile(binder: Node) -> bool:
     """False where a block works on whole tables (a context-reading flow inside an integrand), which no tile can."""
     return not any(
         node.kind is Kind.TABLE
-        or (node.op == "integral" and not has_block(node))
+        or (node.op is ops.INTEGRAL and not has_block(node))
         or (has_block(node) and not can_tile(node))
         for node in block_of(binder).inner
-        if node.op not in VARIABLES
+        if not node.op.variable
     )

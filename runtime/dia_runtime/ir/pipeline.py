@@ -5,6 +5,7 @@ from __future__ import annotations
 import attrs
 
 from dia_runtime.errors import Span
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Loop, Node
 
 
@@ -24,7 +25,7 @@ class Stage:
     @property
     def loop(self) -> Loop | None:
         """The parts of a stage that is one `loop` or `ode` over the incoming table."""
-        if self.result.op not in ("loop", "ode"):
+        if self.result.op not in (ops.LOOP, ops.ODE):
             return None
         parts = Loop.of(self.result)
         return parts if parts.initial == (self.incoming,) else None
@@ -44,4 +45,4 @@ class Settings:
     simplify: bool = True
     threads: int | None = None
     rtol: float = 1e-8
-    exposed: frozenset[Node] = frozenset()  # set for one graph by `with_exposure`, never by a user
+    fatal_odes: frozenset[Node] = frozenset()  # set for one graph by `with_fatal_odes`, never by a user

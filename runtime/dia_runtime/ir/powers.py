@@ -4,20 +4,12 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from dia_runtime.ir.array_forms import Array, Namespace, expm, faulted, flat
-from dia_runtime.ir.node import Node, make
+from dia_runtime.ir.array_forms import Array, Namespace, Shaped, expm, faulted, flat
 
 _TAYLOR_TERMS = 14  # below 1/4, the next is under 1e-20
 
 
-def finite(xp: Namespace, a: Array) -> Array:
-    """∞ becomes NaN, which no later operation can take for a number."""
-    return a if xp is np and np.isfinite(a).all() else a + 0 * a
-
-
-def repetition(xp: Namespace, node: Node, a: Array, excess: Array, count: Array) -> Array:
+def repetition(xp: Namespace, node: Shaped, a: Array, excess: Array, count: Array) -> Array:
     """A^k, or with the attribute "sum" I + A + … + A^(k−1), by squaring. `excess` is A − I, with all its digits."""
     rank, is_sum = len(node.shape), node.attribute == "sum"
     a, excess = xp.asarray(a, dtype=xp.float64), xp.asarray(excess, dtype=xp.float64)
@@ -47,14 +39,14 @@ def repetition(xp: Namespace, node: Node, a: Array, excess: Array, count: Array)
         a = xp.where(left > 0, xp.where(near, one + excess, times(a, a)), 0)
 
 
-def exponential_mean(xp: Namespace, node: Node, z: Array) -> Array:
+def exponential_mean(xp: Namespace, node: Shaped, z: Array) -> Array:
     """The mean of exp(t·Z) over t from 0 to 1, which is (exp(Z) − I) / Z where Z is regular."""
     if len(node.shape) == 2:
         size = z.shape[-1]
         zero = xp.zeros_like(z)
         top = xp.concatenate([z, zero + xp.eye(size, dtype=z.dtype)], axis=-1)
         block = xp.concatenate([top, xp.zeros_like(top)], axis=-2)
-        return expm(xp, make("expm", (), (2 * size, 2 * size)), block)[..., :size, size:]
+        return expm(xp, node, block)[..., :size, size:]
     small = xp.abs(z) < 0.25
     near, far = xp.where(small, z, 0), xp.where(small, 1, z)
     series = xp.zeros_like(z)

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
+from dia_runtime.ir.cost import is_costly
 from dia_runtime.ir.node import Kind, Node, Precision, number_of
-from dia_runtime.ir.operations import PRIMITIVES
 from dia_runtime.ir.size import known
+from dia_runtime.ir.traits import Jump, Primitive
 from dia_runtime.kernels.region import Region
 
 WIDE = 64
 _LONGEST = 100
-REDUCTIONS = ("sum", "norm", "matmul", "largest", "smallest")
+REDUCTIONS = (ops.SUM, ops.NORM, ops.MATMUL, ops.LARGEST, ops.SMALLEST)  # those that `rowwise.py` can write
 
 
 class Chain(Region):
@@ -22,13 +24,13 @@ class Chain(Region):
 
 def _width(node: Node) -> int | None:
     """That of the vectors that a link of a chain works on, 0 if it has none, and None for any other node."""
-    if node.op not in PRIMITIVES or node.depth != 1 or node.precision is not Precision.RUN:
+    if not isinstance(node.op, Primitive) or node.depth != 1 or node.precision is not Precision.RUN:
         return None
-    primitive, shape = PRIMITIVES[node.op], max((other.shape for other in (node, *node.args)), key=len)
+    primitive, shape = node.op, max((other.shape for other in (node, *node.args)), key=len)
     is_link = (primitive.entrywise and primitive.native) or (node.op in REDUCTIONS and not node.shape)
     # These are left to NumPy, which keeps whole numbers whole.
-    is_brittle = node.op in ("floor", "remainder") or (node.op == "power" and number_of(node.args[1]) is None)
-    if not is_link or is_brittle or len(shape) > 1 or node.kind is Kind.TRUTH or node.op == "select":
+    is_brittle = primitive.operand(0).jump is Jump.EXACT or (node.op is ops.POWER and number_of(node.args[1]) is None)
+    if not is_link or is_brittle or len(shape) > 1 or node.kind is Kind.TRUTH or node.op is ops.SELECT:
         return None
     return 0 if not shape else known(shape)[0] if known(shape)[0] >= WIDE else None
 
@@ -50,5 +52,5 @@ def chains(nodes: Sequence[Node], kept: Collection[Node]) -> list[Chain]:
     return [
         Chain([result], {operand for node in chain for operand in node.args}.difference(chain))
         for result, chain in links.items()
-        if sum(bool(_width(node)) for node in chain) > 1 or PRIMITIVES[result.op].library
+        if sum(bool(_width(node)) for node in chain) > 1 or is_costly(result)
     ]

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable
 import attrs
 
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
-from dia_runtime.ir.node import ABSENT, Integral, Node, Precision, level, number_of
-from dia_runtime.ir.operations import PRIMITIVES
+from dia_runtime.ir.node import ABSENT, Integral, Node, Precision, Reduction, level, number_of
 from dia_runtime.ir.size import known
+from dia_runtime.ir.traits import Primitive
 from dia_runtime.ir.walk import ordered
 
 UNROLLED = 12  # arrays of up to this many entries are written out, and larger ones are loops
@@ -47,14 +48,14 @@ class Integrand:
     """
 
     def __init__(self, node: Node) -> None:
-        self.node, self.parts = node, Integral(*node.args)
-        self.averages = node.attribute in ("mean", "logmeanexp")
+        self.node, self.parts = node, Integral.of(node)
+        self.averages = node.attribute in (Reduction.MEAN, Reduction.LOGMEANEXP)
         self.scored = self.averages and self.parts.score is not ABSENT
         self.in_base_two = False
         if self.scored and self.parts.otherwise is ABSENT:
             self._scale_score()
         self.pieces = self._pieces()
-        self.clauses = [part for part in self.parts[3:6] if part is not ABSENT]
+        self.clauses = [part for part in self.parts.weighing if part is not ABSENT]
         self.values = [part for piece in self.pieces for part in (piece.node, *piece.numbers)]
         nodes = self.reached([*self.clauses, *self.values])
         self.outside = [other for other in nodes if not self.varies(other)]
@@ -71,7 +72,7 @@ class Integrand:
 
     def is_paired(self, node: Node) -> bool:
         """Whether it is computed for each pair, and not just read."""
-        return self.varies(node) and level(self.parts.token) > 0 and node.op not in ("at", "position", "token")
+        return self.varies(node) and level(self.parts.token) > 0 and node.op not in (ops.AT, ops.POSITION, ops.TOKEN)
 
     def reached(self, roots: Iterable[Node], ends: Callable[[Node], bool] = lambda node: False) -> list[Node]:
         return ordered(roots, lambda node: needs(node) if self.is_paired(node) and not ends(node) else ())
@@ -88,8 +89,8 @@ class Integrand:
         operations: dict[Node, int] = {}
         for node in self.reached([vector], self._is_paired_number):
             if self.is_paired(node) and node.shape:
-                entrywise = node.op in PRIMITIVES and PRIMITIVES[node.op].entrywise
-                if not entrywise and node.op not in ("fill", "slice", "index"):
+                entrywise = isinstance(node.op, Primitive) and node.op.entrywise
+                if not entrywise and node.op not in (ops.FILL, ops.SLICE, ops.INDEX):
                     return False
                 operations[node] = 1 + sum(operations.get(argument, 0) for argument in node.args)
         return len(vector.shape) == 1 and operations.get(vector, 0) <= _LAZY_OPERATIONS
@@ -97,7 +98,7 @@ class Integrand:
     def _is_contraction(self, node: Node) -> bool:
         return (
             self._is_paired_number(node)
-            and node.op in ("matmul", "sum", "norm")
+            and node.op in (ops.MATMUL, ops.SUM, ops.NORM)
             and all(self._is_lazy(operand) and not self.numbers_in(operand) for operand in node.args)
             and known(node.args[0].shape)[0] > UNROLLED
         )
@@ -109,13 +110,13 @@ class Integrand:
         sign, precision = 1, node.precision
         while self.is_paired(node):
             first, last = node.args[0], node.args[-1]
-            if node.op == "negative":
+            if node.op is ops.NEGATIVE:
                 node, sign = first, -sign
-            elif node.op == "multiply" and is_factor(first) and last.precision is precision:
+            elif node.op is ops.MULTIPLY and is_factor(first) and last.precision is precision:
                 node, factors = last, [*factors, first]
-            elif node.op == "multiply" and is_factor(last) and first.precision is precision:
+            elif node.op is ops.MULTIPLY and is_factor(last) and first.precision is precision:
                 node, factors = first, [*factors, last]
-            elif node.op == "divide" and is_factor(last) and first.precision is precision:
+            elif node.op is ops.DIVIDE and is_factor(last) and first.precision is precision:
                 node, divisors = first, [*divisors, last]
             else:
                 break
@@ -125,24 +126,24 @@ class Integrand:
         """Gathers the score's constant factors and log₂ e into one, which a dot product takes on its query's side."""
         score = self.parts.score
         core, factors, divisors, sign = self._peeled(score, lambda node: not self.varies(node))
-        is_dot = self.is_paired(core) and core.op == "matmul" and not all(map(self.varies, core.args))
-        is_dot = is_dot and all(operand.op != "constant" for operand in core.args)
+        is_dot = self.is_paired(core) and core.op is ops.MATMUL and not all(map(self.varies, core.args))
+        is_dot = is_dot and all(operand.op is not ops.CONSTANT for operand in core.args)
         # A score that is neither scaled nor a product may be exact, however large: that is shifted first.
         if not (is_dot or factors or divisors) or score.precision is not Precision.RUN:
             return
         scale = build.constant(sign / math.log(2))
-        for op, numbers in ("multiply", factors), ("divide", divisors):
+        for op, numbers in (ops.MULTIPLY, factors), (ops.DIVIDE, divisors):
             for number in numbers:
                 scale = build.apply(op, scale, number)
         query, key = sorted(core.args, key=self.varies) if is_dot else (core, core)
-        score = build.apply("multiply", scale, query)
-        self.parts = self.parts._replace(score=build.apply("matmul", score, key) if is_dot else score)
+        score = build.apply(ops.MULTIPLY, scale, query)
+        self.parts = self.parts._replace(score=build.apply(ops.MATMUL, score, key) if is_dot else score)
         self.in_base_two = True
 
     def _pieces(self) -> list[Piece]:
         body, pieces, start = self.parts.body, [], 0
-        is_mean, is_wide = self.node.attribute == "mean", math.prod(known(body.shape)) > _ACCUMULATED
-        for whole in body.args if body.op == "concat" and self.is_paired(body) else [body]:
+        is_mean, is_wide = self.node.attribute is Reduction.MEAN, math.prod(known(body.shape)) > _ACCUMULATED
+        for whole in body.args if body.op is ops.CONCAT and self.is_paired(body) else [body]:
             core, factors, divisors, sign = self._peeled(whole, lambda node: not node.shape)
             if not is_mean or not whole.shape or not (factors or divisors) or core.shape != whole.shape:
                 core, factors, divisors, sign = whole, [], [], 1
@@ -155,7 +156,7 @@ class Integrand:
 
 def under_root(node: Node) -> Node | None:
     """The number whose square root this one is."""
-    if node.op == "sqrt" or (node.op == "power" and number_of(node.args[1]) == 0.5):
+    if node.op is ops.SQRT or (node.op is ops.POWER and number_of(node.args[1]) == 0.5):
         return node.args[0]
-    is_length = node.op == "norm" and len(node.args[0].shape) == 1 and known(node.args[0].shape)[0] <= UNROLLED
-    return build.apply("matmul", node.args[0], node.args[0]) if is_length else None
+    is_length = node.op is ops.NORM and len(node.args[0].shape) == 1 and known(node.args[0].shape)[0] <= UNROLLED
+    return build.apply(ops.MATMUL, node.args[0], node.args[0]) if is_length else None

@@ -9,11 +9,13 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from dia_runtime.backends.numpy.separable import is_moment, is_separable
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, is_pairwise, needs
+from dia_runtime.ir.cost import operations
 from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, Precision, bound, carrier_of, number_of, value_of
 from dia_runtime.ir.size import known
 from dia_runtime.ir.walk import ordered
-from dia_runtime.kernels.support import operations, row_carriers, within
+from dia_runtime.kernels.support import row_carriers, within
 from dia_runtime.kernels.symmetry import parity
 from dia_runtime.state import Floats
 from dia_runtime.values import Scope
@@ -95,7 +97,7 @@ class Region:
         names: dict[Node, object] = {carrier: ("carrier", k) for k, carrier in enumerate(self.carriers)}
         for k, node in enumerate(self.arrays):
             names[node] = "input", k
-            lines.append((node.shape, node.kind.value, int(node.precision), node.depth, node.op == "position"))
+            lines.append((node.shape, node.kind.value, int(node.precision), node.depth, node.op is ops.POSITION))
         self._describe(self.nodes, names, lines, ((), False, None))
         lines.append([self._name(root, names) for root in self.roots])
         if self.observables:
@@ -115,15 +117,15 @@ class Region:
         """Adds a line for each node, and counts its work."""
         for node in nodes:
             loops, by_row, paired = how
-            by_row = by_row or has_rows(node) or node.op == "integral"
-            paired = carrier_of(node.args[0]) if is_pairwise(node) else paired
+            by_row = by_row or has_rows(node) or node.op is ops.INTEGRAL
+            paired = carrier_of(node) if is_pairwise(node) else paired
             inner = names
             if has_block(node):
                 inner = names | {
                     variable: (len(lines), variable.op, variable.shape, variable.kind.value, int(variable.precision))
                     for variable in bound(node)
                 }
-                ends = ((Loop.of(node).start, Loop.of(node).stop),) if node.op == "loop" else ()
+                ends = ((Loop.of(node).start, Loop.of(node).stop),) if node.op is ops.LOOP else ()
                 self._describe(block_of(node).inner, inner, lines, (loops + ends, node.depth > 0, paired))
             arguments = [self._name(argument, inner) for argument in node.args]
             lines.append((node.op, node.shape, node.attribute, int(node.precision), node.depth, arguments))
@@ -131,9 +133,9 @@ class Region:
                 self.parities[node] = sign
                 lines.append(sign)
             names[node] = len(lines)
-            is_integral = node.op == "integral"
+            is_integral = node.op is ops.INTEGRAL
             self.array_calls[loops, False, None] += 20 if is_integral else 1
-            self.phases[loops, False, None] += is_integral or node.op == "table"
+            self.phases[loops, False, None] += is_integral or node.op is ops.TABLE
             self.operations[loops, by_row, paired] += (
                 math.prod(known(node.shape)) + 16 if is_integral else 0 if has_block(node) else operations(node)
             )
@@ -151,7 +153,7 @@ class Region:
 
 
 def _end(node: Node, scope: Scope) -> Floats:
-    return value_of(node) if node.op == "constant" else scope[node]
+    return value_of(node) if node.op is ops.CONSTANT else scope[node]
 
 
 def _beneath(roots: Sequence[Node], nodes: Sequence[Node], variables: Collection[Node]) -> list[Node]:

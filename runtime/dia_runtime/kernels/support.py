@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, is_pairwise
+from dia_runtime.ir.cost import entry_count, operations
 from dia_runtime.ir.node import Integral, Kind, Loop, Node, bound, carrier_of, level, tokens
-from dia_runtime.ir.operations import PRIMITIVES
-from dia_runtime.ir.size import Shape, entries
+from dia_runtime.ir.traits import Primitive
 
 _PAIR_ENTRIES = 2**16  # a tile holds 64 of each
 _ROW_ENTRIES = 4096
@@ -17,7 +18,12 @@ _PAIR_NODES = 1500
 _NODES = 500  # these bound the time that LLVM takes
 _INTEGRALS = 6
 
-_NAMES = {"ode": "an ode", "cloud": "a cloud that changes", "rows": "a cloud that changes", "random": "a random draw"}
+_NAMES = {
+    ops.ODE: "an ode",
+    ops.CLOUD: "a cloud that changes",
+    ops.ROWS: "a cloud that changes",
+    ops.RANDOM: "a random draw",
+}
 
 
 def within(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -29,65 +35,52 @@ def within(nodes: Iterable[Node]) -> Iterator[Node]:
             stack.extend(block_of(node).inner)
 
 
-def _count(shape: Shape) -> int:
-    count = entries(shape)
-    return count if isinstance(count, int) else 1
-
-
-def operations(node: Node) -> int:
-    """About how many a primitive takes."""
-    widest = max(_count(other.shape) for other in (node, *node.args))
-    if node.op in ("matmul", "solve"):
-        return _count(node.args[0].shape) * _count(node.args[1].shape[1:] if node.op == "matmul" else node.shape[:1])
-    if node.op in ("index", "slice", "at", "table"):
-        return _count(node.shape)
-    return widest * (16 if node.op in PRIMITIVES and PRIMITIVES[node.op].library else 1)
-
-
 def _own_obstacle(node: Node) -> str | None:
-    if node.op in PRIMITIVES:
-        if not PRIMITIVES[node.op].native and not PRIMITIVES[node.op].library:
+    if isinstance(node.op, Primitive):
+        if not node.op.native:
             return f"it holds {_NAMES.get(node.op, node.op)}"
-    elif node.op == "integral":
-        parts = Integral(*node.args)
+    elif node.op is ops.INTEGRAL:
+        parts = Integral.of(node)
         if level(parts.token) > 1:
             return "it has three bodies"
         if parts.token in parts.horizon.free:
             return "its mask depends on the token"
-    elif node.op == "loop":
+    elif node.op is ops.LOOP:
         loop = Loop.of(node)
         inner = list(within(block_of(node).inner))
         if len(loop.states) > 1 or (node.kind is not Kind.TABLE and any(map(_is_collective, inner))):
             return "it moves a point beside a measure"
         if tokens(loop.start) or tokens(loop.stop) or any(end.free & set(bound(node)) for end in loop_ends(inner)):
             return "the length of a loop in it varies"
-    elif node.op not in ("at", "position", "table"):
+    elif node.op not in (ops.AT, ops.POSITION, ops.TABLE):
         return f"it holds {_NAMES.get(node.op, node.op)}"
     if any(other.kind is Kind.TABLE and other.depth for other in (node, *node.args)):
         return "it moves a measure for each query"
-    if any(_count(other.shape) == 0 for other in (node, *node.args)):
+    if any(entry_count(other.shape) == 0 for other in (node, *node.args)):
         return "it holds an empty array"
-    return f"it holds an array of more than {_PAIR_ENTRIES} entries" if _count(node.shape) > _PAIR_ENTRIES else None
+    return (
+        f"it holds an array of more than {_PAIR_ENTRIES} entries" if entry_count(node.shape) > _PAIR_ENTRIES else None
+    )
 
 
 def _is_collective(node: Node) -> bool:
-    return node.kind is Kind.TABLE or (node.op == "integral" and not is_pairwise(node))
+    return node.kind is Kind.TABLE or (node.op is ops.INTEGRAL and not is_pairwise(node))
 
 
 def loop_ends(nodes: Iterable[Node]) -> list[Node]:
-    return [end for node in nodes if node.op == "loop" for end in (Loop.of(node).start, Loop.of(node).stop)]
+    return [end for node in nodes if node.op is ops.LOOP for end in (Loop.of(node).start, Loop.of(node).stop)]
 
 
 def pairwise_obstacle(integral: Node) -> str | None:
     """Why a pairwise integral can have no kernel, or None if it can."""
     inner = list(within(block_of(integral).inner))
-    if any(node.op == "integral" for node in inner):
+    if any(node.op is ops.INTEGRAL for node in inner):
         return "it has three bodies"
-    if any(node.kind is Kind.TABLE for node in inner) or tokens(carrier_of(integral.args[0])):
+    if any(node.kind is Kind.TABLE for node in inner) or tokens(carrier_of(integral)):
         return "it moves a measure for each query"
     if len(inner) > _PAIR_NODES:
         return f"it has more than {_PAIR_NODES} operations"
-    if any(end.op != "constant" and end not in block_of(integral).captures for end in loop_ends(inner)):
+    if any(end.op is not ops.CONSTANT and end not in block_of(integral).captures for end in loop_ends(inner)):
         return "the length of a loop in it varies"
     return next(filter(None, map(_own_obstacle, (integral, *inner))), None)
 
@@ -97,9 +90,9 @@ def node_obstacle(root: Node) -> str | None:
     for node in within([root]):
         if reason := pairwise_obstacle(node) if is_pairwise(node) else _own_obstacle(node):
             return reason
-        if node.depth < 2 and _count(node.shape) > _ROW_ENTRIES:
+        if node.depth < 2 and entry_count(node.shape) > _ROW_ENTRIES:
             return "its arrays are too wide"
-        if node.op in ("matmul", "solve") and node.depth < 2:
+        if node.op in (ops.MATMUL, ops.SOLVE) and node.depth < 2:
             by_row = node.depth > 0
             if operations(node) > (_ROW_PRODUCT if by_row else _SERIAL_PRODUCT) and node.shape:
                 return "its matrix products are faster on BLAS"
@@ -112,7 +105,7 @@ def row_carriers(nodes: Iterable[Node]) -> set[Node]:
     for node in within(nodes):
         carriers.update(carrier_of(token) for token in tokens(node) if not level(token))
         if _is_collective(node):
-            carriers.add(carrier_of(node if node.kind is Kind.TABLE else node.args[0]))
+            carriers.add(carrier_of(node))
     return carriers
 
 

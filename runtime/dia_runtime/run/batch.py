@@ -24,6 +24,7 @@ from dia_runtime.backends.native.evaluator import NativeEvaluator
 from dia_runtime.backends.numpy.evaluator import Inputs
 from dia_runtime.errors import RunError
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Loop, Node
 from dia_runtime.ir.pipeline import Pipeline, Settings, Stage
@@ -143,7 +144,7 @@ class _Batch:
                     self._observe(watch, slice(None), self._run(living), living, self.table[living])
             if done < len(stages):
                 inner = [watch for watch in watches if watch.iterations is not None]
-                assert not inner or (len(inner) == 1 and stages[done].result.op == "loop" and stages[done].loop)
+                assert not inner or (len(inner) == 1 and stages[done].result.op is ops.LOOP and stages[done].loop)
                 self._stage(stages[done], living, inner[0] if inner else None)
         return Outcome([self.values[watch] for watch in self.watches], self.table, self.faults)
 
@@ -154,7 +155,7 @@ class _Batch:
 
     def _stage(self, stage: Stage, living: Array, watch: Watch | None) -> None:
         after = np.full((*self.table.shape[:2], *known(stage.result.shape)), np.nan, self.table.dtype)
-        is_loop = stage.result.op == "loop" and stage.loop is not None
+        is_loop = stage.result.op is ops.LOOP and stage.loop is not None
         counts = self._counts(stage, self._all)[living] if is_loop else np.zeros(len(living), int)
         for count in np.unique(counts):
             runs = living[counts == count]

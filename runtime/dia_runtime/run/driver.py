@@ -12,12 +12,13 @@ from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.backends.native.evaluator import NativeEvaluator
 from dia_runtime.backends.numpy.evaluator import Evaluator, Inputs
 from dia_runtime.errors import Label, RunError
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.block import needs
+from dia_runtime.ir.fatal import with_fatal_odes
 from dia_runtime.ir.node import CONTEXT, Loop, Node
 from dia_runtime.ir.order import plan, prologue
 from dia_runtime.ir.pipeline import Pipeline, Settings, Stage
-from dia_runtime.ode.fatal import with_exposure
 from dia_runtime.run.faults import explain
 from dia_runtime.state import Floats, Measure, State, moved, stacked
 from dia_runtime.values import Carrier, Scope
@@ -41,7 +42,7 @@ class Program:
     """A pipeline with its values and settings, which keeps what every call can share."""
 
     def __init__(self, pipeline: Pipeline, values: Values, settings: Settings) -> None:
-        self.pipeline, self.settings = pipeline, with_exposure(settings, [stage.result for stage in pipeline.stages])
+        self.pipeline, self.settings = pipeline, with_fatal_odes(settings, [stage.result for stage in pipeline.stages])
         self.inputs = batched(values)
         self.prologue = prologue([stage.result for stage in pipeline.stages])
         given = {*self.prologue, CONTEXT, *[stage.incoming for stage in pipeline.stages]}
@@ -92,7 +93,7 @@ class Run:
         self.shared = {**program.prepared(self.evaluator, keep=inputs is program.inputs), CONTEXT: carrier}
 
     def stage(self, stage: Stage, table: Array) -> Array:
-        if stage.result.op == "loop" and stage.loop:
+        if stage.result.op is ops.LOOP and stage.loop:
             ((_, table),) = self.iterations(stage, table, None)
             return table
         if stage.loop:

@@ -9,9 +9,11 @@ import numpy as np
 
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.backends.numpy.integrals import counting
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import is_whole
 from dia_runtime.ir.block import block_of, has_block, is_pairwise, needs
 from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, carrier_of, level
+from dia_runtime.ir.traits import Function, Operation
 from dia_runtime.ir.walk import ordered
 from dia_runtime.state import Floats
 from dia_runtime.values import Scope, cut
@@ -58,32 +60,32 @@ class _Search:
     def _behind(self, node: Node, place: _Place) -> tuple[Node, _Place] | str:
         args = node.args
         match node.op:
-            case "table":
+            case ops.TABLE:
                 return args[1], place[-1:]
-            case "at":
+            case ops.AT:
                 return args[0], place[: level(args[1]) + 1]
-            case "points" if len(args) > 1:
+            case ops.POINTS if len(args) > 1:
                 return args[1], place
-            case "select":
+            case ops.SELECT:
                 condition = self._value(args[0], place)
                 return args[0 if np.isnan(condition) else 1 if condition else 2], place
-            case "integral":
+            case ops.INTEGRAL:
                 return self._in_integral(node, place)
-            case "wasserstein" | "clusters":
+            case ops.WASSERSTEIN | ops.CLUSTERS:
                 return self._in_clouds(node)
-            case "loop" | "ode":
+            case ops.LOOP | ops.ODE:
                 return self._in_loop(node, place)
-            case "param" | "points" | "incoming" if not args or node.op != "param":
+            case ops.PARAM | ops.POINTS | ops.INCOMING if not args or node.op is not ops.PARAM:
                 return f"an input is too large for {np.dtype(self.evaluator.dtype)}"
         operand = self._faulty(args, place)
-        if operand is not None and operand.op != "constant":
+        if operand is not None and operand.op is not ops.CONSTANT:
             return operand, place
         return _origin(
             node, [self._value(argument, place) for argument in args if argument.kind in (Kind.ARRAY, Kind.TRUTH)]
         )
 
     def _in_integral(self, node: Node, place: _Place) -> tuple[Node, _Place] | str:
-        parts = Integral(*node.args)
+        parts = Integral.of(node)
         place = (*place, *[0] * node.depth)[: level(parts.token)]
         self._compute(needs(node))
         if is_pairwise(node):
@@ -103,7 +105,7 @@ class _Search:
             if parts.otherwise is not ABSENT:
                 return parts.otherwise, place
             cause = "no token counts in an integral for it, and the integral has no else"
-            if any(part.op == "exp" and parts.token in part.free for part in ordered([parts.weight])):
+            if any(part.op is ops.EXP and parts.token in part.free for part in ordered([parts.weight])):
                 return f"{cause}; `weighted exp(S)` can underflow to 0, and `softmax S` can't"
             return cause
         suspects = np.flatnonzero(faulty if faulty.any() else counts)
@@ -115,7 +117,7 @@ class _Search:
                 and (weight := local._value(parts.weight, (*place, token))) < 0
             ):
                 return f"weighted gives token {token} the negative weight {weight:g}"
-            part = local._faulty(node.args[2:6] if faulty.any() else [parts.body], (*place, token))
+            part = local._faulty([parts.horizon, *parts.weighing] if faulty.any() else [parts.body], (*place, token))
             if part is not None:
                 return self._through(local, node, part, (*place, token))
         return "an integral overflows"
@@ -128,7 +130,7 @@ class _Search:
             faulty = ~np.isfinite(self.scope[table][0, : len(weights)]).all(-1) & (weights > 0)
             if faulty.any():
                 return table, (int(faulty.argmax()),)
-        if node.op == "wasserstein":
+        if node.op is ops.WASSERSTEIN:
             return "the distance overflows"
         reach = self._value(node.args[2], ())
         return f"clusters is given the negative distance {reach:g}" if reach < 0 else (node.args[2], ())
@@ -146,7 +148,7 @@ class _Search:
         self._compute(needs(node))
         if not np.isfinite(self._value(parts.initial[-1], place)).all():
             return parts.initial[-1], place
-        if node.op == "ode":
+        if node.op is ops.ODE:
             from dia_runtime.run.flows import cause
 
             return cause(self.evaluator, node, self.scope, place[0] if place else 0)
@@ -176,37 +178,48 @@ class _Search:
         return "a loop inside it overflows"
 
 
-_SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "remainder": "%", "power": "^"}
+_SYMBOLS: dict[Operation, str] = {
+    ops.ADD: "+",
+    ops.SUBTRACT: "-",
+    ops.MULTIPLY: "*",
+    ops.DIVIDE: "/",
+    ops.REMAINDER: "%",
+    ops.POWER: "^",
+}
 
 
 def _origin(node: Node, operands: list[Floats]) -> str:
     """Names the operation that took finite operands to a value that isn't."""
     match node.op:
-        case "index" | "slice" | "random" if not is_whole(np, operands[-1]):
-            return (
-                f"{'a seed' if node.op == 'random' else 'an index'} is {operands[-1]:.12g}, which is not a whole number"
-            )
-        case "index":
+        case ops.INDEX | ops.SLICE | ops.RANDOM if not is_whole(np, operands[-1]):
+            return f"{'a seed' if node.op is ops.RANDOM else 'an index'} is {operands[-1]:.12g}, which is not a whole number"
+        case ops.INDEX:
             return f"index {operands[1]:.12g} is out of range for an axis of size {operands[0].shape[node.attribute]}"
-        case "slice":
+        case ops.SLICE:
             axis, start = node.attribute[0], operands[1]
             size = operands[0].shape[axis]
             return f"a slice of {node.shape[axis]} entries from {start:.12g} is out of range for an axis of size {size}"
-        case "random":
+        case ops.RANDOM:
             return f"a seed is {operands[0]:g}, which is negative"
-        case "solve":
+        case ops.SOLVE:
             return "solve is given a singular matrix"
-        case "divide" | "remainder" if (operands[1] == 0).any():
+        case ops.DIVIDE | ops.REMAINDER if (operands[1] == 0).any():
             return "it divides by zero"
-        case "log" | "sqrt":
-            return f"it takes {node.op}({operands[0].min():g})"
-        case "acos":
-            return f"it takes acos({operands[0].flat[np.abs(operands[0]).argmax()]:.17g})"
-        case "power" if (operands[0] < 0).any() and not is_whole(np, operands[1]).all():
+        case Function(domain=(low, high, closed)) if (outside := _outside(operands[0], low, high, closed)).size:
+            worst = outside[np.abs(outside).argmax()]
+            is_clear = worst in (low, high) or not low <= float(f"{worst:g}") <= high
+            return f"it takes {node.op}({worst:{'g' if is_clear else '.17g'}})"
+        case ops.POWER if (operands[0] < 0).any() and not is_whole(np, operands[1]).all():
             return "it takes a fractional power of a negative number"
-        case "power" if (operands[0] == 0).any() and (operands[1] < 0).any():
+        case ops.POWER if (operands[0] == 0).any() and (operands[1] < 0).any():
             return "it takes a negative power of zero"
-    if node.op == "constant" or any(not np.isfinite(operand).all() for operand in operands):
+    if node.op is ops.CONSTANT or any(not np.isfinite(operand).all() for operand in operands):
         return "a constant in it isn't finite: look for a division by zero, or a log or root of a negative number"
     largest = max((float(np.abs(operand).max()) for operand in operands), default=0.0)
     return f"{_SYMBOLS.get(node.op, node.op)} overflows, on a value of size {largest:.3g}"
+
+
+def _outside(values: Floats, low: float, high: float, closed: bool) -> Floats:
+    beyond = (values < low) | (values > high) if closed else (values <= low) | (values >= high)
+    outside: Floats = values[beyond & np.isfinite(values)]
+    return outside

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dia_runtime.errors import InputError
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Loop
 from dia_runtime.ir.pipeline import Stage
@@ -92,7 +93,7 @@ def _ends(run: Run, stage: Stage) -> tuple[float, float]:
 def _moments(run: Run, times: Floats | None) -> dict[Stage, _Moments]:
     """Each ode takes the times that lie in its range."""
     stages = run.program.pipeline.stages
-    ranges = {stage: _ends(run, stage) for stage in stages if stage.loop and stage.result.op == "ode"}
+    ranges = {stage: _ends(run, stage) for stage in stages if stage.loop and stage.result.op is ops.ODE}
     if times is None:
         return {stage: _equal_steps(*ends) for stage, ends in ranges.items()}
     if not ranges:

@@ -9,9 +9,9 @@ import dia
 from dia.check import elaborate
 from dia.passes.lower import lowered
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, is_pairwise
 from dia_runtime.ir.node import CONTEXT, Kind, Loop, bound, carrier_of, level
-from dia_runtime.ir.operations import PRIMITIVES
 from dia_runtime.ir.walk import ordered
 from places import CONFORMANCE
 
@@ -24,19 +24,19 @@ def verify(stage):
     assert stage.result.free <= {CONTEXT, stage.incoming}
     for node in ordered([stage.result]):
         assert all(type(size) is int and size > 0 for size in node.shape), node
-        primitive = PRIMITIVES.get(node.op)
+        primitive = node.op if node.op in ops.PRIMITIVES else None
         if primitive and primitive.shape:
             assert node.shape == primitive.shape([argument.shape for argument in node.args], node.attribute), node
         if primitive and primitive.entrywise:
             assert {argument.shape for argument in node.args} <= {(), node.shape}, node
-        if node.op == "at":
+        if node.op is ops.AT:
             assert carrier_of(node.args[0]) is carrier_of(node.args[1])
-        if node.op in ("loop", "ode"):
+        if node.op in (ops.LOOP, ops.ODE):
             loop = Loop.of(node)
             for parts in zip(loop.states, loop.initial, loop.updates, strict=True):
                 assert len({(part.shape, part.kind) for part in parts}) == 1
         for variable in bound(node):
-            family = ("token",) if variable.op == "token" else ("step", "state")
+            family = (ops.TOKEN,) if variable.op is ops.TOKEN else (ops.STEP, ops.STATE)
             assert level(variable) == max([level(free) + 1 for free in node.free if free.op in family], default=0)
 
 
@@ -63,7 +63,7 @@ def test_runge_kutta_evaluates_its_velocity_four_times():
 
 def test_projections_are_not_computed_for_each_pair():
     (integral,) = pairwise("a")
-    assert Counter(node.op for node in block_of(integral).inner) == {"at": 2, "matmul": 1, "multiply": 1}
+    assert Counter(node.op.name for node in block_of(integral).inner) == {"at": 2, "matmul": 1, "multiply": 1}
 
 
 def test_integrals_with_the_same_clauses_share_a_pass():

@@ -5,6 +5,7 @@ import pytest
 
 import dia
 from dia.api.map import compiled_for
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.walk import ordered
 
 RANDOM = np.random.default_rng(0)
@@ -17,7 +18,7 @@ def product_heights(map):
     """The number of rows of each matrix that multiplies a vector."""
     stages = compiled_for(map, dia.State(POINTS)).program.pipeline.stages
     nodes = ordered([stage.result for stage in stages])
-    return sorted(node.shape[0] for node in nodes if node.op == "matmul" and node.shape)
+    return sorted(node.shape[0] for node in nodes if node.op is ops.MATMUL and node.shape)
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])

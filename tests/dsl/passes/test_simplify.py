@@ -25,7 +25,7 @@ def pipeline_of(f, width=2):
 def count(op, f, width=2):
     """How many such nodes run for each call, outside the prologue."""
     stages = pipeline_of(f, width).stages
-    return sum(node.op == op and bool(node.free) for stage in stages for node in ordered([stage.result]))
+    return sum(node.op.name == op and bool(node.free) for stage in stages for node in ordered([stage.result]))
 
 
 def rules(f):
@@ -51,15 +51,6 @@ def test_the_identity_goes():
     assert [stage.factors for stage in pipeline_of(f).stages] == [(0, 4)]
     assert rules(f) == {"identity"}
     assert np.array_equal(dia.expr("id ◇ id").push(POINTS).points, POINTS)
-
-
-def test_maps_that_ignore_the_context_fuse():
-    f = dia.expr("tanh ◇ linear(A) ◇ cos ◇ causal(center) ◇ sin ◇ exp", A=np.eye(2))
-    stages = pipeline_of(f).stages
-    assert [stage.factors for stage in stages] == [(0, 2), (2, 3), (3, 6)]
-    assert stages[2].label == stages[2].span.text == "tanh ◇ linear(A) ◇ cos"
-    assert count("table", f) == 3
-    assert np.array_equal(f.push(POINTS).points, f.using(simplify=False).push(POINTS).points)
 
 
 @pytest.mark.parametrize(

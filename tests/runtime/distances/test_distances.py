@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 import dia
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import CONTEXT, make
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.values import Carrier
@@ -107,10 +108,10 @@ def test_a_batch_counts_neither_queries_nor_padding_and_keeps_faults_apart():
     table = np.array([[0, 1, 5, 99], [0, 1, np.nan, 99], [0, np.nan, 5, 99]])[..., None]
     carrier = Carrier(np.array([[0.5, 0.25, 0.25], [0.5, 0.5, 0], [0.5, 0.25, 0.25]]), np.zeros((1, 4)))
     incoming, token = build.incoming(1), build.token(CONTEXT)
-    doubled = build.table(token, build.apply("multiply", build.at(incoming, token), build.constant(2)))
+    doubled = build.table(token, build.apply(ops.MULTIPLY, build.at(incoming, token), build.constant(2)))
     nodes = [
-        make("clusters", (CONTEXT, incoming, build.constant(1))),
-        make("wasserstein", (CONTEXT, incoming, CONTEXT, doubled)),
+        make(ops.CLUSTERS, (CONTEXT, incoming, build.constant(1))),
+        make(ops.WASSERSTEIN, (CONTEXT, incoming, CONTEXT, doubled)),
     ]
     values = Evaluator(np.float64, {}, Settings()).evaluate(nodes, {CONTEXT: carrier, incoming: table})
     np.testing.assert_allclose(values, [[2, 1, np.nan], [1.5, 0.5, np.nan]])

@@ -8,7 +8,8 @@ import dia
 from dia.api.map import compiled_for
 from dia_runtime.backends.native.launch import Launch
 from dia_runtime.ir import build
-from dia_runtime.ir.node import CONTEXT
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.node import CONTEXT, Reduction
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.run.batch import Watch, run_batch
 from dia_runtime.values import Carrier
@@ -29,9 +30,9 @@ backends = pytest.mark.parametrize("backend", ["numpy", "native"])
 def observables():
     """The mean point, and the mean over pairs of tanh⟨y, z⟩."""
     table, y, z = build.incoming(WIDTH), build.token(CONTEXT), build.token(CONTEXT, 1)
-    closeness = build.apply("tanh", build.apply("matmul", build.at(table, y), build.at(table, z)))
-    return build.integral("mean", y, build.at(table, y)), build.integral(
-        "mean", y, build.integral("mean", z, closeness)
+    closeness = build.apply(ops.TANH, build.apply(ops.MATMUL, build.at(table, y), build.at(table, z)))
+    return build.integral(Reduction.MEAN, y, build.at(table, y)), build.integral(
+        Reduction.MEAN, y, build.integral(Reduction.MEAN, z, closeness)
     )
 
 

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dia.passes.simplify.rewriting import loose_args, rebuilt
+from dia.passes.simplify.rewriting import rebuilt, smooth_args
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, number_of, tokens
 from dia_runtime.ir.size import known
 from dia_runtime.ir.walk import ordered
@@ -26,18 +27,18 @@ class _Projection(NamedTuple):
 
 def _projection(node: Node) -> _Projection | None:
     """That of `A[h] @ x` or `A[a:b] @ x`, where x is a row of a table and A is the same for all rows."""
-    if node.op != "matmul" or node.depth != 1 or len(node.shape) != 1:
+    if node.op is not ops.MATMUL or node.depth != 1 or len(node.shape) != 1:
         return None
     matrix, vector = node.args
-    if matrix.op not in ("index", "slice") or len(matrix.shape) != 2 or tokens(matrix):
+    if matrix.op not in (ops.INDEX, ops.SLICE) or len(matrix.shape) != 2 or tokens(matrix):
         return None
     array, place = matrix.args[0], number_of(matrix.args[1])
     if place is None or not place.is_integer() or not all(isinstance(size, int) for size in array.shape):
         return None
     count, height = known(array.shape)[0], known(matrix.shape)[0]
-    if matrix.op == "index" and matrix.attribute == 0 and -count <= place < count:
+    if matrix.op is ops.INDEX and matrix.attribute == 0 and -count <= place < count:
         start = int(place) % count * height
-    elif matrix.op == "slice" and matrix.attribute == (0, 1) and 0 <= place <= count - height:
+    elif matrix.op is ops.SLICE and matrix.attribute == (0, 1) and 0 <= place <= count - height:
         start = int(place)
     else:
         return None
@@ -58,7 +59,7 @@ def _runs(spans: set[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
 def _joint_spans(root: Node) -> dict[Node, tuple[int, int]]:
     """For each product that has siblings, the rows that they cover together."""
     families: dict[tuple[Node, Node], dict[tuple[int, int], Node]] = defaultdict(dict)
-    for node in ordered([root], loose_args):
+    for node in ordered([root], smooth_args):
         if projection := _projection(node):
             families[projection.array, projection.vector][projection.start, projection.stop] = node
     joint: dict[Node, tuple[int, int]] = {}
@@ -76,11 +77,11 @@ def joined(root: Node) -> Node:
     if not spans:
         return root
     done: dict[Node, Node] = {}
-    for node in ordered([root], loose_args):
+    for node in ordered([root], smooth_args):
         done[node] = rebuilt(node, done)
         if node in spans and (projection := _projection(node)):
             (start, stop), vector = spans[node], done[projection.vector]
-            whole = build.apply("matmul", _rows(_as_matrix(done[projection.array]), start, stop), vector)
+            whole = build.apply(ops.MATMUL, _rows(_as_matrix(done[projection.array]), start, stop), vector)
             done[node] = _rows(whole, projection.start - start, projection.stop - start)
     return done[root]
 
@@ -89,10 +90,10 @@ def _as_matrix(array: Node) -> Node:
     if len(array.shape) == 2:
         return array
     count, height, width = known(array.shape)
-    return build.apply("reshape", array, shape=(count * height, width))
+    return build.apply(ops.RESHAPE, array, shape=(count * height, width))
 
 
 def _rows(array: Node, start: int, stop: int) -> Node:
     if stop - start == array.shape[0]:
         return array
-    return build.apply("slice", array, build.size(start), shape=(stop - start, *array.shape[1:]), attribute=(0, 1))
+    return build.apply(ops.SLICE, array, build.size(start), shape=(stop - start, *array.shape[1:]), attribute=(0, 1))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import is_pairwise
-from dia_runtime.ir.node import VARIABLES, Kind, Node
+from dia_runtime.ir.node import Integral, Kind, Node
 from dia_runtime.ir.walk import ordered
 
 
@@ -15,20 +16,20 @@ def hoisted(root: Node) -> Node:
 def _hoisted(integral: Node) -> Node:
     if not is_pairwise(integral):
         return integral
-    token = integral.args[0]
-    allowed = {variable for variable in integral.free if variable.op != "token"} | token.free
+    token = Integral.of(integral).token
+    allowed = {variable for variable in integral.free if variable.op is not ops.TOKEN} | token.free
 
     def is_token_term(node: Node) -> bool:
         return node.kind is Kind.ARRAY and node.free <= allowed
 
     def below(node: Node) -> tuple[Node, ...]:
-        return node.args if token in node.free and node.op not in VARIABLES and not is_token_term(node) else ()
+        return node.args if token in node.free and not node.op.variable and not is_token_term(node) else ()
 
     done: dict[Node, Node] = {}
     for node in ordered(integral.args, below):
         if below(node):
             done[node] = build.rebuild(node, [done[argument] for argument in node.args])
-        elif token in node.free and is_token_term(node) and node.op != "position":
+        elif token in node.free and is_token_term(node) and node.op is not ops.POSITION:
             done[node] = build.at(build.table(token, node), token)
         else:
             done[node] = node

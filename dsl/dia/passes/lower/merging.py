@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import is_pairwise
 from dia_runtime.ir.node import ABSENT, Integral, Node
 from dia_runtime.ir.size import Size
@@ -19,7 +20,7 @@ def merged(root: Node) -> Node:
     groups: dict[Hashable, list[Node]] = defaultdict(list)
     for node in order:
         heights[node] = max((heights[argument] for argument in node.args), default=0) + is_pairwise(node)
-        if is_pairwise(node) and len(node.shape) < 2 and (parts := Integral(*node.args)).otherwise is ABSENT:
+        if is_pairwise(node) and len(node.shape) < 2 and (parts := Integral.of(node)).otherwise is ABSENT:
             groups[node.attribute, parts._replace(body=ABSENT), node.free, node.precision, heights[node]].append(node)
     group_of = {member: group for group in groups.values() if len(group) > 1 for member in group}
     if not group_of:
@@ -34,15 +35,15 @@ def merged(root: Node) -> Node:
 
 
 def _shared(group: list[Node], done: dict[Node, Node]) -> dict[Node, Node]:
-    body = build.apply("concat", *[done[member.args[1]] for member in group])
-    token, _, *clauses = [done[argument] for argument in group[0].args]
-    whole = build.integral(group[0].attribute, token, body, *clauses)
+    body = build.apply(ops.CONCAT, *[done[Integral.of(member).body] for member in group])
+    shared = Integral(*[done[argument] for argument in group[0].args])
+    whole = build.integral(group[0].attribute, *shared._replace(body=body))
     parts: dict[Node, Node] = {}
     start: Size = 0
     for member in group:
         if member.shape:
-            parts[member] = build.apply("slice", whole, build.size(start), shape=member.shape, attribute=(0, 1))
+            parts[member] = build.apply(ops.SLICE, whole, build.size(start), shape=member.shape, attribute=(0, 1))
         else:
-            parts[member] = build.apply("index", whole, build.size(start), attribute=0)
+            parts[member] = build.apply(ops.INDEX, whole, build.size(start), attribute=0)
         start = start + (member.shape[0] if member.shape else 1)
     return parts

@@ -7,7 +7,8 @@ its largest value before a float32 run rounds it.
 from __future__ import annotations
 
 from dia_runtime.ir import build
-from dia_runtime.ir.node import ABSENT, Integral, Node, Precision
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.node import ABSENT, Integral, Node, Precision, Reduction
 
 
 def with_shifted_scores(root: Node) -> Node:
@@ -15,14 +16,16 @@ def with_shifted_scores(root: Node) -> Node:
 
 
 def _shifted(node: Node) -> Node:
-    if node.op != "integral" or node.precision is not Precision.RUN:
+    if node.op is not ops.INTEGRAL or node.precision is not Precision.RUN:
         return node
-    parts, zero = Integral(*node.args), build.constant(0)
+    parts, zero = Integral.of(node), build.constant(0)
     if parts.score.precision is not Precision.POSITION:
         return node
     counts = parts.condition
     if parts.weight is not ABSENT:  # as a weight, it would make the largest score a float32
-        weighs = build.apply("not_equal", parts.weight, zero)
-        counts = weighs if counts is ABSENT else build.apply("and", counts, weighs)
-    largest = build.integral("max", *parts._replace(body=parts.score, condition=counts, weight=ABSENT, otherwise=zero))
-    return build.integral(node.attribute, *parts._replace(score=build.apply("subtract", parts.score, largest)))
+        weighs = build.apply(ops.NOT_EQUAL, parts.weight, zero)
+        counts = weighs if counts is ABSENT else build.apply(ops.AND, counts, weighs)
+    largest = build.integral(
+        Reduction.MAX, *parts._replace(body=parts.score, condition=counts, weight=ABSENT, otherwise=zero)
+    )
+    return build.integral(node.attribute, *parts._replace(score=build.apply(ops.SUBTRACT, parts.score, largest)))

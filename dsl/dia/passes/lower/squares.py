@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dia.passes.simplify.rewriting import reordered
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, number_of
 
 
@@ -12,8 +13,8 @@ def without_roots(root: Node) -> Node:
 
 
 def _square(node: Node) -> Node:
-    if node.op == "power" and number_of(node.args[1]) == 2:
+    if node.op is ops.POWER and number_of(node.args[1]) == 2:
         base = node.args[0]
-        if base.op == "norm" and len(base.args[0].shape) == 1:
-            return build.apply("matmul", base.args[0], base.args[0])
+        if base.op is ops.NORM and len(base.args[0].shape) == 1:
+            return build.apply(ops.MATMUL, base.args[0], base.args[0])
     return node

@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 import attrs
 
 from dia.check.elaborate import Elaborated
-from dia.passes.simplify.chains import composed_affine, fused, without_identities
+from dia.passes.simplify.chains import composed_affine, without_identities
 from dia.passes.simplify.repetition import Counts, closed, count_of, counts_in
 from dia.passes.simplify.rewriting import deciding, reordered, reordered_with_loops
 from dia.passes.simplify.separation import separated
 from dia.passes.simplify.softmax import as_softmax
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Loop, Node
 from dia_runtime.ir.pipeline import Pipeline, Stage
 from dia_runtime.ir.walk import ordered
 
 IDENTITY = "identity: id ◇ f = f ◇ id = f"
-FUSION = "fusion: maps that ignore the context compose as functions"
 AFFINE = "affine normal form: A·(x − m) + C·m + c is closed under ◇"
 POWER = "affine power: k steps by squaring, in O(log k)"
 FLOW = "affine flow: exact, by the exponential"
@@ -43,7 +43,7 @@ class _Rules:
         return noted
 
     def closed_loops(self, root: Node) -> Node:
-        rule = self._noting(lambda node: closed(node, self.counts), lambda node: FLOW if node.op == "ode" else POWER)
+        rule = self._noting(lambda node: closed(node, self.counts), lambda node: FLOW if node.op is ops.ODE else POWER)
         return reordered_with_loops(root, rule)
 
     def integrals(self, root: Node) -> Node:
@@ -76,12 +76,12 @@ def simplified(stages: Sequence[Stage], counts: Counts) -> Pipeline:
     brittle = {result for result in {stage.result for stage in stages} if _is_brittle(result)}
     cut = max((number for number, stage in enumerate(stages) if stage.result in brittle), default=0)
     loose = rules.on_chain(composed_affine, AFFINE, _each(rules.closed_loops, stages[cut:]))
-    stages = rules.on_chain(fused, FUSION, _each(rules.integrals, [*stages[:cut], *loose]))
+    stages = _each(rules.integrals, [*stages[:cut], *loose])
     return Pipeline(tuple(stages), tuple(rules.fired))
 
 
 def _is_brittle(result: Node) -> bool:
-    return any(variable.op in ("incoming", "state") for variable in deciding(result))
+    return any(variable.op in (ops.INCOMING, ops.STATE) for variable in deciding(result))
 
 
 def simplified_within(stages: Sequence[Stage]) -> list[Stage]:
@@ -91,7 +91,7 @@ def simplified_within(stages: Sequence[Stage]) -> list[Stage]:
 
 def is_worth_retracing(pipeline: Pipeline, written: Elaborated) -> bool:
     """Whether a fault should be looked for again in the stages as written, which know its factor and its step."""
-    is_joined = not {FUSION, AFFINE, POWER, FLOW}.isdisjoint(pipeline.rules)
+    is_joined = not {AFFINE, POWER, FLOW}.isdisjoint(pipeline.rules)
     return is_joined and is_short([stage.result for stage in written.stages], counts_in(written))
 
 
@@ -105,6 +105,6 @@ def is_short(roots: Sequence[Node], counts: Counts, most: int = _RETRACED_STEPS)
     steps: dict[Node, float] = {}
     for node in ordered(roots):
         steps[node] = max((steps[argument] for argument in node.args), default=1)
-        if node.op == "loop":
+        if node.op is ops.LOOP:
             steps[node] *= count_of(Loop.of(node), counts) or 1
     return max(steps.values()) <= most

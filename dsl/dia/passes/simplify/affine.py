@@ -6,22 +6,21 @@ so an offset that cancels there cancels as it did.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
 from dia.passes.simplify.coefficients import ONE, ZERO, Coefficient, NotWorthIt, check_small
 from dia_runtime.ir import build
-from dia_runtime.ir.node import ABSENT, Kind, Node, carrier_of, make, tokens
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.node import Integral, Kind, Node, Reduction, carrier_of, make, tokens
 from dia_runtime.ir.size import Size
+from dia_runtime.ir.traits import Linearity
 from dia_runtime.ir.walk import ordered
 
 LARGEST_MATRIX = 64  # a product of larger ones may cost more than it saves on a small cloud
-_LINEAR = frozenset(
-    {"add", "subtract", "negative", "multiply", "divide", "matmul", "sum", "index", "slice", "concat", "array", "fill"}
-)
-_MEAN = make("hole", attribute="the mean")  # the key of C
-_OWN = make("hole", attribute="a table's own row")
+_MEAN = make(ops.HOLE, attribute="the mean")  # the key of C
+_OWN = make(ops.HOLE, attribute="a table's own row")
 
 _Terms = dict[Node, Coefficient]
 """C, and the coefficient of each point's deviation from the mean. A number's are matrices of one row."""
@@ -41,10 +40,10 @@ class Affine:
         """The value where the query and every token are at this point."""
         done: dict[Node, Node] = {}
         for node in self.nodes:
-            if node.op in ("incoming", "state"):
+            if node.op in (ops.INCOMING, ops.STATE):
                 done[node] = point
-            elif node.op in ("at", "table", "integral"):
-                done[node] = done[node.args[node.op != "at"]]
+            elif node.op in (ops.AT, ops.TABLE, ops.INTEGRAL):
+                done[node] = done[node.args[node.op is not ops.AT]]
             else:
                 done[node] = build.rebuild(node, [done.get(argument, argument) for argument in node.args])
         return done[self.nodes[-1]]
@@ -61,11 +60,17 @@ def affine_form(root: Node, variables: tuple[Node, ...], largest: float = LARGES
     def below(node: Node) -> list[Node]:
         if node in varying:
             return []
-        if node.op == "integral":
-            is_plain = node.attribute == "mean" and set(node.args[2:]) == {ABSENT}
-            parts = node.args[1:2] if is_plain and carrier_of(node.args[0]) in carriers else ()
-        else:
-            parts = {"at": node.args[:1], "table": node.args[1:]}.get(node.op, node.args * (node.op in _LINEAR))
+        parts: Sequence[Node] = ()
+        if node.op is ops.INTEGRAL:
+            integral = Integral.of(node)
+            if node.attribute is Reduction.MEAN and integral.is_plain and carrier_of(node) in carriers:
+                parts = [integral.body]
+        elif node.op in (ops.AT, ops.TABLE):
+            parts = [node.args[node.op is ops.TABLE]]
+        elif all(
+            node.op.operand(k).linearity is not Linearity.NONE for k, x in enumerate(node.args) if x.free & varying
+        ):
+            parts = node.args
         if not parts or len(node.shape) > 1 or any(tokens(part) for part in parts if not part.free & varying):
             raise NotWorthIt
         return [part for part in parts if part.free & varying]
@@ -79,11 +84,11 @@ def affine_form(root: Node, variables: tuple[Node, ...], largest: float = LARGES
             terms[node] = {_OWN if node.kind is Kind.TABLE else node: ONE, _MEAN: ONE}
         else:
             terms[node] = _Step(node, terms, width, largest).terms()
-            has_offset |= node.op in ("add", "subtract", "concat", "array") and not set(node.args) <= terms.keys()
+            has_offset |= node.op.operand(0).linearity is Linearity.JOINT and not set(node.args) <= terms.keys()
     own = _OWN if root.kind is Kind.TABLE else variables[-1]
     if not terms[root].keys() <= {own, _MEAN}:
         raise NotWorthIt
-    reads_mean = any(node.op == "integral" for node in nodes)
+    reads_mean = any(node.op is ops.INTEGRAL for node in nodes)
     return Affine(terms[root].get(own, ZERO), terms[root].get(_MEAN, ZERO), reads_mean, has_offset, tuple(nodes))
 
 
@@ -99,47 +104,48 @@ class _Step:
     def terms(self) -> _Terms:
         node, args = self.node, self.node.args
         match node.op:
-            case "at":
+            case ops.AT:
                 return _renamed(self._of(args[0]), _OWN, args[1])
-            case "table":
+            case ops.TABLE:
                 return _renamed(self._of(args[1]), args[0], _OWN)
-            case "integral":  # the deviations have mean 0
-                return {key: value for key, value in self._of(args[1]).items() if key is not args[0]}
-            case "add" | "subtract":
+            case ops.INTEGRAL:  # the deviations have mean 0
+                parts = Integral.of(node)
+                return {key: value for key, value in self._of(parts.body).items() if key is not parts.token}
+            case ops.ADD | ops.SUBTRACT:
                 left, right = (self._spread(side) if side in self.known else {} for side in args)
-                right = {key: -value for key, value in right.items()} if node.op == "subtract" else right
+                right = {key: -value for key, value in right.items()} if node.op is ops.SUBTRACT else right
                 return {key: left.get(key, ZERO) + right.get(key, ZERO) for key in {**left, **right}}
-            case "negative":
+            case ops.NEGATIVE:
                 return {key: -value for key, value in self._of(args[0]).items()}
-            case "fill":
+            case ops.FILL:
                 return self._spread(args[0])
-            case "concat" | "array":
+            case ops.CONCAT | ops.ARRAY:
                 return self._joined()
-            case "sum":
+            case ops.SUM:
                 return self._through(
                     args[0], lambda matrix: self._row(build.filled(ONE.node(), matrix.shape[:1]), matrix)
                 )
-        return self._with_constant()
+            case ops.MULTIPLY | ops.DIVIDE | ops.MATMUL | ops.INDEX | ops.SLICE:
+                return self._with_constant()
+        raise NotWorthIt
 
     def _with_constant(self) -> _Terms:
         node = self.node
         first, second = node.args
         part, constant = (first, second) if first in self.known else (second, first)
-        if constant in self.known or (part is second and node.op not in ("multiply", "matmul")):
+        if constant in self.known:
             raise NotWorthIt
-        if node.op in ("index", "slice"):
+        if node.op in (ops.INDEX, ops.SLICE):
             shape = (*node.shape, self.width)
-            rows = self._through(
-                part, lambda of: build.apply(node.op, of, second, shape=shape, attribute=node.attribute)
-            )
-            return rows if node.shape else _mapped(rows, lambda row: build.apply("array", row.node()))
-        if node.op == "matmul" and not node.shape:
+            rows = self._through(part, lambda of: build.rebuild(node, [of, second], shape))
+            return rows if node.shape else _mapped(rows, lambda row: build.apply(ops.ARRAY, row.node()))
+        if node.op is ops.MATMUL and not node.shape:
             return self._through(part, lambda matrix: self._row(constant, matrix))
-        if node.op == "matmul":
-            factor = constant if part is second else build.apply("transpose", constant)
+        if node.op is ops.MATMUL:
+            factor = constant if part is second else build.apply(ops.TRANSPOSE, constant)
         else:
-            factor = constant if node.op == "multiply" else build.apply("divide", ONE.node(), constant)
-        terms = self._of(part) if node.op == "matmul" else self._spread(part)
+            factor = constant if node.op is ops.MULTIPLY else build.apply(ops.DIVIDE, ONE.node(), constant)
+        terms = self._of(part) if node.op is ops.MATMUL else self._spread(part)
         return {key: Coefficient(0, factor).after(value, self.largest) for key, value in terms.items()}
 
     def _of(self, part: Node) -> _Terms:
@@ -152,17 +158,17 @@ class _Step:
         if len(part.shape) == len(self.node.shape):
             return self._of(part)
         ones = build.filled(ONE.node(), (*self.node.shape, 1))
-        return self._through(part, lambda row: build.apply("matmul", ones, row))
+        return self._through(part, lambda row: build.apply(ops.MATMUL, ones, row))
 
     def _through(self, part: Node, change: Callable[[Node], Node]) -> _Terms:
         check_small(self.largest, self.width, *self.node.shape)
-        if not part.shape and self.node.op == "sum":
+        if not part.shape and self.node.op is ops.SUM:
             return self._of(part)
         return _mapped(self._of(part), lambda value: change(value.matrix(self.width)))
 
     @staticmethod
     def _row(vector: Node, matrix: Node) -> Node:
-        return build.apply("array", build.apply("matmul", vector, matrix))
+        return build.apply(ops.ARRAY, build.apply(ops.MATMUL, vector, matrix))
 
     def _joined(self) -> _Terms:
         check_small(self.largest, self.width, *self.node.shape)
@@ -171,12 +177,12 @@ class _Step:
             value, count = self.known.get(part, {}).get(key, ZERO), (part.shape[0] if part.shape else 1) * self.width
             if value == ZERO:
                 return build.filled(ZERO.node(), (count,))
-            return build.apply("reshape", value.matrix(self.width), shape=(count,))
+            return build.apply(ops.RESHAPE, value.matrix(self.width), shape=(count,))
 
         keys = {key: None for part in self.node.args for key in self.known.get(part, ())}
-        rows = {key: build.apply("concat", *[entries(part, key) for part in self.node.args]) for key in keys}
+        rows = {key: build.apply(ops.CONCAT, *[entries(part, key) for part in self.node.args]) for key in keys}
         shape = (*self.node.shape, self.width)
-        return {key: Coefficient(0, build.apply("reshape", flat, shape=shape)) for key, flat in rows.items()}
+        return {key: Coefficient(0, build.apply(ops.RESHAPE, flat, shape=shape)) for key, flat in rows.items()}
 
 
 def _mapped(terms: _Terms, change: Callable[[Coefficient], Node]) -> _Terms:
@@ -190,7 +196,7 @@ def _renamed(terms: _Terms, old: Node, new: Node) -> _Terms:
 
 def mean_of(table: Node) -> Node:
     token = build.token(carrier_of(table), table.depth)
-    return build.integral("mean", token, build.at(table, token))
+    return build.integral(Reduction.MEAN, token, build.at(table, token))
 
 
 def each_row(table: Node, change: Callable[[Node], Node]) -> Node:
@@ -207,14 +213,14 @@ def about_the_mean(
     That m is rounded, by much in float32 and far from 0. So the mean of x − m is taken too, and makes up for it.
     """
     middle = mean_of(table)
-    residue = mean_of(each_row(table, lambda row: build.apply("subtract", row, middle)))
+    residue = mean_of(each_row(table, lambda row: build.apply(ops.SUBTRACT, row, middle)))
     offset = at_mean
-    for op, coefficient in (("add", mean), ("subtract", deviation)):
+    for op, coefficient in ((ops.ADD, mean), (ops.SUBTRACT, deviation)):
         offset = offset if coefficient == ZERO else build.apply(op, offset, coefficient.times(residue))
 
     def moved(row: Node) -> Node:
         if deviation == ZERO:
             return offset
-        return build.apply("add", deviation.times(build.apply("subtract", row, middle)), offset)
+        return build.apply(ops.ADD, deviation.times(build.apply(ops.SUBTRACT, row, middle)), offset)
 
     return each_row(table, moved) if point is None else moved(point)

@@ -1,4 +1,4 @@
-"""Joins neighbouring stages: the identity goes, affine maps compose, and maps that ignore the context fuse."""
+"""Joins neighbouring stages: the identity goes, and affine maps compose."""
 
 from __future__ import annotations
 
@@ -6,23 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
-from dia.passes.simplify.affine import LARGEST_MATRIX, Affine, about_the_mean, affine_form, each_row, mean_of
+from dia.passes.simplify.affine import LARGEST_MATRIX, Affine, about_the_mean, affine_form, mean_of
 from dia.passes.simplify.coefficients import ONE, Coefficient, NotWorthIt
 from dia_runtime.errors import Span
-from dia_runtime.ir import build
-from dia_runtime.ir.block import has_block, is_pairwise
-from dia_runtime.ir.node import Kind, Node, Precision
-from dia_runtime.ir.operations import PRIMITIVES
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.block import is_pairwise
+from dia_runtime.ir.cost import operations
+from dia_runtime.ir.node import Kind, Node
 from dia_runtime.ir.pipeline import Stage
+from dia_runtime.ir.traits import Primitive
 from dia_runtime.ir.walk import ordered
-from dia_runtime.kernels.support import operations
 
-_MOST_FUSED = 32  # so that a stage's label still says what it does
 _LABELLED = 6
 _MANY_TOKENS = 1000
-_KEEPING_NAN = frozenset(
-    {"sum", "norm", "largest", "smallest", "matmul", "outer", "concat", "array", "reshape", "fill"}
-)
 
 
 def _joined(stages: Sequence[Stage], result: Node) -> Stage:
@@ -43,7 +39,7 @@ def _covering(stages: Sequence[Stage]) -> Span | None:
 
 
 def without_identities(stages: Sequence[Stage]) -> list[Stage]:
-    """id ◇ f = f ◇ id = f. The neighbour comes to stand for the factor that goes."""
+    """id ◇ f = f ◇ id = f. A stage that stays takes the dropped factors beside it into its `factors`."""
     kept = [stage for stage in stages if stage.result is not stage.incoming] or list(stages[:1])
     cuts = [stages[0].factors[0], *[stage.factors[0] for stage in kept[1:]], stages[-1].factors[1]]
     return [
@@ -103,50 +99,8 @@ def _runs(
 def _cost(table: Node) -> int:
     """For each row. A stage's result is passed over once more, for faults."""
     nodes = ordered([table], lambda node: node.args if node.free else ())
-    rows = sum(operations(node) for node in nodes if node.depth and node.op in PRIMITIVES)
+    rows = sum(operations(node) for node in nodes if node.depth and isinstance(node.op, Primitive))
     means = sum(
-        operations(node) * (_MANY_TOKENS if is_pairwise(node) else 1) for node in nodes if node.op == "integral"
+        operations(node) * (_MANY_TOKENS if is_pairwise(node) else 1) for node in nodes if node.op is ops.INTEGRAL
     )
-    return rows + means + (operations(table) if table.op == "table" else 0)
-
-
-def fused(stages: Sequence[Stage]) -> list[Stage]:
-    """Maps that ignore the context compose as functions. No arithmetic is reordered."""
-    results = {stage.result for stage in stages}
-    pointwise = {result for result in results if _is_pointwise(result)}
-    strict = {result for result in pointwise if _keeps_faults(result)}
-    runs: list[list[Stage]] = []
-    for stage in stages:
-        if runs and stage.result in strict and runs[-1][-1].result in pointwise and len(runs[-1]) < _MOST_FUSED:
-            runs[-1].append(stage)
-        else:
-            runs.append([stage])
-    return [run[0] if len(run) == 1 else _joined(run, _in_turn(run)) for run in runs]
-
-
-def _in_turn(stages: Sequence[Stage]) -> Node:
-    table = stages[0].result
-    for stage in stages[1:]:
-        # Between stages ∞ is a fault, which tanh or a quotient would take for a number.
-        checked = each_row(table, lambda row: build.apply("finite", row))
-        table = build.substitute(stage.result, {stage.incoming: checked})
-    return table
-
-
-def _is_pointwise(table: Node) -> bool:
-    """A result in float64 alone would not be rounded as a stage's is."""
-    if table.op != "table" or table.precision is not Precision.RUN:
-        return False
-    nodes = ordered([table], lambda node: node.args if node.free else ())
-    return not any(node.free and (node.op == "integral" or has_block(node)) for node in nodes)
-
-
-def _keeps_faults(table: Node) -> bool:
-    """Whether a NaN in any entry of the point is sure to reach the result."""
-    keeping: set[Node] = set()
-    for node in ordered([table.args[1]], lambda node: node.args if node.free else ()):
-        is_entrywise = node.op in PRIMITIVES and PRIMITIVES[node.op].entrywise and node.kind is Kind.ARRAY
-        passes = (is_entrywise and node.op != "select") or node.op in _KEEPING_NAN or node.op == "at"
-        if node.op == "incoming" or (passes and not keeping.isdisjoint(node.args)):
-            keeping.add(node)
-    return table.args[1] in keeping
+    return rows + means + (operations(table) if table.op is ops.TABLE else 0)

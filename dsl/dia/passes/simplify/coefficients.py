@@ -5,6 +5,7 @@ from __future__ import annotations
 import attrs
 
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node
 from dia_runtime.ir.size import Size
 
@@ -38,7 +39,7 @@ class Coefficient:
         return Coefficient(self.unit + other.unit, rest)
 
     def __neg__(self) -> Coefficient:
-        return Coefficient(-self.unit, self.rest and build.apply("negative", self.rest))
+        return Coefficient(-self.unit, self.rest and build.apply(ops.NEGATIVE, self.rest))
 
     def after(self, earlier: Coefficient, largest: float) -> Coefficient:
         """The product. `largest` bounds the sizes of two matrices that are multiplied."""
@@ -52,7 +53,7 @@ class Coefficient:
     def times(self, vector: Node) -> Node:
         if self == ONE:
             return vector
-        return build.apply("matmul" if self.is_matrix else "multiply", self.node(), vector)
+        return build.apply(ops.MATMUL if self.is_matrix else ops.MULTIPLY, self.node(), vector)
 
 
 ZERO, ONE = Coefficient(), Coefficient(1)
@@ -64,17 +65,17 @@ def check_small(largest: float, *sizes: Size) -> None:
 
 
 def _as_matrix(node: Node, width: Size) -> Node:
-    return node if len(node.shape) == 2 else build.apply("diag", build.filled(node, (width,)))
+    return node if len(node.shape) == 2 else build.apply(ops.DIAG, build.filled(node, (width,)))
 
 
 def _sum(a: Node, b: Node) -> Node:
     widest = max(a.shape, b.shape, key=len)
-    return build.apply("add", *[_as_matrix(side, widest[1]) if len(widest) == 2 else side for side in (a, b)])
+    return build.apply(ops.ADD, *[_as_matrix(side, widest[1]) if len(widest) == 2 else side for side in (a, b)])
 
 
 def _product(a: Node, b: Node, largest: float) -> Node:
     widest = max(a.shape, b.shape, key=len)
     if len(widest) < 2 or not a.shape or not b.shape:
-        return build.apply("multiply", a, b)
+        return build.apply(ops.MULTIPLY, a, b)
     check_small(largest, *a.shape, *b.shape)
-    return build.apply("matmul", _as_matrix(a, a.shape[-1]), _as_matrix(b, b.shape[0]))
+    return build.apply(ops.MATMUL, _as_matrix(a, a.shape[-1]), _as_matrix(b, b.shape[0]))

@@ -16,9 +16,10 @@ from dia.passes.simplify.affine import LARGEST_MATRIX, Affine, about_the_mean, a
 from dia.passes.simplify.coefficients import ONE, ZERO, Coefficient, NotWorthIt, check_small
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Kind, Loop, Node, number_of
-from dia_runtime.ir.operations import PRIMITIVES
 from dia_runtime.ir.pipeline import Settings
+from dia_runtime.ir.traits import Operation, Primitive
 from dia_runtime.ir.walk import ordered
 
 Counts = Mapping[str, object]
@@ -33,12 +34,12 @@ def counts_in(checked: Checker | Elaborated) -> Counts:
 
 def count_of(loop: Loop, counts: Counts) -> float | None:
     """How many steps it takes, if that is known."""
-    count = build.apply("subtract", loop.stop, loop.start)
+    count = build.apply(ops.SUBTRACT, loop.stop, loop.start)
     if (number := number_of(count)) is not None:
         return number
     for node in ordered([count]):
-        is_known = node.op == "param" and (node.attribute in counts or bool(node.args))
-        if not (is_known or node.op == "constant" or node.op in PRIMITIVES):
+        is_known = node.op is ops.PARAM and (node.attribute in counts or bool(node.args))
+        if not (is_known or node.op is ops.CONSTANT or isinstance(node.op, Primitive)):
             return None
         if not all(isinstance(size, int) for size in node.shape):
             return None
@@ -49,10 +50,10 @@ def count_of(loop: Loop, counts: Counts) -> float | None:
 
 def closed(node: Node, counts: Counts) -> Node:
     """A `loop` or an `ode` in closed form, where it has one that pays; any other node as it is."""
-    if node.op not in ("loop", "ode"):
+    if node.op not in (ops.LOOP, ops.ODE):
         return node
     loop = Loop.of(node)
-    if node.op == "ode":
+    if node.op is ops.ODE:
         return closed_form(node, _LARGEST_EXPONENTIAL)
     count = count_of(loop, counts)
     if count is not None and not count > 1.5:
@@ -62,11 +63,11 @@ def closed(node: Node, counts: Counts) -> Node:
     if count is not None or result is node:
         return result
     # With no steps there is no fault, whatever the coefficients are.
-    idle, start = build.apply("less_equal", loop.stop, loop.start), loop.initial[-1]
+    idle, start = build.apply(ops.LESS_EQUAL, loop.stop, loop.start), loop.initial[-1]
     if node.kind is not Kind.TABLE:
-        return build.apply("select", idle, start, result)
+        return build.apply(ops.SELECT, idle, start, result)
     token = build.token(loop.states[0].args[0])
-    return build.table(token, build.apply("select", idle, build.at(start, token), build.at(result, token)))
+    return build.table(token, build.apply(ops.SELECT, idle, build.at(start, token), build.at(result, token)))
 
 
 def closed_form(node: Node, largest: float) -> Node:
@@ -83,11 +84,11 @@ def closed_form(node: Node, largest: float) -> Node:
         return node
 
 
-def _moved(op: str, loop: Loop, forms: list[Affine], largest: float) -> Node:
+def _moved(op: Operation, loop: Loop, forms: list[Affine], largest: float) -> Node:
     form, zero = forms[-1], build.filled(ZERO.node(), loop.states[-1].shape)
-    offset, length = form.at(zero), build.apply("subtract", loop.stop, loop.start)
-    if op == "loop":  # the ends of a stack may be the wrong way round
-        length = build.apply("maximum", length, ZERO.node())
+    offset, length = form.at(zero), build.apply(ops.SUBTRACT, loop.stop, loop.start)
+    if op is ops.LOOP:  # the ends of a stack may be the wrong way round
+        length = build.apply(ops.MAXIMUM, length, ZERO.node())
     # A point follows the mean only if the table moves as it does.
     if len({(other.deviation, other.mean, other.at(zero)) for other in forms}) > 1:
         raise NotWorthIt
@@ -95,15 +96,15 @@ def _moved(op: str, loop: Loop, forms: list[Affine], largest: float) -> Node:
         if coefficient.rest and coefficient.rest.free:  # it would be raised to the power anew for each point or step
             raise NotWorthIt
         check_small(largest, *coefficient.node().shape * coefficient.is_matrix)
-    repeated, summed = (_power, _geometric_sum) if op == "loop" else (_exponential, _integrated_exponential)
+    repeated, summed = (_power, _geometric_sum) if op is ops.LOOP else (_exponential, _integrated_exponential)
     deviation, mean = repeated(form.deviation, length), repeated(form.mean, length)
 
     def alone(point: Node) -> Node:
         moved = mean.times(point)
         if form.has_offset:
-            return build.apply("add", moved, summed(form.mean, length).times(offset))
+            return build.apply(ops.ADD, moved, summed(form.mean, length).times(offset))
         # This offset is 0, or NaN if a factor that the mean took out of A is a fault.
-        return build.apply("add", moved, offset) if form.reads_mean else moved
+        return build.apply(ops.ADD, moved, offset) if form.reads_mean else moved
 
     start = loop.initial[-1]
     if not form.reads_mean:
@@ -118,7 +119,7 @@ def _each(start: Node, change: Callable[[Node], Node]) -> Node:
 
 def _repetition(coefficient: Coefficient, count: Node, part: str) -> Coefficient:
     excess = (coefficient + -ONE).node()
-    return Coefficient(0, build.apply("repetition", coefficient.node(), excess, count, attribute=part))
+    return Coefficient(0, build.apply(ops.REPETITION, coefficient.node(), excess, count, attribute=part))
 
 
 def _power(coefficient: Coefficient, count: Node) -> Coefficient:
@@ -134,12 +135,12 @@ def _geometric_sum(coefficient: Coefficient, count: Node) -> Coefficient:
 def _exponential(coefficient: Coefficient, time: Node) -> Coefficient:
     if coefficient == ZERO:
         return ONE
-    exponent = build.apply("multiply", time, coefficient.node())
-    return Coefficient(0, build.apply("expm" if coefficient.is_matrix else "exp", exponent))
+    exponent = build.apply(ops.MULTIPLY, time, coefficient.node())
+    return Coefficient(0, build.apply(ops.EXPM if coefficient.is_matrix else ops.EXP, exponent))
 
 
 def _integrated_exponential(coefficient: Coefficient, time: Node) -> Coefficient:
     if coefficient == ZERO:
         return Coefficient(0, time)
-    mean = build.apply("exponential mean", build.apply("multiply", time, coefficient.node()))
-    return Coefficient(0, build.apply("multiply", time, mean))
+    mean = build.apply(ops.EXPONENTIAL_MEAN, build.apply(ops.MULTIPLY, time, coefficient.node()))
+    return Coefficient(0, build.apply(ops.MULTIPLY, time, mean))

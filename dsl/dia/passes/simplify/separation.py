@@ -4,17 +4,18 @@
     mean(b(y) − a(x)) = mean(b(y)) − a(x)
 
 No sum inside a product is expanded, so nothing cancels that didn't. The pairwise means that are left, causal ones
-and mean(dot(u(x), k(y))·v(y)), are those that `dia_runtime.backends.numpy.factoring` takes in one pass when n is large.
+and mean(dot(u(x), k(y))·v(y)), are those that the executors take in one pass when n is large.
 """
 
 from __future__ import annotations
 
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import is_pairwise
-from dia_runtime.ir.node import ABSENT, Integral, Node, tokens
+from dia_runtime.ir.node import ABSENT, Integral, Node, Reduction, tokens
+from dia_runtime.ir.traits import Linearity, Primitive
 
 _MOST_STEPS = 64
-_LINEAR = frozenset({"negative", "sum", "index", "slice", "transpose", "reshape", "fill", "matmul", "outer"})
 
 
 class _Entangled(Exception):
@@ -22,13 +23,13 @@ class _Entangled(Exception):
 
 
 def separated(node: Node) -> Node:
-    if not is_pairwise(node) or node.attribute != "mean":
+    if not is_pairwise(node) or node.attribute is not Reduction.MEAN:
         return node
-    parts = Integral(*node.args)
+    parts = Integral.of(node)
     separation = _Separation(parts)
     if parts.otherwise is not ABSENT or separation.is_own(parts.body) or parts.token in parts.horizon.free:
         return node
-    if not all(map(separation.is_own, (parts.condition, parts.weight, parts.score, parts.token))):
+    if not all(map(separation.is_own, (*parts.weighing, parts.token))):
         return node
     if parts.horizon is not ABSENT and parts.score is not ABSENT:
         return node
@@ -50,7 +51,7 @@ class _Separation:
         return self.token in node.free
 
     def _integral(self, body: Node) -> Node:
-        return build.integral("mean", *self.parts._replace(body=body))
+        return build.integral(Reduction.MEAN, *self.parts._replace(body=body))
 
     def mean(self, node: Node, value: Node | None) -> Node:
         """The mean of node · value, where the value is the token's own."""
@@ -60,41 +61,43 @@ class _Separation:
         if self.is_own(node):
             return self._integral(_times(node, value))
         if not self._varies(node):  # the mean of 1 is a fault where no token counts
-            if value is None and set(self.parts[2:]) == {ABSENT}:
+            if value is None and self.parts.is_plain:
                 return node
-            return build.apply("multiply", node, self._integral(value or build.constant(1)))
-        if node.op in ("add", "subtract"):
+            return build.apply(ops.MULTIPLY, node, self._integral(value or build.constant(1)))
+        if node.op in (ops.ADD, ops.SUBTRACT):
             return self._of_sum(node, value)
-        if node.op in ("multiply", "divide"):
+        if node.op in (ops.MULTIPLY, ops.DIVIDE):
             return self._of_product(node, value)
         varying = [place for place, argument in enumerate(node.args) if self._varies(argument)]
-        if node.op not in _LINEAR or len(varying) > 1 or (varying == [1] and node.op in ("index", "slice")):
+        if len(varying) > 1 or node.op.operand(varying[0]).linearity is not Linearity.ALONE:
             raise _Entangled
         inner = node.args[varying[0]]
-        if node.op == "negative" or value is None or not value.shape:
+        if node.op is ops.NEGATIVE or value is None or not value.shape:
             mean = self.mean(inner, value)
-            if node.op == "negative":
-                return build.apply("negative", mean)
+            if node.op is ops.NEGATIVE:
+                return build.apply(ops.NEGATIVE, mean)
             return build.rebuild(node, [mean if argument is inner else argument for argument in node.args])
-        if node.op == "matmul" and not node.shape and len(value.shape) == 1 and self.is_own(inner):
-            return self._integral(build.apply("multiply", node, value))
+        if node.op is ops.MATMUL and not node.shape and len(value.shape) == 1 and self.is_own(inner):
+            return self._integral(build.apply(ops.MULTIPLY, node, value))
         raise _Entangled
 
     def _of_product(self, node: Node, value: Node | None) -> Node:
         left, right = node.args
+        assert isinstance(node.op, Primitive)
         if not self._varies(right):
             return build.apply(node.op, self.mean(left, value), right)
-        if node.op == "divide" and self.is_own(right):
-            return self.mean(left, build.apply("divide", value or build.constant(1), right))
-        if node.op == "multiply" and not self._varies(left):
-            return build.apply("multiply", left, self.mean(right, value))
-        if node.op == "multiply" and (self.is_own(left) or self.is_own(right)):
+        if node.op is ops.DIVIDE and self.is_own(right):
+            return self.mean(left, build.apply(ops.DIVIDE, value or build.constant(1), right))
+        if node.op is ops.MULTIPLY and not self._varies(left):
+            return build.apply(ops.MULTIPLY, left, self.mean(right, value))
+        if node.op is ops.MULTIPLY and (self.is_own(left) or self.is_own(right)):
             own, other = (left, right) if self.is_own(left) else (right, left)
             return self.mean(other, _times(own, value))
         raise _Entangled
 
     def _of_sum(self, node: Node, value: Node | None) -> Node:
         left, right = node.args
+        assert isinstance(node.op, Primitive)
         query, own = (right, left) if self._varies(left) else (left, right)
         if self._varies(query) or not self.is_own(own):
             return build.apply(node.op, self.mean(left, value), self.mean(right, value))
@@ -102,10 +105,10 @@ class _Separation:
         if value is not None or self.parts.horizon is not ABSENT:
             raise _Entangled
         middle = self._integral(own)
-        residue = self._integral(build.apply("subtract", own, middle))
+        residue = self._integral(build.apply(ops.SUBTRACT, own, middle))
         rough = build.rebuild(node, [middle if side is own else side for side in node.args])
-        return build.apply("subtract" if node.op == "subtract" and own is right else "add", rough, residue)
+        return build.apply(ops.SUBTRACT if node.op is ops.SUBTRACT and own is right else ops.ADD, rough, residue)
 
 
 def _times(node: Node, value: Node | None) -> Node:
-    return node if value is None else build.apply("multiply", node, value)
+    return node if value is None else build.apply(ops.MULTIPLY, node, value)

@@ -18,11 +18,13 @@ from dia_runtime.backends.native.launch import Launch
 from dia_runtime.backends.native.products import THREADED_BY_BLAS, product
 from dia_runtime.backends.numpy.evaluator import Evaluator, Inputs
 from dia_runtime.backends.numpy.separable import is_separable, outgrow_kernels
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.block import block_of
-from dia_runtime.ir.node import Kind, Loop, Node, carrier_of, level, tokens
+from dia_runtime.ir.node import Integral, Kind, Loop, Node, carrier_of, level, tokens
 from dia_runtime.ir.order import Plan
 from dia_runtime.ir.pipeline import Settings
+from dia_runtime.ir.traits import Primitive
 from dia_runtime.kernels.cpu import cores
 from dia_runtime.kernels.region import Region
 from dia_runtime.progress import Task
@@ -79,13 +81,13 @@ class NativeEvaluator(Evaluator):
     def pairwise(self, node: Node, scope: Scope) -> Array:
         return self._integrals([node], scope)[0]
 
-    def primitive(self, node: Node, operands: list[Array]) -> Array:
-        if node.op == "matmul" and max(operands[0].size, operands[1].size) >= THREADED_BY_BLAS:
+    def primitive(self, op: Primitive, node: Node, operands: list[Array]) -> Array:
+        if op is ops.MATMUL and max(operands[0].size, operands[1].size) >= THREADED_BY_BLAS:
             return product(node, operands[0], operands[1], self.settings.threads)
-        return super().primitive(node, operands)
+        return super().primitive(op, node, operands)
 
     def integral(self, node: Node, scope: Scope) -> Array:
-        if scope[node.args[1]].size < THREADED_BY_BLAS:
+        if scope[Integral.of(node).body].size < THREADED_BY_BLAS:
             return super().integral(node, scope)
         with cores.serial_blas():
             return super().integral(node, scope)
@@ -95,7 +97,7 @@ class NativeEvaluator(Evaluator):
         return NativeEvaluator(self.dtype, self.inputs, self.settings, eager=False, flushes=False)
 
     def moment(self, node: Node, scope: Scope) -> Array:
-        if math.prod(scope[node.args[1]].shape) < THREADED_BY_BLAS:
+        if math.prod(scope[Integral.of(node).body].shape) < THREADED_BY_BLAS:
             return super().moment(node, scope)
         with cores.serial_blas():
             return super().moment(node, scope)
@@ -163,7 +165,7 @@ class NativeEvaluator(Evaluator):
             if carrier is not None:
                 faulty[:, : carrier.count] &= carrier.weights != 0
             rows = np.flatnonzero(faulty.any(0))
-            sample = max(1, _SAMPLED_PAIRS // scope[carrier_of(node.args[0])].count) if len(result) == 1 else len(rows)
+            sample = max(1, _SAMPLED_PAIRS // scope[carrier_of(node)].count) if len(result) == 1 else len(rows)
             for part in filter(len, (rows[:sample], rows[sample:])):
                 some = {capture: _rows_of(scope[capture], capture, part) for capture in block_of(node).captures}
                 result[:, part] = self._on_arrays().pairwise(node, some)

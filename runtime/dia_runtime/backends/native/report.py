@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from dia_runtime.backends.choice import has_llvm
 from dia_runtime.backends.numpy.separable import is_separable
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, is_pairwise
 from dia_runtime.ir.node import ABSENT, Integral, Node
 from dia_runtime.ir.order import plan
@@ -27,7 +28,7 @@ def kernels(stage: Stage, settings: Settings) -> list[str]:
 def _lines(nodes: Sequence[Node], ruled_out: str | None) -> Iterator[str]:
     for node in filter(has_block, nodes):
         if is_separable(node):
-            method = "one matrix product" if Integral(*node.args).horizon is ABSENT else "a prefix sum"
+            method = "one matrix product" if Integral.of(node).horizon is ABSENT else "a prefix sum"
             few = "" if ruled_out or pairwise_obstacle(node) else ", or with few tokens as a native kernel"
             yield f"{_described(node)} runs as {method}{few}"
             continue
@@ -35,13 +36,13 @@ def _lines(nodes: Sequence[Node], ruled_out: str | None) -> Iterator[str]:
             reason = ruled_out or pairwise_obstacle(node)
             yield f"{_described(node)} runs on arrays: {reason}" if reason else f"native kernel for {_described(node)}"
             continue
-        if node.op == "loop":
+        if node.op is ops.LOOP:
             reason = ruled_out or loop_obstacle(node)
             yield f"a loop runs step by step on arrays: {reason}" if reason else "native kernel for a whole loop"
         yield from _lines(block_of(node).inner, ruled_out)
 
 
 def _described(integral: Node) -> str:
-    parts = Integral(*integral.args)
+    parts = Integral.of(integral)
     clauses = [word for name, word in _CLAUSES.items() if getattr(parts, name) is not ABSENT]
     return f"a pairwise {integral.attribute} in {space(integral.shape)}" + f" ({', '.join(clauses)})" * bool(clauses)

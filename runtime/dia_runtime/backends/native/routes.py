@@ -8,7 +8,9 @@ from typing import TypeAlias
 
 import attrs
 
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, is_pairwise, needs
+from dia_runtime.ir.cost import operations
 from dia_runtime.ir.node import CONTEXT, Kind, Loop, Node, bound, make
 from dia_runtime.ir.order import Plan
 from dia_runtime.ir.walk import ordered
@@ -19,7 +21,6 @@ from dia_runtime.kernels.support import (
     loop_ends,
     loop_obstacle,
     node_obstacle,
-    operations,
     pairwise_obstacle,
     row_carriers,
     within,
@@ -53,11 +54,11 @@ def joint(nodes: Sequence[Node]) -> list[Node]:
     hindered = [node for node in nodes if node in ends or node_obstacle(node)]
     before = set(ordered(hindered, lambda node: needs(node) if node in planned else ()))
     rest = [node for node in nodes if node not in before]
-    is_step = any(variable.op == "state" for node in rest for variable in node.free)
-    is_narrow = len(rest) > 2 and not any(node.op == "matmul" for node in hindered)
-    is_worth = any(is_pairwise(node) or node.op == "loop" for node in rest) or (is_step and is_narrow)
+    is_step = any(variable.op is ops.STATE for node in rest for variable in node.free)
+    is_narrow = len(rest) > 2 and not any(node.op is ops.MATMUL for node in hindered)
+    is_worth = any(is_pairwise(node) or node.op is ops.LOOP for node in rest) or (is_step and is_narrow)
     # The closed form of an affine loop takes two means of narrow rows, and must not be slower than that loop.
-    means = [node for node in rest if node.op == "integral" and operations(node) <= _NARROW_MEAN]
+    means = [node for node in rest if node.op is ops.INTEGRAL and operations(node) <= _NARROW_MEAN]
     is_worth = is_worth or (is_narrow and len(means) > 1)
     return rest if is_worth and not joint_obstacle(rest) else []
 
@@ -112,11 +113,11 @@ def region_of(binder: Node, known_carrier: Node | None = None) -> Region | None:
 
 
 # What stands for the ends of a stage's loop and for its first table, so that one kernel runs any stretch of it.
-FIRST, LAST = make("hole", attribute="first step"), make("hole", attribute="last step")
+FIRST, LAST = make(ops.HOLE, attribute="first step"), make(ops.HOLE, attribute="last step")
 
 
 def resumed(state: Node) -> Node:
-    return make("points", (CONTEXT,), state.shape, "the table so far", Kind.TABLE)
+    return make(ops.POINTS, (CONTEXT,), state.shape, "the table so far", Kind.TABLE)
 
 
 @lru_cache(_KEPT)
@@ -124,7 +125,7 @@ def stretch_of(node: Node, observables: tuple[Node, ...]) -> Region | None:
     """The region for some steps of a stage's loop. The observables are in terms of its state."""
     loop = Loop.of(node)
     (state,) = loop.states
-    stretch = make("loop", (loop.step, state, FIRST, LAST, resumed(state), *loop.updates), node.shape, 1, Kind.TABLE)
+    stretch = make(ops.LOOP, (loop.step, state, FIRST, LAST, resumed(state), *loop.updates), node.shape, 1, Kind.TABLE)
     observing = varying_with(observables, bound(node))
     if loop_obstacle(node) or any(map(node_obstacle, observing)) or joint_obstacle(list(observing)):
         return None

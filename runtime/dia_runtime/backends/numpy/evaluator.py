@@ -13,13 +13,14 @@ from dia_runtime.backends.numpy.factoring import factored_mean
 from dia_runtime.backends.numpy.integrals import Clauses, integrate
 from dia_runtime.backends.numpy.moments import Outer, moment
 from dia_runtime.backends.numpy.separable import FACTORED, is_moment
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array, Namespace, faulted, is_whole
 from dia_runtime.ir.block import block_of, is_pairwise
 from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, Precision, carrier_of, level, value_of
-from dia_runtime.ir.operations import PRIMITIVES
 from dia_runtime.ir.order import Plan, block_plan, can_tile, plan
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import known
+from dia_runtime.ir.traits import Primitive
 from dia_runtime.values import Carrier, Scope, cut, deepened
 
 TILE_ENTRIES = 2**17  # the widest array of a tile stays in cache
@@ -54,60 +55,61 @@ class Evaluator:
 
     def compute(self, node: Node, scope: Scope) -> Any:
         """The node's value, once all that it `needs` is in scope."""
-        if node.op in PRIMITIVES:
-            exact = PRIMITIVES[node.op].exact
+        if isinstance(node.op, Primitive):
             operands = [deepened(scope[argument], argument, node.depth) for argument in node.args]
-            operands = [x if k in exact else self.cast(x, node.precision) for k, x in enumerate(operands)]
-            if node.op == "outer" and node.attribute == FACTORED:
+            operands = [
+                x if node.op.operand(k).selects else self.cast(x, node.precision) for k, x in enumerate(operands)
+            ]
+            if node.op is ops.OUTER and node.attribute == FACTORED:
                 return Outer(*operands)
-            return self.cast(self.primitive(node, operands), node.precision)
+            return self.cast(self.primitive(node.op, node, operands), node.precision)
         args = node.args
         match node.op:
-            case "constant":
+            case ops.CONSTANT:
                 return self.xp.asarray(value_of(node)[None])
-            case "absent":
+            case ops.ABSENT:
                 return None
-            case "param":
+            case ops.PARAM:
                 return self.cast(
                     self.inputs[node.attribute] if node.attribute in self.inputs else scope[args[0]], node.precision
                 )
-            case "memory":
+            case ops.MEMORY:
                 return self.inputs[node.attribute][0] if node.attribute in self.inputs else scope[args[0]]
-            case "points":
+            case ops.POINTS:
                 return self.cast(
                     self.inputs[node.attribute][1] if node.attribute in self.inputs else scope[args[1]], node.precision
                 )
-            case "cloud":
+            case ops.CLOUD:
                 return self.cloud(*[self.cast(scope[argument], Precision.CONSTANT) for argument in args])
-            case "rows":
+            case ops.ROWS:
                 return deepened(scope[args[1]], args[1], node.depth)
-            case "token":
+            case ops.TOKEN:
                 return scope[args[0]]
-            case "position":
+            case ops.POSITION:
                 positions = scope[args[0]].positions
                 return positions.reshape(len(positions), *[1] * level(args[0]), -1)
-            case "at":
+            case ops.AT:
                 return deepened(scope[args[0]], args[0], level(args[1]))
-            case "table":
+            case ops.TABLE:
                 return self.rows(deepened(scope[args[1]], args[1], 1), scope[args[0]])
-            case "integral" if is_moment(node):
+            case ops.INTEGRAL if is_moment(node):
                 return self.moment(node, scope)
-            case "integral":
+            case ops.INTEGRAL:
                 return self.pairwise(node, scope) if is_pairwise(node) else self.integral(node, scope)
-            case "loop":
+            case ops.LOOP:
                 return self.loop(node, scope)
-            case "ode":
+            case ops.ODE:
                 from dia_runtime.ode import solve
 
                 return solve(self, node, scope)
-            case "wasserstein" | "clusters":
+            case ops.WASSERSTEIN | ops.CLUSTERS:
                 from dia_runtime.distances import measured
 
                 return self.cast(measured(node, scope), node.precision)
         raise AssertionError(f"{node} can't run")
 
-    def primitive(self, node: Node, operands: list[Array]) -> Array:
-        return PRIMITIVES[node.op].array(self.xp, node, *operands)
+    def primitive(self, op: Primitive, node: Node, operands: list[Array]) -> Array:
+        return op.array(self.xp, node, *operands)
 
     def rows(self, value: Array, carrier: Carrier) -> Array:
         """A value that may not vary over token 0, with a row for each."""
@@ -123,7 +125,7 @@ class Evaluator:
         return Carrier(faulted(xp, xp.divide(weights, xp.sum(weights, axis=-1, keepdims=True)), sound), positions)
 
     def clauses(self, node: Node, scope: Scope) -> Clauses:
-        parts = Integral(*node.args)
+        parts = Integral.of(node)
         carrier, depth = scope[parts.token], level(parts.token)
 
         def along_tokens(part: Node, precision: Precision) -> Array | None:
@@ -156,13 +158,13 @@ class Evaluator:
 
     def tiling(self, node: Node, scope: Scope, entries: int, unmade: Node | None = None) -> tuple[list[int], int]:
         """The leading axes of a pairwise integral's captures, and how many queries (the last) make a tile."""
-        block, token = block_of(node), node.args[0]
+        block, token = block_of(node), Integral.of(node).token
         lengths = [1] * (level(token) + 1)
         for capture in block.captures:
             if capture.kind in (Kind.ARRAY, Kind.TRUTH, Kind.TABLE) and capture is not ABSENT:
                 for axis, length in enumerate(scope[capture].shape[: 1 + capture.depth]):
                     lengths[axis] = max(lengths[axis], length)
-        made = [inner for inner in block.inner if inner.depth > 1 and inner.op != "at" and inner is not unmade]
+        made = [inner for inner in block.inner if inner.depth > 1 and inner.op is not ops.AT and inner is not unmade]
         paired = [math.prod(known(inner.shape)) for inner in made]
         per_query = math.prod(lengths[:-1]) * scope[carrier_of(token)].rows * max(paired, default=1)
         return lengths, max(1, entries // per_query) if can_tile(node) else lengths[-1]
@@ -171,7 +173,7 @@ class Evaluator:
         """An integral that varies over a query, a few queries at a time. Its block's captures are in scope."""
         if (result := factored_mean(self, node, scope)) is not None:
             return result
-        block, outer = block_of(node), level(node.args[0]) - 1
+        block, outer = block_of(node), level(Integral.of(node).token) - 1
         lengths, queries = self.tiling(node, scope, TILE_ENTRIES)
         tiles = [
             self.tile(
@@ -192,7 +194,7 @@ class Evaluator:
         return self.xp.concatenate(tiles, axis=1 + outer)
 
     def tile(self, node: Node, scope: Scope) -> Array:
-        scope[node.args[0]] = scope[carrier_of(node.args[0])]
+        scope[Integral.of(node).token] = scope[carrier_of(node)]
         self.follow(block_plan(node), scope)
         return self.integral(node, scope)
 

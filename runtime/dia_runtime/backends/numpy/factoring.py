@@ -27,14 +27,14 @@ _LEAST_AMOUNT = 1e-280
 
 def factored_mean(evaluator: Any, node: Node, scope: Scope) -> Array | None:
     """The pairwise integral, whose captures are in scope; or None where this is not the way to it."""
-    parts, xp = Integral(*node.args), evaluator.xp
+    parts, xp = Integral.of(node), evaluator.xp
     carrier = scope[carrier_of(parts.token)]
     if not is_separable(node) or not pays(node, carrier.count):
         return None
     factors = [
         (piece,) if is_own(piece, parts.token) else attention_factors(piece, parts.token) for piece in pieces(parts)
     ]
-    needed = [*parts[2:], *[factor for group in factors for factor in group or ()]]
+    needed = [*parts.clauses, *[factor for group in factors for factor in group or ()]]
     values = dict(zip(needed, evaluator.evaluate(needed, {**scope, parts.token: carrier}), strict=True))
 
     def along(part: Node) -> Array:

@@ -7,6 +7,7 @@ import math
 import attrs
 
 from dia_runtime.ir.array_forms import Array, Namespace, faulted
+from dia_runtime.ir.node import Reduction
 
 
 @attrs.frozen
@@ -41,18 +42,18 @@ def counting(clauses: Clauses) -> tuple[Array, Array]:
     return counts, counts & faulty
 
 
-def integrate(xp: Namespace, reduction: str, clauses: Clauses) -> Array:
+def integrate(xp: Namespace, reduction: Reduction, clauses: Clauses) -> Array:
     body, axis = clauses.body, clauses.weights.ndim - 1
     counts, faulty = counting(clauses)
 
     def spread(value: Array) -> Array:
         return value.reshape(*value.shape, *[1] * (body.ndim - axis - 1))
 
-    if reduction == "max":
+    if reduction is Reduction.MAX:
         result = xp.amax(xp.where(spread(counts), body, -math.inf), axis=axis)
-    elif reduction == "min":
+    elif reduction is Reduction.MIN:
         result = xp.amin(xp.where(spread(counts), body, math.inf), axis=axis)
-    elif reduction == "logmeanexp":
+    elif reduction is Reduction.LOGMEANEXP:
         logarithms = _logarithms(xp, clauses, counts)
         terms = xp.where(spread(counts), body + spread(logarithms), -math.inf)
         result = _logsumexp(xp, terms, axis) - spread(_logsumexp(xp, logarithms, axis))

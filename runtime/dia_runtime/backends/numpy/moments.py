@@ -36,7 +36,7 @@ class Outer:
 
 
 def moment(xp: Namespace, node: Node, scope: Scope) -> Array:
-    parts = Integral(*node.args)
+    parts = Integral.of(node)
     carrier, outer = scope[parts.token], scope[parts.body]
     masses = masses_of(xp, parts, carrier, lambda part: deepened(scope[part], part, 1)[:, : carrier.count])
 

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterable
 import attrs
 
 from dia_runtime.backends.numpy.integrals import Clauses, counting
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array, Namespace
 from dia_runtime.ir.block import is_pairwise
-from dia_runtime.ir.node import ABSENT, Integral, Node, carrier_of, level, tokens
+from dia_runtime.ir.node import ABSENT, Integral, Node, Reduction, carrier_of, level, tokens
 from dia_runtime.ir.size import known
 from dia_runtime.values import Carrier, Scope
 
@@ -29,7 +30,7 @@ _FEW_TOKENS = 128  # up to which even arrays of all pairs are as quick
 
 
 def is_moment(node: Node) -> bool:
-    return node.op == "integral" and node.args[1].op == "outer" and node.args[1].attribute == FACTORED
+    return node.op is ops.INTEGRAL and node.args[1].op is ops.OUTER and node.args[1].attribute == FACTORED
 
 
 def is_own(node: Node, token: Node) -> bool:
@@ -39,10 +40,10 @@ def is_own(node: Node, token: Node) -> bool:
 
 def attention_factors(node: Node, token: Node) -> tuple[Node, Node, Node] | None:
     """The query, the key and the value of dot(u(x), k(y)) * v(y)."""
-    if node.op != "multiply" or len(node.shape) != 1:
+    if node.op is not ops.MULTIPLY or len(node.shape) != 1:
         return None
     score, value = sorted(node.args, key=lambda factor: len(factor.shape))
-    if score.op != "matmul" or score.shape or not is_own(value, token):
+    if score.op is not ops.MATMUL or score.shape or not is_own(value, token):
         return None
     query, key = sorted(score.args, key=lambda factor: token in factor.free)
     return (query, key, value) if token not in query.free and is_own(key, token) else None
@@ -50,15 +51,15 @@ def attention_factors(node: Node, token: Node) -> tuple[Node, Node, Node] | None
 
 def pieces(parts: Integral) -> tuple[Node, ...]:
     """The bodies of the means that were merged into this one."""
-    is_merged = parts.body.op == "concat" and not is_own(parts.body, parts.token)
+    is_merged = parts.body.op is ops.CONCAT and not is_own(parts.body, parts.token)
     return parts.body.args if is_merged else (parts.body,)
 
 
 def is_separable(node: Node) -> bool:
     """Whether it is a pairwise mean that one pass over the tokens gives."""
-    if not is_pairwise(node) or node.attribute != "mean" or level(node.args[0]) != 1:
+    if not is_pairwise(node) or node.attribute is not Reduction.MEAN or level(node.args[0]) != 1:
         return False
-    parts = Integral(*node.args)
+    parts = Integral.of(node)
     token = parts.token
     is_causal = parts.horizon is not ABSENT
     if is_causal and (token in parts.horizon.free or not parts.horizon.depth or parts.score is not ABSENT):
@@ -69,7 +70,7 @@ def is_separable(node: Node) -> bool:
 
 def pays(node: Node, count: int) -> bool:
     """Whether a separable mean over this many tokens is less work in one pass than pair by pair."""
-    parts = Integral(*node.args)
+    parts = Integral.of(node)
     factors = filter(None, (attention_factors(piece, parts.token) for piece in pieces(parts)))
     # The matrix Σ outer(key, value) costs as much as the pairs among so many tokens.
     widths = [min(known((*key.shape, *value.shape))) for _, key, value in factors]
@@ -85,7 +86,7 @@ def _outgrows(node: Node, count: int) -> bool:
     entries = math.prod(known(node.shape))
     if is_moment(node):
         return entries > _NARROW and count * entries > _KERNEL_ENTRIES
-    is_causal = Integral(*node.args).horizon is not ABSENT
+    is_causal = Integral.of(node).horizon is not ABSENT
     return pays(node, count) and (count > _KERNEL_TOKENS or (not is_causal and count**2 * entries > _KERNEL_PAIRS))
 
 
@@ -100,7 +101,7 @@ class Masses:
 
 def masses_of(xp: Namespace, parts: Integral, carrier: Carrier, along: Callable[[Node], Array]) -> Masses:
     """`along` gives a clause's values, (batch, tokens). The horizon is left to the caller."""
-    condition, weight, score = (None if part is ABSENT else along(part) for part in parts[3:6])
+    condition, weight, score = (None if part is ABSENT else along(part) for part in parts.weighing)
     counts, faulty = counting(Clauses(carrier.weights, None, None, None, condition, weight, score, None))
     usable = counts & ~faulty
     amounts = _scaled(xp, xp.where(usable, carrier.weights, 0))

@@ -19,8 +19,9 @@ from dia_runtime.backends.numpy.integrals import Clauses, counting
 from dia_runtime.backends.torch.gradients import absorbing, kept, magnitude
 from dia_runtime.backends.torch.integrals import finished, is_tame, log_masses
 from dia_runtime.backends.torch.tiles import Tiling, in_tiles, tile_entries
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of
-from dia_runtime.ir.node import Integral, Node, carrier_of, level, tokens
+from dia_runtime.ir.node import Integral, Node, Reduction, carrier_of, level, tokens
 from dia_runtime.values import Scope, deepened
 
 _MOST_TERMS = 12
@@ -37,8 +38,8 @@ def _is_paired(node: Node) -> bool:
 
 def is_attention(node: Node) -> bool:
     """Whether the score alone varies over pairs, and is a sum of scaled dot products of the query and the token."""
-    parts = Integral(*node.args)
-    if node.attribute != "mean" or level(parts.token) != 1 or not _is_paired(parts.score):
+    parts = Integral.of(node)
+    if node.attribute is not Reduction.MEAN or level(parts.token) != 1 or not _is_paired(parts.score):
         return False
     if any(tokens(part) - {parts.token} for part in (parts.body, parts.condition, parts.weight)):
         return False
@@ -49,20 +50,20 @@ def is_attention(node: Node) -> bool:
 def _separates(node: Node) -> bool:
     paired = [_is_paired(argument) for argument in node.args]
     match node.op:
-        case "matmul":
+        case ops.MATMUL:
             return not node.shape and not any(paired)
-        case "multiply" if not any(paired):
+        case ops.MULTIPLY if not any(paired):
             return len(node.shape) < 2 and node.args[0].shape == node.args[1].shape
-        case "multiply":
+        case ops.MULTIPLY:
             return not node.shape and not all(paired)
-        case "divide":
+        case ops.DIVIDE:
             return not node.shape and paired == [True, False]
-    return node.op in ("add", "subtract", "negative", "sum") and not node.shape
+    return node.op in (ops.ADD, ops.SUBTRACT, ops.NEGATIVE, ops.SUM) and not node.shape
 
 
 def attention(evaluator: Evaluator, node: Node, scope: Scope) -> Tensor | None:
     """The integral, or None if it holds a fault or a number that is too large for the kernel."""
-    parts = Integral(*node.args)
+    parts = Integral.of(node)
     scope = {capture: scope[capture] for capture in block_of(node).captures}
     carrier = scope[parts.token] = scope[carrier_of(parts.token)]
     factors: dict[Node, _Factors] = {}
@@ -90,14 +91,14 @@ def _factored(evaluator: Evaluator, node: Node, integral: Node, scope: Scope, kn
     sides = [known[part] if part in known else alone(part) for part in node.args]
     (q, k), (other_q, other_k) = sides[0], sides[-1]
     match node.op:
-        case "sum":
+        case ops.SUM:
             return q, k
-        case "negative":
+        case ops.NEGATIVE:
             return -q, k
-        case "add" | "subtract":
-            return _joined(q, other_q if node.op == "add" else -other_q), _joined(k, other_k)
-    operation = torch.divide if node.op == "divide" else torch.multiply
-    if node.op != "divide" and not any(part in known for part in node.args):
+        case ops.ADD | ops.SUBTRACT:
+            return _joined(q, other_q if node.op is ops.ADD else -other_q), _joined(k, other_k)
+    operation = torch.divide if node.op is ops.DIVIDE else torch.multiply
+    if node.op is not ops.DIVIDE and not any(part in known for part in node.args):
         return (other_q, k) if integral.args[0] in node.args[0].free else (q, other_k)
     return absorbing(operation, q, other_q), absorbing(operation, k, other_k)
 

@@ -16,19 +16,14 @@ from dia_runtime.backends.torch.gradients import absorbing, held, sheltered
 from dia_runtime.backends.torch.integrals import integrate, is_tame
 from dia_runtime.backends.torch.namespace import Entrywise, Torch
 from dia_runtime.backends.torch.tiles import Tiling, in_tiles, tile_entries
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array, flat
 from dia_runtime.ir.block import block_of
-from dia_runtime.ir.node import Integral, Kind, Node, carrier_of, level, number_of, tokens
-from dia_runtime.ir.operations import PRIMITIVES
+from dia_runtime.ir.node import Integral, Node, Reduction, carrier_of, level, number_of, tokens
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import known
+from dia_runtime.ir.traits import Function, Primitive
 from dia_runtime.values import Carrier, Scope, deepened
-
-# These only move or add gradients, so they multiply none by a fault.
-_PASSING = frozenset(
-    {"add", "subtract", "negative", "maximum", "minimum", "select", "floor", "sum", "largest", "smallest"}
-    | {"transpose", "diag", "concat", "array", "reshape", "index", "slice", "fill"}
-)
 
 
 class TorchEvaluator(Evaluator):
@@ -36,15 +31,17 @@ class TorchEvaluator(Evaluator):
         super().__init__(dtype, inputs, Settings())
         self.xp, self._entrywise = Torch(device), Entrywise(device)
 
-    def primitive(self, node: Node, operands: list[Array]) -> Array:
-        primitive = PRIMITIVES[node.op]
+    def primitive(self, op: Primitive, node: Node, operands: list[Array]) -> Array:
         if (shortcut := _with_constant(node, operands)) is not None:
             return shortcut
-        if node.op in _PASSING or node.kind is Kind.TRUTH:
-            return primitive.array(self.xp, node, *operands)
-        if primitive.entrywise:
-            return primitive.array(self._entrywise, node, *operands)
-        form = functools.partial(_norm if node.op == "norm" else primitive.array, self.xp, node)
+        if not op.scales_gradient:
+            return op.array(self.xp, node, *operands)
+        if isinstance(op, Function) and op.domain.closed:  # the slope is infinite at an end, as that of sqrt is at 0
+            x, (low, high, _) = operands[0], op.domain
+            operands = [held(x, lambda: (x == low) | (x == high))]
+        if op.entrywise:
+            return op.array(self._entrywise, node, *operands)
+        form = functools.partial(_norm if op is ops.NORM else op.array, self.xp, node)
         return sheltered(form, operands, _mixed_axes(node))
 
     def integral(self, node: Node, scope: Scope) -> Array:
@@ -55,7 +52,7 @@ class TorchEvaluator(Evaluator):
             return result
         if is_attention(node) and (result := attention(self, node, scope)) is not None:
             return result
-        captures, axis = block_of(node).captures, level(node.args[0])
+        captures, axis = block_of(node).captures, level(Integral.of(node).token)
         # The backward pass sees only plain tensors, so a carrier goes in as its two.
         groups = [_tensors_in(scope[capture]) for capture in captures]
         tensors, sizes = [tensor for group in groups for tensor in group], [len(group) for group in groups]
@@ -70,18 +67,18 @@ class TorchEvaluator(Evaluator):
             values = [Carrier(next(rest), next(rest)) if size == 2 else next(rest) if size else None for size in sizes]
             return self.tile(node, dict(zip(captures, values, strict=True)))
 
-        unmade = Integral(*node.args).body if _kernel_and_value(node) else None
+        unmade = Integral.of(node).body if _kernel_and_value(node) else None
         lengths, queries = self.tiling(node, scope, tile_entries(self.xp.device), unmade)
         shape = (max(map(len, tensors)), *lengths[1:], *known(node.shape))
         return in_tiles(Tiling(compute, shape, axis, queries, cut), tensors)
 
     def tile(self, node: Node, scope: Scope) -> Array:
         """In mean(kernel(x, y) * value(y)) the kernel joins the shares, so that the sum is one matrix product."""
-        parts, factors = Integral(*node.args), _kernel_and_value(node)
+        parts, factors = Integral.of(node), _kernel_and_value(node)
         if factors is None:
             return super().tile(node, scope)
         scope[parts.token] = scope[carrier_of(parts.token)]
-        needed = [*factors, *parts[2:]]
+        needed = [*factors, *parts.clauses]
         scope.update(zip(needed, self.evaluate(needed, scope), strict=True))
         count, depth = scope[parts.token].count, parts.body.depth
         kernel, value = [self.cast(deepened(scope[part], part, depth), node.precision) for part in factors]
@@ -93,8 +90,8 @@ class TorchEvaluator(Evaluator):
 
 
 def _kernel_and_value(node: Node) -> tuple[Node, Node] | None:
-    parts = Integral(*node.args)
-    if node.attribute == "mean" and parts.body.op == "multiply" and parts.body.shape:
+    parts = Integral.of(node)
+    if node.attribute is Reduction.MEAN and parts.body.op is ops.MULTIPLY and parts.body.shape:
         kernel, value = sorted(parts.body.args, key=lambda factor: len(factor.shape))
         if not kernel.shape and len(tokens(kernel)) > 1 and tokens(value) == {parts.token}:
             return kernel, value
@@ -102,7 +99,7 @@ def _kernel_and_value(node: Node) -> tuple[Node, Node] | None:
 
 
 def _mixed_axes(node: Node) -> int | None:
-    if node.op in ("matmul", "outer"):  # their derivatives are their operands
+    if node.op in (ops.MATMUL, ops.OUTER):  # their derivatives are their operands
         return None
     is_diagonal = len(node.shape) == 1 and node.args and node.args[0].shape == node.shape
     return 0 if is_diagonal else len(node.shape)
@@ -118,16 +115,16 @@ def _norm(xp: Torch, node: Node, value: Tensor) -> Array:
 
 def _with_constant(node: Node, operands: list[Tensor]) -> Tensor | None:
     """Quicker forms for a literal index, start or exponent, which is known without a look at the device."""
-    number = number_of(node.args[1]) if node.op in ("index", "slice", "power") else None
+    number = number_of(node.args[1]) if node.op in (ops.INDEX, ops.SLICE, ops.POWER) else None
     if number is None or not math.isfinite(number):
         return None
     value, lead = operands[0], operands[1].ndim
-    if node.op == "power":
+    if node.op is ops.POWER:
         base = held(value, lambda: value == 0) if 0 < number < 1 else value
         return absorbing(lambda base: base**number, base) if number else None
-    axis, stride = (node.attribute, 1) if node.op == "index" else node.attribute
+    axis, stride = (node.attribute, 1) if node.op is ops.INDEX else node.attribute
     size, first = value.shape[lead + axis], int(number)
-    if node.op == "index":
+    if node.op is ops.INDEX:
         return value.select(lead + axis, first) if first == number and -size <= first < size else None
     last = first + stride * (known(node.shape)[axis] - 1)
     if first == number and stride > 0 and 0 <= first <= last < size:

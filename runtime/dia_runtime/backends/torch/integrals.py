@@ -11,18 +11,19 @@ from torch import Tensor
 from dia_runtime.backends.numpy.integrals import Clauses, counting, weighted_sum
 from dia_runtime.backends.torch.gradients import is_finite, kept, magnitude, spread
 from dia_runtime.backends.torch.namespace import Torch
+from dia_runtime.ir.node import Reduction
 
 
-def integrate(xp: Torch, reduction: str, clauses: Clauses, kernel: Tensor | None = None) -> Tensor:
+def integrate(xp: Torch, reduction: Reduction, clauses: Clauses, kernel: Tensor | None = None) -> Tensor:
     """A mean's body is multiplied by `kernel`, a number for each pair; both must then be tame."""
     body, axis = clauses.body, clauses.weights.ndim - 1
     counts, faulty = counting(_deciding(clauses))
     usable = counts & ~faulty
-    if reduction == "max":
+    if reduction is Reduction.MAX:
         result = xp.amax(kept(usable, body, -math.inf), axis)
-    elif reduction == "min":
+    elif reduction is Reduction.MIN:
         result = xp.amin(kept(usable, body, math.inf), axis)
-    elif reduction == "logmeanexp":
+    elif reduction is Reduction.LOGMEANEXP:
         terms = kept(usable, body + spread(_logits(clauses, usable).log_softmax(-1), body), -math.inf)
         result = _logsumexp(terms, axis)
     else:

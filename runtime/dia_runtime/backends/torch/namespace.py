@@ -67,12 +67,6 @@ class Torch:
     def abs(self, value: Tensor) -> Tensor:
         return absorbing(torch.abs, value)
 
-    def sqrt(self, value: Tensor) -> Tensor:
-        return absorbing(torch.sqrt, held(value, lambda: value == 0))
-
-    def arccos(self, value: Tensor) -> Tensor:
-        return absorbing(torch.arccos, held(value, lambda: value.abs() == 1))
-
     def arctan2(self, y: Tensor, x: Tensor) -> Tensor:
         return absorbing(torch.arctan2, *[held(side, lambda: (y == 0) & (x == 0)) for side in (y, x)])
 

@@ -13,6 +13,7 @@ from dia_runtime.backends.torch.evaluator import TorchEvaluator
 from dia_runtime.backends.torch.gradients import is_finite, kept
 from dia_runtime.backends.torch.state import TensorState, of_member
 from dia_runtime.errors import CheckError, Label, RunError
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
 from dia_runtime.ir.node import CONTEXT, Loop, Node
 from dia_runtime.ir.order import Plan, plan
@@ -24,7 +25,7 @@ from dia_runtime.values import Carrier, Scope
 
 def refuse_ode(pipeline: Pipeline) -> None:
     for stage in pipeline.stages:
-        if any(node.op == "ode" for node in ordered([stage.result])):
+        if any(node.op is ops.ODE for node in ordered([stage.result])):
             hints = ["write rk4(v, t / k, k) for evolve(v, t): k fixed steps have a gradient"]
             raise CheckError("a PyTorch module can't hold an ode", [Label(stage.span)] if stage.span else [], hints)
 
@@ -57,7 +58,7 @@ class TorchProgram:
         """The parts of the prologue that no call changes, and the plan for the rest."""
         changing: set[Node] = set()
         for node in ordered(self.reference.prologue, needs):
-            is_given = node.op in ("param", "memory", "points") and node.attribute in given
+            is_given = node.op in (ops.PARAM, ops.MEMORY, ops.POINTS) and node.attribute in given
             if is_given or changing.intersection(needs(node)):
                 changing.add(node)
         reached = ordered(self.reference.prologue, lambda node: needs(node) if node in changing else ())

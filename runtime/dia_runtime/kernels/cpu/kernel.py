@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 import attrs
 
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, is_pairwise, needs
 from dia_runtime.ir.node import Kind, Loop, Node, Precision, bound
 from dia_runtime.ir.size import known
@@ -133,7 +134,7 @@ class _Kernel:
 
         for node in nodes:
             if source(node) is node:
-                is_compound = node in self.parities or (node.op == "loop" and node.kind is Kind.TABLE)
+                is_compound = node in self.parities or (node.op is ops.LOOP and node.kind is Kind.TABLE)
                 kind = COMPOUND if is_compound else PARALLEL if has_rows(node) else SERIAL
                 phase_of[node] = place(kind, needs(node), reads_across=True)
                 computed[phase_of[node]].append(node)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, Precision, number_of
 from dia_runtime.ir.size import known
+from dia_runtime.ir.traits import Operation
 from dia_runtime.ir.walk import ordered
 from dia_runtime.kernels.chains import REDUCTIONS, WIDE
 from dia_runtime.kernels.cpu import header
@@ -20,7 +22,10 @@ from dia_runtime.kernels.region import Region, Variant
 from dia_runtime.kernels.target import Vectors
 
 _ROWS = 8  # in an item
-_EXTREMES = {"largest": (-math.inf, entrywise.larger), "smallest": (math.inf, entrywise.smaller)}
+_EXTREMES: dict[Operation, tuple[float, Callable[[Value, Value], Value]]] = {
+    ops.LARGEST: (-math.inf, entrywise.larger),
+    ops.SMALLEST: (math.inf, entrywise.smaller),
+}
 
 
 def write(region: Region, variant: Variant, vectors: Vectors) -> Written:
@@ -86,11 +91,11 @@ class _Row:
         neutral, combine = _EXTREMES.get(node.op, (0.0, Value.__add__))
         total = Variable(code.constant(neutral, self.element, code.lanes))
         if not node.args[0].shape:
-            return abs(self._entries(node.args[0], None)) if node.op == "norm" else self._entries(node.args[0], None)
+            return abs(self._entries(node.args[0], None)) if node.op is ops.NORM else self._entries(node.args[0], None)
         with self._along() as (start, fresh):
             operands = [self._entries(operand, start) for operand in node.args]
-            is_product = node.op in ("norm", "matmul")
+            is_product = node.op in (ops.NORM, ops.MATMUL)
             new = operands[0].fma(operands[-1], total.get()) if is_product else combine(total.get(), operands[0])
             total.set(new if fresh is None else fresh.where(new, total.get()))
         whole = total.get().reduced(combine).spread(code.lanes)
-        return whole.call("sqrt") if node.op == "norm" else whole
+        return whole.call("sqrt") if node.op is ops.NORM else whole

@@ -6,6 +6,7 @@ import math
 
 import attrs
 
+from dia_runtime.ir.node import Reduction
 from dia_runtime.kernels.emit.arrays import Stored, buffer, places
 from dia_runtime.kernels.emit.code import Code
 from dia_runtime.kernels.emit.elementary import LOG2_E, decay, log
@@ -106,10 +107,10 @@ class Extreme(Mean):
         return self.totals[entry,]
 
 
-def sums_for(reduction: str, code: Code, size: int, element: Type) -> Mean:
-    if reduction in ("max", "min"):
-        return Extreme(code, size, element, 1 if reduction == "max" else -1)
-    return (Mean if reduction == "mean" else LogMeanExp)(code, size, element)
+def sums_for(reduction: Reduction, code: Code, size: int, element: Type) -> Mean:
+    if reduction in (Reduction.MAX, Reduction.MIN):
+        return Extreme(code, size, element, 1 if reduction is Reduction.MAX else -1)
+    return (Mean if reduction is Reduction.MEAN else LogMeanExp)(code, size, element)
 
 
 def merged(total: Value, shrink: Value | None, part: Value) -> Value:

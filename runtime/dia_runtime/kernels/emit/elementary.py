@@ -128,19 +128,45 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
     return whole, _polynomial(r, series.exp, -0.35, 0.35, (5, 11)) * r
 
 
-def exp(x: Value) -> Value:
+def _exponential(x: Value, shift: int = 0) -> Value:
+    """e^x · 2^shift."""
     bound = format_of(x).bias * 0.85  # beyond it the result is 0 or ∞
     whole, q = _exp_parts(x.at_least(-bound).at_most(bound))
+    whole = whole + shift if shift else whole
     if _has_avx512(x):
         return _scalef(q + 1, whole)
     half = _rounded(whole, 0.5)  # 2^k itself may be out of range
     return (q + 1) * _two_to(half) * _two_to(whole - half)
 
 
-def tanh(x: Value) -> Value:
-    whole, q = _exp_parts(abs(x).at_most(20) * -2)
+def exp(x: Value) -> Value:
+    return _exponential(x)
+
+
+def _less_one(x: Value) -> Value:
+    """e^x − 1 for |x| ≤ 40."""
+    whole, q = _exp_parts(x)
     scale = _two_to(whole)
-    less_one = scale.fma(q, scale - 1)
+    return scale.fma(q, scale - 1)
+
+
+def expm1(x: Value) -> Value:
+    return (x > 40).where(exp(x), _less_one(x.at_least(-40).at_most(40)))
+
+
+def sinh(x: Value) -> Value:
+    z, half = x * x, _exponential(abs(x), -1)
+    near = (_polynomial(z, series.sinh, 0, 1, (3, 6)) * z).fma(x, x)
+    return (z < 1).where(near, (half - 0.25 / half).call("copysign", x))
+
+
+def cosh(x: Value) -> Value:
+    half = _exponential(abs(x), -1)
+    return half + 0.25 / half
+
+
+def tanh(x: Value) -> Value:
+    less_one = _less_one(abs(x).at_most(20) * -2)
     return (less_one / (less_one + 2)).call("copysign", x)
 
 
@@ -159,6 +185,13 @@ def log(x: Value) -> Value:
     high, low = series.pieces(series.LOG_2, form.mantissa * 2 // 3, 2)
     result = k.fma(high, k.fma(low, near_one))
     return ((x > 0) & (x < math.inf)).where(result, x.equals(0).where(-math.inf, (x > 0).where(x, math.nan)))
+
+
+def log1p(x: Value) -> Value:
+    """The second term makes up for the rounding of 1 + x."""
+    total = x + 1
+    logarithm = log(total)
+    return ((total > 0) & (total < math.inf)).where(logarithm + (x - (total - 1)) / total, logarithm)
 
 
 def _sine(x: Value, turns: Value, whole: Value) -> Value:
@@ -183,6 +216,10 @@ def cos(x: Value) -> Value:
     return _sine(x, whole - 0.5, whole)
 
 
+def tan(x: Value) -> Value:
+    return sin(x) / cos(x)
+
+
 def erf(x: Value) -> Value:
     single = format_of(x).single
     end = 4 if single else 6  # from there on it rounds to 1
@@ -194,12 +231,26 @@ def erf(x: Value) -> Value:
     return (size < 1).where(near, far).call("copysign", x)
 
 
-def acos(x: Value) -> Value:
+def _arcsine(x: Value) -> tuple[Value, Value]:
+    """Where |x| > 1/2, and asin(x) elsewhere; there it is asin(sqrt((1 − |x|) / 2)), half of the angle from the end."""
     steep = abs(x) > 0.5
     z = steep.where((1 - abs(x)) * 0.5, x * x)
     s = steep.where(z.call("sqrt"), x)
-    angle = (_polynomial(z, series.asin, 0, 0.25, (5, 12)) * z).fma(s, s)
+    return steep, (_polynomial(z, series.asin, 0, 0.25, (5, 12)) * z).fma(s, s)
+
+
+def asin(x: Value) -> Value:
+    steep, angle = _arcsine(x)
+    return steep.where(angle.fma(-2, math.pi / 2).call("copysign", x), angle)
+
+
+def acos(x: Value) -> Value:
+    steep, angle = _arcsine(x)
     return steep.where((x > 0).where(angle + angle, math.pi - (angle + angle)), math.pi / 2 - angle)
+
+
+def atan(x: Value) -> Value:
+    return atan2(x, x.like(1))
 
 
 def atan2(y: Value, x: Value) -> Value:

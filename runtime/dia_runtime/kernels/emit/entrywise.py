@@ -6,8 +6,9 @@ import math
 import operator
 from collections.abc import Callable
 
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, number_of
-from dia_runtime.ir.operations import PRIMITIVES
+from dia_runtime.ir.traits import Primitive
 from dia_runtime.kernels.emit import elementary
 from dia_runtime.kernels.emit.values import Type, Value
 
@@ -41,39 +42,39 @@ def smaller(a: Value, b: Value) -> Value:
     return b.equals(b).where(a.at_most(b), b)
 
 
-_FORMS: dict[str, Callable[..., Value]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "negative": operator.neg,
-    "abs": abs,
-    "finite": lambda a: a.fma(0, a),
-    "maximum": larger,
-    "minimum": smaller,
-    "sqrt": lambda a: a.call("sqrt"),
-    "floor": lambda a: a.call("floor"),
-    "sign": lambda a: (a > 0).where(1, (a < 0).where(-1, a + 0)),
-    "less": lambda a, b: _compared(a, b, a < b, a >= b),
-    "less_equal": lambda a, b: _compared(a, b, a <= b, a > b),
-    "equal": lambda a, b: _compared(a, b, a.equals(b), (a < b) | (a > b)),
-    "not_equal": lambda a, b: _compared(a, b, (a < b) | (a > b), a.equals(b)),
-    "and": lambda a, b: _truth(a, verdict(a)[0] & verdict(b)[0], verdict(a)[1] | verdict(b)[1]),
-    "or": lambda a, b: _truth(a, verdict(a)[0] | verdict(b)[0], verdict(a)[1] & verdict(b)[1]),
-    "not": lambda a: _truth(a, *reversed(verdict(a))),
-    "select": _select,
+_FORMS: dict[Primitive, Callable[..., Value]] = {
+    ops.ADD: operator.add,
+    ops.SUBTRACT: operator.sub,
+    ops.MULTIPLY: operator.mul,
+    ops.DIVIDE: operator.truediv,
+    ops.NEGATIVE: operator.neg,
+    ops.ABS: abs,
+    ops.MAXIMUM: larger,
+    ops.MINIMUM: smaller,
+    ops.SQRT: lambda a: a.call("sqrt"),
+    ops.FLOOR: lambda a: a.call("floor"),
+    ops.SIGN: lambda a: (a > 0).where(1, (a < 0).where(-1, a + 0)),
+    ops.LESS: lambda a, b: _compared(a, b, a < b, a >= b),
+    ops.LESS_EQUAL: lambda a, b: _compared(a, b, a <= b, a > b),
+    ops.EQUAL: lambda a, b: _compared(a, b, a.equals(b), (a < b) | (a > b)),
+    ops.NOT_EQUAL: lambda a, b: _compared(a, b, (a < b) | (a > b), a.equals(b)),
+    ops.AND: lambda a, b: _truth(a, verdict(a)[0] & verdict(b)[0], verdict(a)[1] | verdict(b)[1]),
+    ops.OR: lambda a, b: _truth(a, verdict(a)[0] | verdict(b)[0], verdict(a)[1] & verdict(b)[1]),
+    ops.NOT: lambda a: _truth(a, *reversed(verdict(a))),
+    ops.SELECT: _select,
 }
 
 
 def apply(node: Node, operands: list[Value], element: Type, strict: bool = False) -> Value:
     """An entry of the node, from those of its operands. `strict` is for a value whose last digit matters."""
-    primitive = PRIMITIVES[node.op]
-    operands = [x if k in primitive.exact else x.to(element) for k, x in enumerate(operands)]
-    if node.op == "power" and (exponent := number_of(node.args[1])) is not None:
+    primitive = node.op
+    assert isinstance(primitive, Primitive)
+    operands = [x if primitive.operand(k).selects else x.to(element) for k, x in enumerate(operands)]
+    if node.op is ops.POWER and (exponent := number_of(node.args[1])) is not None:
         product = elementary.fixed_power(operands[0], exponent)
         if product is not None and (not strict or (exponent.is_integer() and exponent > 0)):
             return product
-    if primitive.library and (strict or not primitive.native):
+    if primitive.library and strict:
         return elementary.from_library(primitive.library, *operands)
-    form: Callable[..., Value] = _FORMS.get(node.op) or getattr(elementary, node.op)
+    form: Callable[..., Value] = _FORMS.get(primitive) or getattr(elementary, primitive.name)
     return form(*operands)

@@ -11,6 +11,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import ABSENT, Node, carrier_of
 from dia_runtime.ir.size import known
 from dia_runtime.kernels.emit import primitives
@@ -102,7 +103,7 @@ class _Integral:
                 for total, factors in zip(totals, operands, strict=True):
                     total.set(primitives.summed(node, factors, total.get(), (channel,)))
             for k, total in enumerate(totals):
-                results[j + k,] = total.get().call("sqrt") if node.op == "norm" else total.get()
+                results[j + k,] = total.get().call("sqrt") if node.op is ops.NORM else total.get()
         self.kept[node] = results
 
     def _clauses(self, token: Lanes) -> tuple[Share, Value | None]:
@@ -259,8 +260,8 @@ def factor_of(token: Lanes, piece: Piece, integrand: Integrand) -> tuple[Value |
 
 def _softened(token: Lanes, node: Node, integrand: Integrand) -> Value:
     """The number. If it is ε + ‖v‖², the squares are added on to ε."""
-    for start, square in (node.args, node.args[::-1]) if node.op == "add" else ():
-        is_square = square.op == "matmul" and square.args[0] is square.args[1] and square not in token.tensors
+    for start, square in (node.args, node.args[::-1]) if node.op is ops.ADD else ():
+        is_square = square.op is ops.MATMUL and square.args[0] is square.args[1] and square not in token.tensors
         if is_square and integrand.is_paired(square) and not integrand.varies(start):
             total, vector = token.number(start).to(token.setting.element_of(node)), token[square.args[0]]
             return fold(vector.code, vector.shape, total, partial(primitives.summed, square, [vector]))

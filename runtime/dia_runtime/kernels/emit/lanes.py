@@ -7,10 +7,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 import attrs
 
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, needs
-from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, Precision, bound, carrier_of, level, number_of
-from dia_runtime.ir.operations import PRIMITIVES
+from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, Precision, bound, carrier_of, level, number_of
 from dia_runtime.ir.size import known
+from dia_runtime.ir.traits import Jump, Primitive
 from dia_runtime.ir.walk import ordered
 from dia_runtime.kernels.emit import entrywise, primitives
 from dia_runtime.kernels.emit.arrays import COSTLY, Place, Tensor, buffer
@@ -41,9 +42,9 @@ class Setting:
     def source(self, node: Node) -> Node:
         """A table and its row for token 0 are one thing. This is the node that stands for both."""
         while node not in self.inputs:
-            if node.op == "table" and node.args[1].depth:
+            if node.op is ops.TABLE and node.args[1].depth:
                 node = node.args[1]
-            elif node.op == "at" and not level(node.args[1]):
+            elif node.op is ops.AT and not level(node.args[1]):
                 node = node.args[0]
             else:
                 break
@@ -89,13 +90,14 @@ class Lanes:
     def at(self, integral: Node, row: Value, lazy: bool = False) -> Lanes:
         """A copy for one token of the integral."""
         inner = attrs.evolve(self, tensors=dict(self.tensors), row=row, lazy=lazy)
-        if not level(integral.args[0]):  # then its clauses were computed for all rows, in an earlier phase
-            clauses = [self.setting.source(part) for part in integral.args[1:] if part.depth]
+        parts = Integral.of(integral)
+        if not level(parts.token):  # then its clauses were computed for all rows, in an earlier phase
+            clauses = [self.setting.source(part) for part in (parts.body, *parts.clauses) if part.depth]
             inner.tensors.update({clause: self.homes[clause].row(row) for clause in clauses})
         return inner
 
     def _operands(self, node: Node) -> list[Node]:
-        if node in self.tensors or node in self.homes or node.op in ("integral", "loop"):
+        if node in self.tensors or node in self.homes or node.op in (ops.INTEGRAL, ops.LOOP):
             return []
         return [self.setting.source(operand) for operand in needs(node) if _is_array(operand)]
 
@@ -103,22 +105,22 @@ class Lanes:
         setting, code = self.setting, self.setting.code
         if node in self.homes:
             tensor: Tensor = self.homes[node].tile(self.tile)
-            return tensor if node.shape else _known(tensor[()], node.op == "position")
+            return tensor if node.shape else _known(tensor[()], node.op is ops.POSITION)
         if (number := number_of(node)) is not None:
             return _known(code.constant(number, FLOAT64, code.lanes), math.isfinite(number))
         match node.op:
-            case "table":
+            case ops.TABLE:
                 return self[node.args[1]]
-            case "at":
+            case ops.AT:
                 assert self.row is not None
                 return self.homes[setting.source(node.args[0])].row(self.row)
-            case "position":
+            case ops.POSITION:
                 positions = RowMajor(setting.carriers[carrier_of(node.args[0])].positions, (), setting.rows)
                 tensor = positions.row(self.row) if self.row and level(node.args[0]) else positions.tile(self.tile)
                 return _known(tensor[()], is_sound=True)
-            case "integral":
+            case ops.INTEGRAL:
                 return setting.integrate(self, node)
-            case "loop":
+            case ops.LOOP:
                 return self._loop(node)
         tensor = self._primitive(node)
         if tensor.shape and (self.lazy or (math.prod(tensor.shape) > UNROLLED and tensor.cost <= _RECOMPUTED)):
@@ -126,11 +128,12 @@ class Lanes:
         return tensor.kept()
 
     def _primitive(self, node: Node) -> Tensor:
-        primitive, element = PRIMITIVES[node.op], self.setting.element_of(node)
+        primitive, element = node.op, self.setting.element_of(node)
+        assert isinstance(primitive, Primitive)
         operands = [self[argument] for argument in node.args]
         if not primitive.entrywise:
-            operands = [x if k in primitive.exact else x.to(element) for k, x in enumerate(operands)]
-            form: Callable[..., Tensor] = getattr(primitives, node.op)
+            operands = [x if primitive.operand(k).selects else x.to(element) for k, x in enumerate(operands)]
+            form: Callable[..., Tensor] = getattr(primitives, primitive.name)
             return form(node, *operands)
 
         def entry(place: Place) -> Value:
@@ -180,14 +183,12 @@ def strict_nodes(nodes: Iterable[Node]) -> set[Node]:
     """
 
     def below(node: Node) -> tuple[Node, ...]:
-        return node.args if node.op in PRIMITIVES or node.op in ("at", "table") else ()
+        return node.args if isinstance(node.op, Primitive) or node.op in (ops.AT, ops.TABLE) else ()
 
-    jumps: list[Node] = []
-    orders: list[Node] = []
+    under: dict[Jump, list[Node]] = {jump: [] for jump in Jump}
     for node in nodes:
-        if node.op in ("floor", "remainder", "equal", "not_equal", "index", "slice"):
-            jumps += node.args[1:] if node.op in ("index", "slice") else node.args
-        elif node.op in ("less", "less_equal", "sign"):
-            orders += node.args
-    compared = [node for node in ordered(orders, below) if node.precision is not Precision.RUN or node.op == "power"]
-    return {*ordered(jumps, below), *compared}
+        for k, argument in enumerate(node.args):
+            under[node.op.operand(k).jump].append(argument)
+    compared = ordered(under[Jump.ORDER], below)
+    compared = [node for node in compared if node.precision is not Precision.RUN or node.op is ops.POWER]
+    return {*ordered(under[Jump.EXACT], below), *compared}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import WHOLE_TOLERANCE
 from dia_runtime.ir.node import Node, number_of
 from dia_runtime.ir.size import known
@@ -25,7 +26,7 @@ def _number(like: Tensor, number: float) -> Value:
 def summed(node: Node, operands: list[Tensor], total: Value, place: Place) -> Value:
     """One term more of a `sum`, of the square of a `norm` or of a dot product."""
     first = operands[0][place].to(total.element)
-    if node.op == "sum":
+    if node.op is ops.SUM:
         return total + first
     return first.fma(first if operands[-1] is operands[0] else operands[-1][place].to(total.element), total)
 
@@ -123,7 +124,7 @@ def _start(node: Node, given: Tensor, size: int, reach: int) -> tuple[Index, Val
     first = (number < -0.5).where(number + size, number).call("rint")
     sound = is_whole(number) & (first >= low) & (first < high)
     first = sound.where(first, low).to(INT64)
-    by_lane = any(variable.op == "token" and variable.attribute == 0 for variable in node.args[1].free)
+    by_lane = any(variable.op is ops.TOKEN and variable.attribute == 0 for variable in node.args[1].free)
     return first if by_lane and first.lanes > 1 else first.lane(0), sound
 
 

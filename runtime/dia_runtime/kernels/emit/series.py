@@ -58,6 +58,11 @@ def sin(z: Decimal) -> Decimal:
     return -_sum(-z, lambda k: _over_factorial(2 * k + 3))
 
 
+def sinh(z: Decimal) -> Decimal:
+    """(sinh(r) − r) / r³, where z = r²."""
+    return -sin(-z)
+
+
 def asin(z: Decimal) -> Decimal:
     """(asin(s) − s) / s³, where z = s²."""
     return _sum(z, lambda k: Decimal(math.comb(2 * k + 2, k + 1)) / (4 ** (k + 1) * (2 * k + 3)))

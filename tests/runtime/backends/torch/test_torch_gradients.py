@@ -10,7 +10,7 @@ from torch.func import functional_call
 
 import dia
 from dia_runtime.backends.torch import attention, evaluator
-from dia_runtime.ir.operations import PRIMITIVES
+from dia_runtime.ir import operations as ops
 
 torch.set_num_threads(1)  # on a busy machine, threads that wait for each other are very slow
 
@@ -150,7 +150,8 @@ def test_padding_changes_no_gradient(name, garbage):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(
     "call",
-    [f"{name}({', '.join(['z', 'a * z'][-p.arity :])})" for name, p in PRIMITIVES.items() if p.arity]
+    [f"{op}(a * z)" for op in (*ops.FUNCTIONS, ops.FLOOR, ops.SIGN)]
+    + ["atan2(z, a * z)"]
     + [f"z {operator} (a * z)" for operator in "+-*/%^"]
     + ["max(z, a)", "min(z, a)", "(a * z)^-3", "(a * z)^0.5", "norm(a * z) * z", "linspace(a, z[0] * a, 2)"],
 )
