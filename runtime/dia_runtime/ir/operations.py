@@ -151,7 +151,7 @@ def _function(
 _UNIT, _ZERO, _QUARTERS = Domain(-1, 1, closed=True), Points(0), Points(0, math.pi / 2)
 
 ABS = _function(
-    "abs", "abs", lambda xp, x: xp.sign(x),
+    "abs", "abs", lambda xp, x: xp.where(x == 0, math.nan, xp.sign(x)),
     parity=Parity.EVEN, domain=REALS, turns=_ZERO, poles=None, costly=False,
 )
 SQRT = _function(

@@ -140,6 +140,7 @@ class Function(Primitive):
     """A continuous function of one number, which programs call by its name.
 
     Between its `turns` and `poles`, both it and its `derivative` are monotone: that is all that its bounds need.
+    The derivative is NaN at a kink.
     """
 
     value: Callable[[Namespace, Array], Array]

@@ -225,7 +225,7 @@ def test_a_seed_is_never_rounded():
 
 @pytest.mark.parametrize(
     ("text", "spelling"),
-    [("inv(eye(2))", "solve("), ("tan(1)", "sin(x) / cos(x)"), ("eye(2)^T", "transpose("), ("e^2", "exp(x)")],
+    [("inv(eye(2))", "solve("), ("arctan(1)", "atan(x)"), ("eye(2)^T", "transpose("), ("e^2", "exp(x)")],
 )
 def test_a_name_from_a_paper_gets_its_spelling_and_no_other_function(text, spelling):
     with pytest.raises(dia.CheckError) as caught:

@@ -91,7 +91,7 @@ def test_a_function_runs_on_every_back_end(op):
 def test_stability_has_a_functions_steepest_slope(op):
     steepest = np.abs(np.diff(in_python(op)(np.linspace(0.1, 0.9, 10001)))).max() / 0.8e-4
     bound = dia.stability(dia.expr(f"x => {op}(x + 0.5)"), radius=0.4, dimension=1)
-    assert steepest <= bound.lipschitz <= 1.01 * steepest
+    assert steepest - 1e-9 <= bound.lipschitz <= 1.01 * steepest  # the difference quotient is rounded
 
 
 def test_stability_sees_a_pole():
