@@ -87,6 +87,10 @@ def read_safetensors(path: Path) -> dict[str, NDArray[Any]]:
     # A mapped file would count in memory beside the arrays read from it.
     with _decoding(path), safe_open(path, framework="np", backend="pread") as archive:
         for name in archive.keys():  # noqa: SIM118
+            # Such numbers mean little without their scales, which each library stores in its own way.
+            if (kind := archive.get_slice(name).get_dtype()).partition("_")[0] in ("F4", "F6", "F8"):
+                hints = ["dequantize the weights, and save them as float16, bfloat16, float32 or float64"]
+                raise InputError(f"{name!r} in {path} is float{kind[1]} ({kind}), which dia doesn't read", hints=hints)
             array = archive.get_tensor(name)
             arrays[name] = array.astype(np.float32) if array.dtype in (np.float16, ml_dtypes.bfloat16) else array
     return arrays

@@ -134,6 +134,13 @@ def test_half_precision_params_come_as_float32(tmp_path):
     assert all(np.array_equal(array, values) for array in params.values())
 
 
+@pytest.mark.parametrize("kind", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+def test_float8_params_are_refused_by_their_type(kind, tmp_path):
+    (tmp_path / "w.safetensors").write_bytes(save({"W": np.ones(2, kind)}))
+    with pytest.raises(InputError, match="'W' in .* is float8"):
+        read_params(tmp_path / "w.safetensors")
+
+
 def test_values_that_name_files():
     assert all(map(names_file, ["a.csv", "my data/A.NPZ", "../w.safetensors", "missing.xlsx", "1.txt"]))
     assert not any(map(names_file, ["0.5", "1.e3", "1.5e-3", "0..steps", "gaussian(9, 2)", "[1.0, 2.0]", "2.0*beta"]))
