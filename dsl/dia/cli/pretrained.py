@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -39,7 +41,14 @@ def command(
         say(f"wrote {path}")
     if tokenizer.exists():
         flag = "--memory-text" if "\nmemory " in source.read_text(encoding="utf-8") else "--text"
-        say("try: " + shlex.join(["dia", "run", str(source), "--params", str(weights), flag, "Hello, world"]))
+        say("try: " + _command_line(["dia", "run", str(source), "--params", str(weights), flag, "Hello, world"]))
+
+
+def _command_line(words: list[str]) -> str:
+    if sys.platform != "win32":
+        return shlex.join(words)
+    # Both cmd and PowerShell take double quotes. subprocess.list2cmdline would leave & and ( bare.
+    return " ".join(word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"' for word in words)
 
 
 class Texts(NamedTuple):

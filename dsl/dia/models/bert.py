@@ -77,6 +77,7 @@ class BERT:
     epsilon: float
     activation: str
     is_decoder: bool
+    is_tied: bool
 
     title = "BERT"
     trunk = r"(embeddings|encoder)\."
@@ -98,10 +99,13 @@ class BERT:
             epsilon=config.epsilon("layer_norm_eps", 1e-12),
             activation=ACTIVATIONS[config.choice("hidden_act", "gelu", ACTIVATIONS)],
             is_decoder=is_decoder,
+            is_tied=config.is_tied(),
         )
 
     def translated(self, tensors: Tensors) -> tuple[str, dict[str, Floats]]:
         tensors.enter("embeddings.position_embeddings.weight")
+        if self.is_tied:
+            tensors.tie("embeddings.word_embeddings.weight", "cls.predictions.decoder.weight")
         d, m = self.width, self.hidden
 
         def layers(name: str, *shape: int) -> Floats:

@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import attrs
 
 from dia.models.config import Config, read_json
-from dia.models.tokenizer import TOKENIZER_FILES
 from dia_runtime.errors import InputError
 from dia_runtime.machine import library
 
@@ -20,11 +20,21 @@ _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 @attrs.frozen
 class Checkpoint:
-    """`folder` has the small files. A checkpoint on the hub has a `revision`, and fetches its weights when asked."""
+    """A checkpoint on the hub has a `revision`. It fetches a file when asked, so offline only those must be cached."""
 
     name: str
     folder: Path
     revision: str | None = None
+
+    def find(self, name: str) -> Path | None:
+        """A small file, if the checkpoint has it."""
+        if self.revision is not None and not (self.folder / name).exists():
+            _fetch(self.name, name, self.revision)
+        return self.folder / name if (self.folder / name).exists() else None
+
+    def json(self, name: str) -> dict[str, Any]:
+        path = self.find(name)
+        return read_json(path) if path else {}
 
     def config(self) -> Config:
         if (self.folder / _ADAPTER).exists():
@@ -36,7 +46,7 @@ class Checkpoint:
         return Config(read_json(self.folder / _CONFIG))
 
     def weight_files(self) -> list[Path]:
-        if (self.folder / _WEIGHTS).exists() or not (self.folder / _INDEX).exists():
+        if (self.folder / _WEIGHTS).exists() or not self.find(_INDEX):
             hints = [
                 "pytorch_model.bin and other pickles are never loaded, since they can run code",
                 "if you trust one, load it with transformers and save it again with save_pretrained",
@@ -45,13 +55,16 @@ class Checkpoint:
         shards = read_json(self.folder / _INDEX).get("weight_map")
         if not isinstance(shards, dict) or not all(map(_is_shard, shards.values())):
             raise InputError(f"{self.folder / _INDEX} must have a weight_map that names .safetensors files beside it")
+        if not shards:
+            hints = ["save the model again with save_pretrained"]
+            raise InputError(f"{self.folder / _INDEX} lists no weights: its weight_map is empty", hints=hints)
         return [self._file(name, [f"{_INDEX} lists it"]) for name in sorted(set(shards.values()))]
 
     def _file(self, name: str, hints: list[str]) -> Path:
         missing = InputError(f"{self.name} has no {name}", hints=hints)
         if self.revision is not None:
             hub = library("huggingface_hub", "models", "downloading a model")
-            with _downloading(self.name, missing):
+            with _downloading(self.name, name, missing):
                 return Path(hub.hf_hub_download(self.name, name, revision=self.revision))
         if not (self.folder / name).is_file():
             raise missing
@@ -71,11 +84,17 @@ def checkpoint_of(model: str | os.PathLike[str]) -> Checkpoint:
         raise InputError(f"{name} is a file", hints=[f"give the folder that holds {_CONFIG} and {_WEIGHTS}"])
     if not isinstance(model, str) or folder.is_absolute() or name.startswith(".") or name.endswith("/"):
         raise InputError(f"there is no folder {name}")
-    hub = library("huggingface_hub", "models", "downloading a model")
-    small = [_CONFIG, _ADAPTER, _INDEX, *TOKENIZER_FILES]
-    with _downloading(name):
-        folder = Path(hub.snapshot_download(name, allow_patterns=small, tqdm_class=_hidden_bar()))
+    folder = _fetch(name, _ADAPTER, None)
     return Checkpoint(name, folder, folder.name)
+
+
+def _fetch(name: str, file: str, revision: str | None) -> Path:
+    """The model's folder in the cache, with its config.json and this file, if it has them."""
+    hub = library("huggingface_hub", "models", "downloading a model")
+    with _downloading(name, revision and file):
+        # With config.json a pattern always matches, and the hub's client has nothing to warn of.
+        options = {"revision": revision, "allow_patterns": [_CONFIG, file], "tqdm_class": _hidden_bar()}
+        return Path(hub.snapshot_download(name, **options))
 
 
 def _hidden_bar() -> type:
@@ -89,7 +108,7 @@ def _hidden_bar() -> type:
 
 
 @contextmanager
-def _downloading(name: str, missing: InputError | None = None) -> Iterator[None]:
+def _downloading(name: str, file: str | None, missing: InputError | None = None) -> Iterator[None]:
     from huggingface_hub import errors
 
     try:
@@ -97,12 +116,16 @@ def _downloading(name: str, missing: InputError | None = None) -> Iterator[None]
     except errors.HFValidationError:
         hints = ["a name on the Hugging Face hub looks like openai-community/gpt2"]
         raise InputError(f"{name!r} is neither a folder nor a model's name", hints=hints) from None
+    except errors.GatedRepoError:
+        hints = ["ask for access on its page on the Hugging Face hub, and then log in: hf auth login"]
+        raise InputError(f"{name} is a gated model, and the hub doesn't let you read it", hints=hints) from None
     except errors.RepositoryNotFoundError:
-        hints = ["check the spelling; for a private or gated model, log in first: hf auth login"]
+        hints = ["check the spelling; for a private model, log in first: hf auth login"]
         raise InputError(f"{name} is no folder, and no model that the hub lets you read", hints=hints) from None
     except Exception as error:  # each version of the client has its own errors for the network
         is_absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(error, FileNotFoundError)
         if missing is not None and is_absent:
             raise missing from None
         cause = " ".join(str(error).split())[:300] or type(error).__name__
-        raise InputError(f"{name} is no folder, and can't be downloaded", hints=[cause]) from None
+        what = f"{file} of {name} isn't in the cache" if file else f"{name} is no folder"
+        raise InputError(f"{what}, and can't be downloaded", hints=[cause]) from None

@@ -84,6 +84,10 @@ class Config:
             raise self.refusal(key, "it must be true or false")
         return value
 
+    def is_tied(self) -> bool:
+        """Whether the head that scores tokens shares their embedding."""
+        return bool(self.entries.get("tie_word_embeddings", True))
+
     def choice(self, key: str, default: str, known: Collection[str]) -> str:
         value = self.entries.get(key, default)
         if not isinstance(value, str) or value not in known:

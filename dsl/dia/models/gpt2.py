@@ -72,6 +72,7 @@ class GPT2:
     epsilon: float
     activation: str
     scale: str
+    is_tied: bool
 
     title = "GPT-2"
     trunk = r"(wte|wpe|h|ln_f)\."
@@ -92,10 +93,13 @@ class GPT2:
             activation=ACTIVATIONS[config.choice("activation_function", "gelu_new", ACTIVATIONS)],
             scale=" / sqrt(r)" * config.flag("scale_attn_weights", True)
             + " / (l + 1)" * config.flag("scale_attn_by_inverse_layer_idx", False),
+            is_tied=config.is_tied(),
         )
 
     def translated(self, tensors: Tensors) -> tuple[str, dict[str, Floats]]:
         tensors.enter("wpe.weight")
+        if self.is_tied:
+            tensors.tie("wte.weight", "lm_head.weight")
         d, m = self.width, self.hidden
 
         def vectors(name: str, size: int = d) -> Floats:

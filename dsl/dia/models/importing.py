@@ -50,7 +50,7 @@ def _write(checkpoint: Checkpoint, draft: Path) -> list[str]:
     model_type = config.choice("model_type", "", _ARCHITECTURES)
     config.check_plain()
     architecture = _ARCHITECTURES[model_type](config)
-    tokenizer = tokenizer_text(checkpoint.folder, model_type)
+    tokenizer = tokenizer_text(checkpoint, config)
     with ExitStack() as closing:
         tensors = Tensors(checkpoint.weight_files(), closing)
         source, weights = architecture.translated(tensors)

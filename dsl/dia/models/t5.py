@@ -135,6 +135,7 @@ class T5:
     epsilon: float
     activation: str
     is_gated: bool
+    is_tied: bool
 
     title = "T5"
     trunk = r"(shared|encoder|decoder)\."
@@ -171,6 +172,7 @@ class T5:
             epsilon=config.epsilon("layer_norm_epsilon", 1e-6),
             activation=ACTIVATIONS[activation],
             is_gated=is_gated,
+            is_tied=config.is_tied(),
         )
 
     def translated(self, tensors: Tensors) -> tuple[str, dict[str, Floats]]:
@@ -203,8 +205,10 @@ class T5:
         )
 
     def _embedding(self, tensors: Tensors) -> Floats:
-        """A checkpoint may have it under any of its three names."""
+        """A checkpoint may have it under any of its three names, or under that of the head."""
         spellings = "shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
+        if self.is_tied and not any(name in tensors for name in spellings):
+            tensors.tie(spellings[0], "lm_head.weight")
         first, *others = [name for name in spellings if name in tensors] or spellings[:1]
         embedding = tensors.take(first, self.vocabulary, self.width)
         for other in others:

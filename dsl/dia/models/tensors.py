@@ -50,6 +50,16 @@ class Tensors:
             raise InputError(f"the checkpoint holds several models: it has {found[0]} and {found[1]}")
         self._prefix = found[0].removesuffix(landmark)
 
+    def tie(self, embedding: str, head: str) -> None:
+        """Where a head shares the embedding, a checkpoint may keep it under the head's name alone.
+
+        The head lies beside the trunk (lm_head beside transformer), or in it.
+        """
+        beside = re.sub(r"[^.]+\.$", "", self._prefix)
+        for name in beside + head, self._prefix + head:
+            if embedding not in self and name in self._places:
+                self._places[self._prefix + embedding] = self._places.pop(name)
+
     def __contains__(self, name: str) -> bool:
         return self._prefix + name in self._places
 
@@ -65,7 +75,8 @@ class Tensors:
         header = archive.get_slice(stored)
         if header.get_dtype() not in _PRECISIONS:
             hints = ["dia imports float16, bfloat16, float32 and float64"]
-            raise InputError(f"can't reproduce a model whose tensor {name} is {header.get_dtype()}", hints=hints)
+            kind = re.sub(r"^F([468])(_.*)?$", r"float\1 (\g<0>)", header.get_dtype())
+            raise InputError(f"can't reproduce a model whose tensor {name} is {kind}", hints=hints)
         if tuple(header.get_shape()) != shape:
             raise InputError(f"the tensor {name} has shape {tuple(header.get_shape())}, but config.json says {shape}")
         tensor: Floats = archive.get_tensor(stored).astype(_PRECISIONS[header.get_dtype()], copy=False)

@@ -66,12 +66,13 @@ class Vocabulary:
             hints = ["shorten it, or split it and run each part"]
             raise InputError(f"the text has {len(numbers):,} tokens, and the model has {most:,} positions", hints=hints)
         spans = [""] * len(starts) + [text[start:end] for start, end in encoding.offsets]
-        return numbers, list(map(self._label, numbers, spans))
+        pieces = [*map(self._tokenizer.id_to_token, starts), *encoding.tokens]
+        return numbers, list(map(self._label, numbers, spans, pieces))
 
-    def _label(self, number: int, span: str) -> str:
+    def _label(self, number: int, span: str, piece: str | None) -> str:
         """A token that is only some bytes of a character is labelled with the whole of it."""
         label = self._tokenizer.decode([number], skip_special_tokens=False)
-        return str(span if "\N{REPLACEMENT CHARACTER}" in label else label or self._tokenizer.id_to_token(number))
+        return str(span if "\N{REPLACEMENT CHARACTER}" in label else label or piece)
 
 
 def embedded(model: Model, numbers: Sequence[int]) -> Measure:

@@ -1,30 +1,20 @@
-"""A checkpoint's tokenizer, as the one file of the tokenizers library."""
+"""A checkpoint's tokenizer as one file of the tokenizers library, which gives the tokens of transformers 5."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from dia.models.config import read_json
+from dia.models.checkpoint import Checkpoint
+from dia.models.config import Config, read_json
+from dia.models.tokenizer_classes import AS_SAVED, CLASSES, TokenizerClass, special, tokenizers
+from dia.models.tokenizer_settings import settings_of, tokens_to_add
 from dia_runtime.errors import DiaError, InputError
-from dia_runtime.machine import library
 
 TOKENIZER = "tokenizer.json"
-_SETTINGS = "special_tokens_map.json", "tokenizer_config.json"
-_ADDED = "added_tokens.json"
-TOKENIZER_FILES = (TOKENIZER, *_SETTINGS, _ADDED, "vocab.txt", "vocab.json", "merges.txt")
-
-_NORMALIZER = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
-}
-
-
-def _tokenizers() -> Any:
-    return library("tokenizers", "models", "reading a tokenizer")
 
 
 @contextmanager
@@ -38,67 +28,86 @@ def _reading(place: Path) -> Iterator[None]:
 
 
 def read_tokenizer(path: Path) -> Any:
-    """It keeps every token of a text and adds no padding, whatever it was saved with."""
+    """Whatever it was saved with for training, it cuts no text, adds no padding, and splits a text in one way."""
     with _reading(path):
-        tokenizer = _tokenizers().Tokenizer.from_buffer(path.read_bytes())
+        tokenizer = tokenizers().Tokenizer.from_buffer(path.read_bytes())
     tokenizer.no_truncation()
     tokenizer.no_padding()
+    if isinstance(tokenizer.model, tokenizers().models.BPE):
+        tokenizer.model.dropout = None
     return tokenizer
 
 
-def tokenizer_text(folder: Path, model_type: str) -> str | None:
+def tokenizer_text(checkpoint: Checkpoint, config: Config) -> str | None:
     """The checkpoint's tokenizer with its settings applied, as JSON; or None if it has none that dia can read."""
-    settings: dict[str, Any] = {}
-    for name in _SETTINGS:
-        settings |= read_json(folder / name) if (folder / name).exists() else {}
-    kind = str(settings.get("tokenizer_class") or f"{model_type}Tokenizer").lower().removesuffix("fast")
-    with _reading(folder):
-        has_file = (folder / TOKENIZER).exists()
-        tokenizer = read_tokenizer(folder / TOKENIZER) if has_file else _from_vocabulary(folder, kind, settings)
-        if tokenizer is None:
+    with _reading(checkpoint.folder):
+        path = checkpoint.find(TOKENIZER)
+        tokenizer: Any = path and read_tokenizer(path)
+        saved = read_json(path) if path else {}
+        entries = checkpoint.json("tokenizer_config.json")
+        kind = _class_of(entries.get("tokenizer_class"), config, tokenizer)
+        lists = [] if path else [checkpoint.find(name) for name in kind.lists]
+        if not (path or (lists and all(lists))):
             return None
-        _apply(settings, kind, tokenizer)
-        return str(tokenizer.to_str())
+        settings = settings_of(checkpoint, entries, saved, kind)
+        if kind.build is not None:
+            model = getattr(tokenizers().models, kind.model)
+            vocabulary = _vocabulary(saved) if path else model.read_file(*map(str, lists))
+            post_processor = tokenizer and tokenizer.post_processor
+            tokenizer = kind.build(vocabulary, settings, saved)
+            if post_processor is not None:
+                tokenizer.post_processor = post_processor
+        tokenizer.add_tokens(tokens_to_add(settings, tokenizer))
+        _mark_ends(tokenizer, kind, settings)
+        return _with_special_tokens_split(tokenizer, settings)
 
 
-def _special(settings: Mapping[str, Any], role: str, default: str) -> str:
-    token = settings.get(f"{role}_token") or default
-    return str(token["content"] if isinstance(token, dict) else token)
+def _class_of(declared: object, config: Config, tokenizer: Any) -> TokenizerClass:
+    """`tokenizer` is the one in tokenizer.json, if there is that file."""
+    declared = declared or config.entries.get("tokenizer_class")
+    name = str(declared or f"{config.entries['model_type']}Tokenizer").removesuffix("Fast").lower()
+    kind = next((kind for kind in CLASSES if name in map(str.lower, kind.names)), None)
+    if tokenizer is None:
+        return kind or AS_SAVED
+    found = type(tokenizer.model).__name__
+    if kind is not None and kind.model in ("", found):
+        return kind
+    if not declared:  # a tokenizer that was trained for this model, which its family's class would garble
+        return AS_SAVED
+    reason = f"that class takes a {kind.model} model, and {TOKENIZER} has {found}" if kind else "dia lacks its rules"
+    way_on = f'to use {TOKENIZER} as it is, copy the checkpoint and set the class to "TokenizersBackend"'
+    raise Config({"tokenizer_class": declared}).refusal("tokenizer_class", f"{reason}; {way_on}")
 
 
-def _from_vocabulary(folder: Path, kind: str, settings: Mapping[str, Any]) -> Any:
-    """Older checkpoints have only lists of words."""
-    if kind == "berttokenizer" and (folder / "vocab.txt").exists():
-        roles = "unk", "sep", "cls", "pad", "mask"
-        special = {f"{role}_token": _special(settings, role, f"[{role.upper()}]") for role in roles}
-        made = _tokenizers().BertWordPieceTokenizer(str(folder / "vocab.txt"), **special)
-    elif kind == "gpt2tokenizer" and (folder / "vocab.json").exists() and (folder / "merges.txt").exists():
-        made = _tokenizers().ByteLevelBPETokenizer(str(folder / "vocab.json"), str(folder / "merges.txt"))
-        tokens = [_special(settings, role, "<|endoftext|>") for role in ("unk", "bos", "eos")]
-        made.add_special_tokens([token for token in tokens if made.token_to_id(token) is not None])
-        if settings.get("add_bos_token"):
-            start = [(tokens[1], made.token_to_id(tokens[1]))]
-            made.post_processor = _tokenizers().processors.TemplateProcessing([tokens[1], "$A"], special_tokens=start)
+def _vocabulary(saved: dict[str, Any]) -> Any:
+    """What the model's `read_file` would give."""
+    model = saved["model"]
+    if "merges" not in model:
+        return model["vocab"]
+    return model["vocab"], [tuple(pair.split(" ") if isinstance(pair, str) else pair) for pair in model["merges"]]
+
+
+def _mark_ends(tokenizer: Any, kind: TokenizerClass, settings: Config) -> None:
+    """The special tokens before and after a text: the class's, or else the settings', or else the file's."""
+    entries, roles = settings.entries, ("bos_token", "eos_token")
+    if any(kind.ends):
+        ends = list(kind.ends)
+    elif any(f"add_{role}" in entries for role in roles):
+        ends = [role if entries.get(f"add_{role}") and entries.get(role) else None for role in roles]
     else:
-        return None
-    added = read_json(folder / _ADDED) if (folder / _ADDED).exists() else {}
-    added |= {token["content"]: int(number) for number, token in settings.get("added_tokens_decoder", {}).items()}
-    for token in sorted(added, key=added.__getitem__):
-        made.add_tokens([token])
-        if made.token_to_id(token) != added[token]:
-            raise InputError(f"the added token {token!r} in {folder} doesn't follow on from the vocabulary")
-    return _tokenizers().Tokenizer.from_str(made.to_str())
+        return
+    # Named by their roles, since a token's own text may look like a piece of a template.
+    tokens = {role: special(settings, role) for role in ends if role}
+    marks = [{"id": role, "ids": [tokenizer.token_to_id(text)], "tokens": [text]} for role, text in tokens.items()]
+    template = [piece for piece in (ends[0], "$A", ends[1]) if piece]
+    tokenizer.post_processor = tokenizers().processors.TemplateProcessing(template, special_tokens=marks)
 
 
-def _apply(settings: Mapping[str, Any], kind: str, tokenizer: Any) -> None:
-    """As in transformers, the settings overrule the tokenizer's own file."""
-    tokenizers = _tokenizers()
-    if isinstance(tokenizer.normalizer, tokenizers.normalizers.BertNormalizer):
-        for key in _NORMALIZER.keys() & settings.keys():
-            setattr(tokenizer.normalizer, _NORMALIZER[key], settings[key])
-    if isinstance(tokenizer.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel) and "add_prefix_space" in settings:
-        tokenizer.pre_tokenizer.add_prefix_space = bool(settings["add_prefix_space"])
-    if kind == "t5tokenizer" and isinstance(tokenizer.model, tokenizers.models.Unigram):
-        # Some files make a token of a trailing space, which the model never saw in training.
-        steps = tokenizers.pre_tokenizers
-        tokenizer.pre_tokenizer = steps.Sequence([steps.WhitespaceSplit(), steps.Metaspace()])
+def _with_special_tokens_split(tokenizer: Any, settings: Config) -> str:
+    """The file has no place for split_special_tokens, but a special token that isn't listed is plain text too."""
+    content = json.loads(tokenizer.to_str())
+    if settings.flag("split_special_tokens", False):
+        if not all(token["special"] for token in content["added_tokens"]):
+            raise settings.refusal("split_special_tokens", "dia has it only where all added tokens are special")
+        content["added_tokens"] = []
+    return json.dumps(content, ensure_ascii=False, separators=(",", ":"))

@@ -1,11 +1,14 @@
 """What `dia import` accepts and refuses, and what it leaves on the disk."""
 
 import json
+import os
 import shlex
 import shutil
 import sys
+from unittest import mock
 
 import huggingface_hub
+import ml_dtypes
 import numpy as np
 import pytest
 import tokenizers
@@ -95,6 +98,7 @@ def test_buckets_that_hang_on_rounding_are_refused(here):
         ("gpt2", "transformer.ln_f.bias", np.ones(13), "has shape (13,), but config.json says (12,)"),
         ("gpt2", "transformer.ln_f.bias", np.ones(12, np.int8), "transformer.ln_f.bias is I8"),
         ("gpt2", "transformer.ln_f.bias", np.full(12, np.inf), "transformer.ln_f.bias has entries that aren't finite"),
+        ("gpt2", "transformer.ln_f.bias", np.ones(12, ml_dtypes.float8_e4m3fn), "is float8 (F8_E4M3)"),
         ("gpt2", "teacher.wpe.weight", np.ones((48, 12)), "holds several models"),
         ("t5", "decoder.embed_tokens.weight", np.ones((len(WORDS), 12)), "two embeddings"),
         ("t5", "decoder.final_layer_norm.weight", None, "with the tensor decoder.block.0"),
@@ -138,6 +142,30 @@ def test_an_index_names_only_shards_beside_it(shard, message, here):
     assert message in refusal(here, "gpt2")
 
 
+def test_an_index_without_shards_is_named(here):
+    (here / "gpt2/model.safetensors").unlink()
+    (here / "gpt2/model.safetensors.index.json").write_text('{"weight_map": {}}')
+    assert "its weight_map is empty" in refusal(here, "gpt2")
+
+
+@pytest.mark.parametrize(
+    ("name", "embedding", "head"),
+    [
+        ("gpt2", "transformer.wte.weight", "lm_head.weight"),
+        ("bert", "bert.embeddings.word_embeddings.weight", "cls.predictions.decoder.weight"),
+        ("t5", "shared.weight", "lm_head.weight"),
+    ],
+)
+def test_a_tied_embedding_may_be_stored_as_the_head(name, embedding, head, here):
+    tensors = load_file(here / name / "model.safetensors")
+    tensors[head] = tensors.pop(embedding)
+    save_file(tensors, here / name / "model.safetensors")
+    dia.import_model(name, "out")
+    np.testing.assert_array_equal(load_file("out/weights.safetensors")["embedding"], tensors[head])
+    change_json(here / name / "config.json", tie_word_embeddings=False)
+    assert f"no tensor {embedding}" in refusal(here, name)
+
+
 def test_what_is_no_checkpoint_is_refused_without_a_download(here):
     assert "there is no folder ./gpt3" in refusal(here, "./gpt3")
     assert "is a file" in refusal(here, "gpt2/config.json")
@@ -158,6 +186,29 @@ def test_a_configuration_is_judged_before_the_weights_are_fetched(here, monkeypa
     assert "the network is down" in refusal(here, "owner/model")
     change_json(here / "gpt2/config.json", add_cross_attention=True)
     assert "add_cross_attention" in refusal(here, "owner/model")
+
+
+def test_a_gated_model_is_called_so(here, monkeypatch):
+    gated = huggingface_hub.errors.GatedRepoError("403", response=mock.Mock(headers={}))
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", mock.Mock(side_effect=gated))
+    assert "owner/model is a gated model" in refusal(here, "owner/model")
+
+
+def test_offline_the_cache_needs_only_the_files_that_are_read(here, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(here / "cache"))
+    commit, cache = "a" * 40, here / "cache/models--owner--model"
+    shutil.copytree("bert", cache / "snapshots" / commit)
+    (cache / "refs").mkdir()
+    (cache / "refs/main").write_text(commit)
+    (cache / "trees").mkdir()
+    uncached = ["vocab.txt", "model.safetensors.index.json", "added_tokens.json"]
+    listed = {name: {"size": 1, "blob_id": commit} for name in [*os.listdir("bert"), *uncached]}
+    (cache / f"trees/{commit}.json").write_text(json.dumps({"format_version": 1, "files": listed}))
+    assert "added_tokens.json of owner/model isn't in the cache" in refusal(here, "owner/model")
+    (cache / "snapshots" / commit / "added_tokens.json").write_text("{}")
+    dia.import_model("owner/model", "out")
+    assert dia.load_pretrained("out").tokens("cats") == ["[CLS]", "cat", "##s", "[SEP]"]
 
 
 @pytest.mark.parametrize("file", ["model.dia", "weights.safetensors", "tokenizer.json"])
@@ -239,6 +290,12 @@ def test_the_command_that_import_suggests_runs(command, snapshot):
     printed = command("import bert out")
     snapshot(printed.err + printed.out)
     assert "points in R^12, float32" in command(printed.out.partition("try: dia ")[2]).out
+
+
+def test_on_windows_the_suggested_command_has_double_quotes(command, monkeypatch):
+    monkeypatch.setattr("dia.cli.pretrained.sys", mock.Mock(platform="win32"))
+    suggested = command("import bert R&D").out.partition("try: ")[2]
+    assert suggested == 'dia run "R&D/model.dia" --params "R&D/weights.safetensors" --text "Hello, world"\n'
 
 
 def test_t5_runs_on_two_texts(command):
