@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from dia.api.entries import declaration_text, entry, library_names
+from dia.api.entries import declaration_text, library_names
 from dia.api.evaluation import evaluated
 from dia.api.expression import Expression
-from dia.check.definitions import definitions, uses_for
+from dia.check.definitions import reached, uses_for
 from dia.check.names import uses
 from dia.check.recipes import Datum, Term, names_in
 from dia.interactive.script import entries_in
 from dia.interactive.session import Session
 from dia.syntax import tree
-from dia.syntax.parser import parse_entry, source_of
+from dia.syntax.parser import parse_entry, parse_expression, source_of
 from dia_runtime.errors import DiaError, InputError, printable
 from dia_runtime.state import Measure
 
@@ -43,14 +43,12 @@ class Cells:
         try:
             if line.strip() and not line.strip().isidentifier():
                 raise InputError(f"{line.strip()} is no name for the model", hints=["the cell starts on the next line"])
-            session, names, lines, value = self._followed(cell)
+            session, typed, lines, value = self._followed(cell)
         except DiaError as error:
             # IPython shows these lines in place of a traceback.
             error._render_traceback_ = str(error).splitlines  # type: ignore[attr-defined]
             raise
-        self._session = session
-        for name in names:
-            self._export(name)
+        lines += self._take(session, typed)
         if line.strip():
             self._namespace[line.strip()] = session.model
         if lines:
@@ -58,33 +56,45 @@ class Cells:
         return value
 
     def _followed(self, cell: str) -> tuple[Session, list[str], list[str], object]:
-        session, names, lines, value = self._session, list[str](), list[str](), None
-        notices: list[str] = []
-        stale: dict[str, None] = {}
+        session, typed, lines, value = self._session, list[str](), list[str](), None
         for number, text in entries_in(cell.split("\n")):
             source = source_of("\n" * (number - 1) + text, "<cell>")
             parsed, value = parse_entry(source), None
             session = session.with_objects(self._from_python(session, parsed))
             if not isinstance(parsed, tuple):
-                value = evaluated(Term(source, session.model._module))
+                value = evaluated(Term(source, session.model_for(uses(parsed))._module))
                 continue
-            before = definitions(session.model._module)[1]
-            session, verdicts = session.typed(source, notices)
+            session, verdicts = session.typed(source, [])
             own = [name.name for statement in parsed for name in names_in(statement)]
-            after = definitions(session.model._module)[1]
-            names += [name for name in after if name not in before or after[name].origin is not before[name].origin]
-            lines += [declaration_text(found) for name in own if (found := entry(session.model, name))]
+            typed += own
+            lines += [declaration_text(session.names.entry(name)) for name in own]
             lines += map(str, verdicts)
-        current = definitions(session.model._module)[1]
-        for user, definition in current.items():
-            for name, read in definition.reads.items():
-                if name in names and read is not current[name] and name != user:
-                    stale[f"note: {user} still uses the earlier {name}; run its cell again"] = None
-        return session, names, [*lines, *stale], value
+        return session, typed, lines, value
+
+    def _take(self, session: Session, typed: list[str]) -> list[str]:
+        """Moves on to the session, in Python too. Returns notes on what goes on using a name's earlier meaning."""
+        before, self._session = self._session, session
+        old, new = before.names, session.names
+        defined = {*typed} | {each.name for own in new.own[len(old.own) :] for each in own if each.file}
+        declared = [each for own in new.own for each in own if each.is_declared]
+        changed = {each for each in declared if new.module.values.get(each.key) is not old.module.values.get(each.key)}
+        withdrawn = [each for each in declared if each.key in session.withdrawn and each.key not in before.withdrawn]
+        affected = {each.name for each in reached([*changed, *withdrawn], lambda each: each.users)}
+        for name in new.scope:
+            is_ours = name in self._exported and self._namespace.get(name) is self._exported[name]
+            if name in defined or (name in affected and is_ours):
+                self._export(name)
+        stale = [
+            (user, name)
+            for user, each in new.scope.items()
+            for name, read in each.reads.items()
+            if name in defined and read is not new.scope[name] and name != user and read not in changed
+        ]
+        return [f"note: {user} still uses the earlier {name}; run its cell again" for user, name in stale]
 
     def _from_python(self, session: Session, parsed: tuple[tree.Statement, ...] | tree.Expression) -> dict[str, object]:
         """The present values of the Python variables that an entry uses, and that dia doesn't define."""
-        scope = definitions(session.model._module)[1]
+        scope = session.names.scope
         found = {}
         for used in map(uses_for, parsed) if isinstance(parsed, tuple) else [uses(parsed)]:
             for name, (_, generic) in used.items():
@@ -99,4 +109,5 @@ class Cells:
         if name in self._exported and self._namespace.get(name) is self._exported.pop(name):
             self._namespace.pop(name, None)
         with suppress(InputError):  # a param without a value has none in Python either
-            self._namespace[name] = self._exported[name] = self._session.model[name]
+            model = self._session.model_for(uses(parse_expression(source_of(name, "<name>"))))
+            self._namespace[name] = self._exported[name] = model[name]

@@ -18,6 +18,7 @@ class Source:
     name: str
     text: str = attrs.field(repr=False)
     library: bool = False
+    first_line: int = 1  # of an entry in a script
 
 
 @attrs.frozen
@@ -34,7 +35,7 @@ class Span:
 
     @property
     def line(self) -> int:
-        return self.source.text.count("\n", 0, self.start) + 1
+        return self.source.text.count("\n", 0, self.start) + self.source.first_line
 
     @property
     def column(self) -> int:

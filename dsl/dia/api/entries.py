@@ -38,7 +38,7 @@ def entries(model: Model) -> list[Entry]:
     with elaborate.checking():
         elaborator = Elaborator()
         scope = elaborator.module(model._module)
-        return [_entry(elaborator, name, statement, scope[name]) for name, statement in names_of(model).items()]
+        return [entry_in(elaborator, name, statement, scope[name]) for name, statement in names_of(model).items()]
 
 
 def library_names() -> list[str]:
@@ -56,7 +56,7 @@ def entry(model: Model, name: str) -> Entry | None:
         if name not in names and name in BUILTINS:
             meaning = value.meaning if isinstance(value, Builtin) else ""
             return Entry(name, "built-in", _type(elaborator, value), False, meaning)
-        return _entry(elaborator, name, names[name] if name in names else prelude()[name], value)
+        return entry_in(elaborator, name, names[name] if name in names else prelude()[name], value)
 
 
 def type_of(term: Term) -> str:
@@ -68,7 +68,7 @@ def type_of(term: Term) -> str:
         return _type(elaborator, operand.value)
 
 
-def _entry(elaborator: Elaborator, name: str, statement: tree.Statement | None, value: Value) -> Entry:
+def entry_in(elaborator: Elaborator, name: str, statement: tree.Statement | None, value: Value) -> Entry:
     elaborator.steps = 0
     type, is_map = _type(elaborator, value), isinstance(value, MapValue)
     if statement is None:

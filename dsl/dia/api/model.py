@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,18 @@ from dia.api.expression import Expression, Unshared, given, normalised
 from dia.api.map import Map
 from dia.check import elaborate
 from dia.check.builtins import BUILTINS
-from dia.check.names import suggestion
+from dia.check.definitions import Definition, definitions, reached, rivals
+from dia.check.names import suggestion, uses
 from dia.check.recipes import Datum, Given, Module, Term, file_of, names_in, prelude
+from dia.check.statements import Elaborator
 from dia.laws.verdict import Verdict
 from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import read_source, source_of
-from dia_runtime.errors import InputError, Source
+from dia_runtime.errors import InputError, Label, Source
 from dia_runtime.ir.array_forms import is_whole
-from dia_runtime.state import Measure, as_measure
+from dia_runtime.ir.node import Node
+from dia_runtime.state import Floats, Measure, as_measure
 
 
 class Model:
@@ -43,8 +47,18 @@ class Model:
             return self._maps[name]
         if name not in self and name not in BUILTINS and name not in prelude():
             raise InputError(f"the model has no {name}", hints=suggestion(name, names_of(self)))
-        value = evaluated(Term(source_of(name, "<name>"), self._module))
+        value = self._given(name)
+        if value is None:
+            value = evaluated(Term(source_of(name, "<name>"), self._module))
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False  # or an edit would seem to change the model
         return self._maps.setdefault(name, value) if isinstance(value, Expression) else value
+
+    def _given(self, name: str) -> Floats | None:
+        """The array that was set for a param, in its own precision."""
+        definition = definitions(self._module)[1].get(name)
+        value = self._module.values.get(definition.key) if definition and definition.file else None
+        return value.view() if isinstance(value, np.ndarray) and value.ndim else None
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and plain(name) in names_of(self)
@@ -64,7 +78,9 @@ class Model:
     def eval(self, text: str, /, **values: object) -> Any:
         """The value of an expression among the model's names, and any further ones given as keywords."""
         expect(text, str, "the expression", "text")
-        return evaluated(term_of(text, self._module, values))
+        term = term_of(text, self._module, values)
+        _check_further(term, self._module)
+        return evaluated(term)
 
     def check(self) -> list[Verdict]:
         """A verdict for each `assert`, in order."""
@@ -83,6 +99,19 @@ class Model:
     def __repr__(self) -> str:
         names = list(names_of(self))
         return f"<Model with {', '.join(names[:12]) or 'no names'}{', …' * (len(names) > 12)}>"
+
+
+def _check_further(term: Term, module: Module) -> None:
+    """Refuses a keyword that would seem to change the model: the model's own definitions never see one."""
+    if not term.values:
+        return
+    scope = definitions(module)[1]
+    read = reached(scope[name] for name in uses(term.expression) if name in scope and name not in term.values)
+    for name in term.values:
+        if name in scope and (scope[name].is_declared or scope[name] in read):
+            how = f"model.bind({name}=…).eval(…) sets it"
+            hints = [how if scope[name].is_declared else f"declare it with param or memory, and then {how}"]
+            raise InputError(f"the model has its own {name}, which a keyword of eval doesn't change", hints=hints)
 
 
 def load(path: str | os.PathLike[str], /, **values: object) -> Model:
@@ -104,6 +133,7 @@ def model_of(source: Source, path: Path | None, values: Mapping[str, object]) ->
 def bound(module: Module, values: Mapping[str, object]) -> Module:
     """The module with more values set, and not yet checked."""
     declarations, added = module.declarations(), dict(module.values)
+    counts = Counter(name.name for _, statement in module.statements() for name in names_in(statement))
     for name, value in normalised(values).items():
         if name not in declarations:
             known = ", ".join(list(declarations)[:20]) or "none"
@@ -112,11 +142,50 @@ def bound(module: Module, values: Mapping[str, object]) -> Module:
                 hints = [f"{name} is a definition: to set it from outside, declare it with param"]
             raise InputError(f"the model has no dim, param or memory {name}", hints=hints)
         file, statement = declarations[name]
-        added[file, name] = _for_declaration(name, value, statement)
+        if counts[name] > 1 and (others := rivals(module, name)):
+            raise _ambiguous(name, statement, others[0])
+        added[file, name] = for_declaration(name, value, statement)
     return attrs.evolve(module, values=added)
 
 
-def _for_declaration(name: str, value: object, statement: tree.Statement) -> Given:
+def _ambiguous(name: str, statement: tree.Statement, other: Definition) -> InputError:
+    assert not isinstance(other.origin, Datum)
+    labels = [Label(each.span) for part in (other.origin, statement) for each in names_in(part) if each.name == name]
+    hints = [f"rename one; or, if they are one value, declare {name} in a file that both import"]
+    return InputError(f"{name} is declared twice, and a value would reach only one of the two", labels, hints)
+
+
+def overridden(module: Module, name: str, value: Given | Term) -> Module:
+    """The module in which `context` or `query` is that value, wherever it is read."""
+    own = definitions(module)[1].get(name)
+    if own is None:
+        return attrs.evolve(module, units=(*module.units, Datum(name, value)))
+    # Points serve as a measure, and the reverse, but the definitions that read them were written for one of the two.
+    wanted = _rank(Term(source_of(name, "<name>"), module))
+    if isinstance(value, Term) and wanted is None and _rank(value) is not None:
+        value = Term(source_of(f"cloud({name})", value.source.name), None, {name: value})
+    elif isinstance(value, np.ndarray) and wanted is None:
+        value = Measure(np.atleast_2d(value))
+    elif isinstance(value, Measure) and wanted is not None and _is_bare(value):
+        value = value.points[:, 0] if wanted == value.points.shape[1] == 1 else value.points
+    if own.file is None:
+        units = [Datum(name, value) if unit is own.origin else unit for unit in module.units]
+        return attrs.evolve(module, units=tuple(units))
+    return attrs.evolve(module, replaced={**module.replaced, own.key: value})
+
+
+def _rank(term: Term) -> int | None:
+    """That of an array. A measure has none."""
+    with elaborate.checking():
+        value = Elaborator().term(term).value
+    return len(value.shape) if isinstance(value, Node) else None
+
+
+def _is_bare(measure: Measure) -> bool:
+    return not np.ptp(measure.weights) and np.array_equal(measure.positions, np.arange(len(measure.points)))
+
+
+def for_declaration(name: str, value: object, statement: tree.Statement) -> Given:
     if isinstance(statement, tree.Memory):
         return as_measure(value.array if isinstance(value, Unshared) else value)
     array = given(value, name)

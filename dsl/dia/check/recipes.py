@@ -83,12 +83,13 @@ Declaration: TypeAlias = tuple[File, str]
 
 @attrs.frozen(eq=False)
 class Module:
-    """Files and data, where a later name shadows an earlier one; the values set from outside; and the dims
-    that follow from their shapes."""
+    """Files and data, where a later name shadows an earlier one; the values set from outside; the dims that follow
+    from their shapes; and what stands in for a definition, as `--context` does for the file's `context`."""
 
     units: tuple[File | Datum, ...] = ()
     values: Mapping[Declaration, Given] = attrs.field(factory=dict)
     inferred: Mapping[Declaration, int] = attrs.field(factory=dict)
+    replaced: Mapping[Declaration, Given | Term] = attrs.field(factory=dict)
 
     def statements(self) -> Iterator[tuple[File, tree.Statement]]:
         """Every statement once, in the order of evaluation: an imported file's come at its first import."""
@@ -111,12 +112,13 @@ class Module:
         for file, statement in self.statements():
             if isinstance(statement, tree.Dim | tree.Param | tree.Memory):
                 for name in names_in(statement):
-                    if name.name not in found or file in self.units or file not in _reached(found[name.name][0]):
+                    if name.name not in found or file in self.units or file not in imported_by(found[name.name][0]):
                         found[name.name] = file, statement
         return found
 
 
-def _reached(file: File) -> set[File]:
+def imported_by(file: File) -> set[File]:
+    """Directly, or through other imports."""
     reached, waiting = set[File](), [file]
     while waiting:
         new = set(waiting.pop().imports.values()) - reached

@@ -55,6 +55,7 @@ class Elaborator(Expressions):
         self.claims: list[tuple[tree.Assert, Value]] = []
         self.checked: set[File] = set()  # these are checked whole: each definition by itself, and the asserts
         self.forgiving = False  # goes on past a statement that fails
+        self.shares_inputs = False  # between modules that have the same array under the same name
         self._done: dict[object, dict[str, Value]] = {}
         self._terms: dict[Term, Operand] = {}
         self._library: dict[str, Value] = dict(BUILTINS)
@@ -81,14 +82,16 @@ class Elaborator(Expressions):
         if module not in self._done:
             scope: dict[str, Value] = {}
             for unit in module.units:
-                if isinstance(unit, Datum):
-                    scope[unit.name] = self._given(
-                        unit.name, unit.value, Span(Source(unit.name, unit.name), 0, len(unit.name))
-                    )
-                else:
-                    self._file(Place(module, unit, scope))
+                self.unit(module, unit, scope)
             self._done[module] = scope
         return self._done[module]
+
+    def unit(self, module: Module, unit: File | Datum, scope: dict[str, Value]) -> None:
+        """Adds the unit's names to the scope."""
+        if isinstance(unit, Datum):
+            scope[unit.name] = self._given(unit.name, unit.value, Span(Source(unit.name, unit.name), 0, len(unit.name)))
+        else:
+            self._file(Place(module, unit, scope))
 
     def _begin(self, source: Source) -> None:
         self.source, self.site, self.steps = source, None, 0
@@ -146,7 +149,8 @@ class Elaborator(Expressions):
                 self.claims.append((statement, claim.value))
 
     def _define(self, place: Place, name: tree.Name, value: Value) -> None:
-        place.scope[name.name] = value
+        replaced = place.module.replaced.get((place.file, name.name))
+        place.scope[name.name] = value if replaced is None else self._given(name.name, replaced, name.span)
         place.own.add(name.name)
 
     def _definition(self, place: Place, statement: tree.Definition, checked: bool) -> Value:
@@ -307,6 +311,10 @@ class Elaborator(Expressions):
         return self.inputs[key].node
 
     def _key(self, name: str, value: Given | None) -> str:
+        if self.shares_inputs and value is not None:
+            for key, input in self.inputs.items():
+                if input.name == name and self.values.get(key) is value:
+                    return key
         key = unique(name, self.inputs)
         if value is not None:
             self.values[key] = value

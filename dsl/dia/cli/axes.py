@@ -8,15 +8,16 @@ import numpy as np
 
 from dia import files
 from dia.api.evaluation import evaluated, term_of
-from dia.api.model import Model, bound, names_of
-from dia.check.names import used_by, uses
-from dia.interactive.inputs import declared_rank, noted
-from dia.syntax import tree
+from dia.api.model import Model, bound
+from dia.check.definitions import names_read
+from dia.interactive.inputs import Inputs, declared_rank, noted, used_by_value
 from dia_runtime.errors import InputError
 from dia_runtime.ir.array_forms import is_whole
 
 
-def values_of(model: Model, name: str, text: str, swept: Collection[str], notices: list[str]) -> object:
+def values_of(
+    model: Model, name: str, text: str, swept: Collection[str], context: str | None, notices: list[str]
+) -> object:
     declarations = model._module.declarations()
     if name not in declarations:
         bound(model._module, {name: 0})  # says what can be set
@@ -24,8 +25,9 @@ def values_of(model: Model, name: str, text: str, swept: Collection[str], notice
         return noted(files.read_array(text, None if declared_rank(declarations[name][1]) else 1, name), notices)
 
     def value(part: str) -> float | np.ndarray:
-        check_fixed(model, "--over", name, part, swept)
-        found = evaluated(term_of(part, model._module, {}, f"<values of {name}>"))
+        check_fixed(model, "--over", name, part, swept, context)
+        module = Inputs(model, notices=notices).model_for(part, context)._module
+        found = evaluated(term_of(part, module, {}, f"<values of {name}>"))
         if not isinstance(found, float | np.ndarray):
             raise InputError(f"the values of {name} must be numbers, and {part.strip()} is not")
         return found
@@ -56,30 +58,13 @@ def _outside_brackets(text: str, mark: str) -> Iterator[int]:
             yield index
 
 
-def check_fixed(model: Model, flag: str, name: str, text: str, swept: Collection[str]) -> None:
+def check_fixed(model: Model, flag: str, name: str, text: str, swept: Collection[str], context: str | None) -> None:
     """A flag's value is worked out once, so it would silently take a swept name at its default."""
-    if files.names_file(text):
-        return
-    statements, given = names_of(model), {name for _, name in model._module.values}
-    waiting, seen = list(uses(term_of(text, None, {}, f"<value of {name}>").expression)), set[str]()
-    while waiting:
-        used = waiting.pop()
-        if used in swept and used != name:
+    instead = {} if context is None else {"context": used_by_value(context, "context")}
+    read = names_read(model._module, used_by_value(text, f"value of {name}"), instead)
+    for used in swept:
+        if used in read and used != name:
             raise InputError(
                 f"{flag} {name}=… depends on {used}, which is swept",
                 hints=[f"it is worked out only once; for {name} to follow {used}, make that its default in the file"],
             )
-        if used not in seen and used not in given:
-            seen.add(used)
-            waiting += _used_in(statements.get(used))
-
-
-def _used_in(statement: tree.Statement | None) -> Collection[str]:
-    match statement:
-        case tree.Definition():
-            return uses(statement.binding)
-        case tree.Dim():
-            return used_by([default for _, default in statement.entries])
-        case tree.Param() | tree.Memory():
-            return used_by([statement.default])
-    return ()

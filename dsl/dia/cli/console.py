@@ -42,7 +42,7 @@ def say(text: object = "") -> None:
 
 
 def notify(notices: Iterable[str]) -> None:
-    for notice in notices:
+    for notice in dict.fromkeys(notices):  # a file may be read twice
         print(printable(f"note: {notice}"), file=sys.stderr)
 
 

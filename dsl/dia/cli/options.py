@@ -81,13 +81,15 @@ def settings_of(
         raise typer.BadParameter(error.message, param_hint="--rtol") from None
 
 
-def model_of(file: str, sets: list[str] | None = None, params: list[str] | None = None) -> Model:
-    """The file's model, with `--params` and then `--set` applied."""
+def model_of(
+    file: str, sets: list[str] | None, params: list[str] | None, context: str | None = None, query: str | None = None
+) -> Model:
+    """The file's model, with `--params` and then `--set` applied. A `--set` may read the run's context and query."""
     texts, path = assignments("--set", sets), Path(file)
     module = Module((file_of(read_source(path), path),))
     with noticing() as notices:
         values = {name: Unshared(array) for path in params or () for name, array in files.read_params(path).items()}
-        return with_values(module, values, texts, notices)
+        return with_values(module, values, texts, notices, context, query)
 
 
 def map_of(model: Model, text: str | None, settings: Settings) -> Map:

@@ -49,17 +49,21 @@ def command(
     if plot is not None:
         check_picture_path(plot)
 
-    model = options.model_of(file, [*(sets or ()), *(memory or ())], params)
+    model = options.model_of(file, [*(sets or ()), *(memory or ())], params, context, query)
     options.check_memories(model, memories)
     model, tokens, labels = pretrained.with_texts(model, text, memory_text, context, params)
-    chosen = options.map_of(model, map, settings)
-    if text is not None:
-        pretrained.check_source(model, chosen)
     if tokens is None and "context" not in model:
+        options.map_of(model, map, settings)  # whose errors come first
         hints = ["give --context FILE or --context 'gaussian(100, 2)', or write in the file: let context = …"]
         raise InputError("there is no context to move", hints=hints)
     with noticing() as notices, progress_bar():
-        start = Inputs(model, settings, dtype and dtype.value, notices).state(tokens, query, query_positions)
+        texts = {"map": map or "main"} | {f"observe {name}": text for name, text in observed.items()}
+        model, start = Inputs(model, settings, dtype and dtype.value, notices).run_of(
+            texts, tokens, query, query_positions
+        )
+    chosen = options.map_of(model, map, settings)
+    if text is not None:
+        pretrained.check_source(model, chosen)
     if out is not None:
         files.check_result_path(out, start)
     if not force:

@@ -12,8 +12,8 @@ import attrs
 from dia import files
 from dia.api.entries import Entry, declaration_text, entries, entry, library_names, type_of
 from dia.api.evaluation import evaluated, term_of
-from dia.api.model import Model, loads, names_of
-from dia.check.names import suggestion
+from dia.api.model import Model, names_of
+from dia.check.names import suggestion, uses
 from dia.check.recipes import Module, Term, names_in
 from dia.cli import options, results
 from dia.cli.answers import report_verdicts, value_text
@@ -50,7 +50,7 @@ class Shell:
     def __init__(self, settings: Settings | None = None, dtype: str | None = None) -> None:
         self.session, self.settings, self.dtype = Session(), settings or Settings(), dtype
         self.finished = False
-        self._saved: set[Path] = set()
+        self._saved: dict[Path, bytes] = {}
 
     def names(self) -> list[str]:
         return [*names_of(self.session.model), *library_names()]
@@ -61,7 +61,7 @@ class Shell:
             if is_command(text):
                 self._command(*re.findall(r"(:\w*)\s*(.*)", text.strip(), re.DOTALL)[0])
                 return True
-            return is_remark(text) or self._enter(source_of("\n" * (line - 1) + text, origin))
+            return is_remark(text) or self._enter(attrs.evolve(source_of(text, origin), first_line=line))
         except BrokenPipeError:
             raise
         except Exception as error:
@@ -71,7 +71,7 @@ class Shell:
     def _enter(self, source: Source) -> bool:
         parsed = parse_entry(source)
         if not isinstance(parsed, tuple):
-            term = Term(source, self.session.model._module)
+            term = Term(source, self.session.model_for(uses(parsed))._module)
             if (word := parsed.span.text) in ("help", "quit", "exit") and word not in self.session.model:
                 raise InputError(f"{word} is not defined", hints=["commands start with a colon: :help, :quit"])
             with progress_bar():
@@ -90,10 +90,15 @@ class Shell:
         return report_verdicts(attrs.evolve(verdict, line=None) if at_prompt else verdict for verdict in verdicts)
 
     def _entry(self, name: str) -> Entry:
-        found = entry(self.session.model, plain(name))
+        if plain(name) in self.session.names.scope:
+            return self.session.names.entry(plain(name))
+        found = entry(Model(Module()), plain(name))
         if found is None:
             raise InputError(f"{name} is not defined", hints=suggestion(name, self.names()))
         return found
+
+    def _model_for(self, text: str) -> Model:
+        return self.session.model_for(uses(parse_expression(source_of(text, "<input>"))))
 
     def _command(self, word: str, rest: str) -> None:
         """Any start of a command's name will do, if it is the start of no other."""
@@ -108,16 +113,17 @@ class Shell:
         action(rest)
 
     def _type(self, text: str) -> None:
-        term = term_of(text, self.session.model._module, {}, "<input>")
+        term = term_of(text, self._model_for(text)._module, {}, "<input>")
         found = Entry(term.expression.span.excerpt(), "", type_of(term), False)
         say(declaration_text(found))
 
     def _show(self, text: str) -> None:
-        map = options.map_of(self.session.model, text or self._main(), self.settings)
+        text = text or self._main()
+        map = options.map_of(self._model_for(text), text, self.settings)
         say(f"{value_text(map)}\n{rows_text(stage_rows(map))}")
 
     def _main(self) -> str:
-        if "main" not in self.session.model:
+        if "main" not in self.session.names.scope:
             raise InputError("there is no map main", hints=["name a map after the command, or write: map main = …"])
         return "main"
 
@@ -134,15 +140,19 @@ class Shell:
         given = [argument.value.span.text for argument in call.arguments if not argument.name]
         subject, *parts = given or [self._main()]
         observe = {argument.name.name: argument.value.span.text for argument in call.arguments if argument.name}
-        model = self.session.model
+        usual = [name for name in ("context", "query", "query_positions") if name in self.session.names.scope]
+        model = self._model_for(f"[{', '.join([subject, *parts, *observe.values(), *usual])}]")
         inputs = Inputs(model, self.settings, self.dtype)
         if not parts and not observe and type_of(term_of(subject, model._module, {}, "<input>")).startswith("P("):
             with progress_bar():
                 plot(evaluated(term_of(subject, model._module, {}), self.settings), path=path, title=subject)
         else:
-            map = options.map_of(model, subject, self.settings)
             with progress_bar():
-                outcome = experiment(model, map, inputs.state(*parts), observe, 1, path, subject)
+                texts = {"map": subject} | {f"observe {name}": text for name, text in observe.items()}
+                model, start = inputs.run_of(texts, *parts)
+                outcome = experiment(
+                    model, options.map_of(model, subject, self.settings), start, observe, 1, path, subject
+                )
             if observe:
                 results.print_observed(outcome, thin=True)
             with progress_bar():
@@ -183,14 +193,15 @@ class Shell:
         forced, path = text.endswith("!"), Path(_unquoted(text.removesuffix("!").rstrip())).expanduser()
         if path.suffix.lower() != ".dia":
             raise InputError(f"can't write {path}: its name must end in .dia")
-        if path.exists() and not forced and path.resolve() not in self._saved:
-            raise InputError(f"{path} exists already", hints=[f"to replace it, write :save {text} !"])
+        files.check_writable(path)
+        if path.exists() and not forced and path.read_bytes() != self._saved.get(path.resolve()):
+            cause = "has changed since it was saved" if path.resolve() in self._saved else "exists already"
+            raise InputError(f"{path} {cause}", hints=[f"to replace it, write :save {text} !"])
         with noticing() as notices:
-            saved = source_text(self.session.model._module, notices)
-        loads(saved)
+            saved = source_text(self.session.model._module, notices).encode()
         with files.replacing(path) as stream:
-            stream.write(saved.encode())
-        self._saved.add(path.resolve())
+            stream.write(saved)
+        self._saved[path.resolve()] = saved
         say(f"wrote {path}")
 
     def _help(self, name: str) -> None:

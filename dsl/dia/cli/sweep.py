@@ -62,7 +62,7 @@ def command(
     if plot is not None:
         check_picture_path(plot, animated=False)
 
-    model = options.model_of(file, [*(sets or ()), *(memory or ())], params)
+    model = options.model_of(file, [*(sets or ()), *(memory or ())], params, context)
     options.check_memories(model, fixed["--memory"])
     if not force:
         named = {"--set": sets, "--memory": memory, "--over": over}
@@ -71,9 +71,9 @@ def command(
         overwriting.check_unread(plot, inputs)
     for flag, pairs in fixed.items():
         for name, text in pairs:
-            check_fixed(model, flag, name, text, swept)
+            check_fixed(model, flag, name, text, swept, context)
     with noticing() as notices, progress_bar():
-        values = {name: values_of(model, name, text, swept, notices) for name, text in swept.items()}
+        values = {name: values_of(model, name, text, swept, context, notices) for name, text in swept.items()}
         start = noted(files.read_measure(context), notices) if context and files.names_file(context) else context
         study = study_of(
             model, values, observed, averaged, every, map or "main", start, dtype and dtype.value, settings

@@ -33,13 +33,14 @@ class _Draft:
         if not self.target.parent.is_dir():
             raise InputError(f"can't write {path}: there is no folder {Path(path).parent}")
         cleaning.callback(self.hidden.unlink, missing_ok=True)
-        self.stream = _Stream(cleaning.enter_context(io.FileIO(self.hidden, "x")))
+        self.file = cleaning.enter_context(io.FileIO(self.hidden, "x"))
+        self.stream = _Stream(self.file)
         if self.target.is_file():
             self.hidden.chmod(stat.S_IMODE(self.target.stat().st_mode))
 
     def finish(self) -> None:
         self.stream.flush()
-        os.fsync(self.stream.raw.fileno())
+        os.fsync(self.file.fileno())
         self.stream.close()
 
     def check_target(self) -> None:

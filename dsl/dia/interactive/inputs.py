@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,10 +13,11 @@ import numpy as np
 from dia import files
 from dia.api.evaluation import evaluated, term_of
 from dia.api.expression import Expression
-from dia.api.model import Model, bound
+from dia.api.model import Model, bound, overridden
 from dia.check import elaborate
+from dia.check.definitions import names_read
 from dia.check.names import uses
-from dia.check.recipes import Module, Term
+from dia.check.recipes import Given, Module, Term
 from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia_runtime.errors import InputError, ParseError
@@ -24,24 +26,53 @@ from dia_runtime.state import Measure, State, as_measure, real_array
 
 
 def with_values(
-    module: Module, values: Mapping[str, object], texts: Iterable[tuple[str, str]], notices: list[str]
+    module: Module,
+    values: Mapping[str, object],
+    texts: Iterable[tuple[str, str]],
+    notices: list[str],
+    context: str | None = None,
+    query: str | None = None,
 ) -> Model:
-    """The checked model with the values set, and then the texts, which may use the model's names."""
-    module = bound(module, values)
-    for name, text in texts:
-        _, declaration = module.declarations().get(plain(name), (None, None))
+    """The checked model with the values set, and then the texts, which may use the model's names and each other's.
+
+    They see the `context` and the `query` of the run, where those aren't the model's.
+    """
+    module, named = bound(module, values), {plain(name): text for name, text in texts}
+    for name in _in_order(module, named, {"context": context, "query": query}):
+        text, (_, declaration) = named[name], module.declarations().get(name, (None, None))
         if declaration is None:
             value: object = None  # which is refused by its name
         elif files.names_file(text):
-            value = _read_for(declaration, plain(name), text, notices)
+            value = _read_for(declaration, name, text, notices)
         else:
             term = _term(text, None, f"value of {name}")
             # Only where it must be is the model checked before all its values are there.
-            if any(used in Model(module) for used in uses(term.expression)):
-                term = attrs.evolve(term, module=elaborate.checked(module))
+            if any(used in Model(module) or used in ("context", "query") for used in uses(term.expression)):
+                inputs = Inputs(Model(elaborate.checked(module)), notices=notices)
+                term = attrs.evolve(term, module=inputs.model_for(text, context, query)._module)
             value = evaluated(term)
         module = bound(module, {name: value})
     return Model(elaborate.checked(module))
+
+
+def _in_order(module: Module, texts: Mapping[str, str], start: Mapping[str, str | None]) -> list[str]:
+    """Each name after those that its text depends on. Its own name there means its value so far."""
+    if len(texts) < 2:
+        return list(texts)
+    instead = {name: used_by_value(text, name) for name, text in start.items() if text is not None}
+    instead |= {name: used_by_value(text, f"value of {name}") for name, text in texts.items()}
+    needs = {name: names_read(module, [name], instead) & texts.keys() - {name} for name in texts}
+    for name, other in itertools.combinations(texts, 2):
+        if name in needs[other] and other in needs[name]:
+            hints = ["write one of them as a number"]
+            raise InputError(f"the values given for {name} and {other} depend on each other", hints=hints)
+    # What is needed needs fewer. Files come first, since their shapes may give dims.
+    return sorted(texts, key=lambda name: (len(needs[name]), not files.names_file(texts[name])))
+
+
+def used_by_value(text: str, what: str) -> list[str]:
+    """The names in an expression. A file has none."""
+    return [] if files.names_file(text) else list(uses(_term(text, None, what).expression))
 
 
 def _term(text: str, module: Module | None, what: str) -> Term:
@@ -89,38 +120,70 @@ class Inputs:
     dtype: str | None = None
     notices: list[str] = attrs.Factory(list)
 
+    def run_of(
+        self, texts: Mapping[str, str], context: object = None, query: str | None = None, positions: str | None = None
+    ) -> tuple[Model, State]:
+        """The start of a run, and the model in which the `texts`, by what each is, see that start."""
+        start = self.state(context, query, positions)
+        given: dict[str, Given | None] = {"query": start.query, "query_positions": start.query_positions}
+        if query is None and not (isinstance(context, str) and files.names_file(context)):  # an .npz may bring queries
+            given = {} if positions is None else {"query_positions": start.query_positions}
+        text = "context" if context is None else context
+        if isinstance(text, str) and (model := self._seeing({"context": text}, given)) is not self.model:
+            moved = attrs.evolve(self, model=model).start(text).context
+            start = State(self._cast(moved), start.query, start.query_positions)
+        return self._seeing(texts, given | ({} if context is None else {"context": start.context})), start
+
+    def model_for(self, text: str, context: str | None, query: str | None = None) -> Model:
+        """As `run_of`, but a context or a query that the text doesn't read is left unread."""
+        read, named = names_read(self.model._module, used_by_value(text, "value")), {"value": text}
+        if query is not None and "query" in read:
+            return self.run_of(named, context, query)[0]
+        if context is not None and "context" in read:
+            return self._seeing(named, {"context": self.start(context).context})
+        return self.model
+
+    def _seeing(self, texts: Mapping[str, str], given: Mapping[str, Given | None]) -> Model:
+        """The model with those of the `given` values that the texts read, in the place of its own."""
+        module, values = self.model._module, {name: value for name, value in given.items() if value is not None}
+        used = [name for what, text in texts.items() for name in used_by_value(text, what)] if values else []
+        for name in sorted(names_read(module, used, dict.fromkeys(values, ())) & values.keys()) if used else ():
+            module = overridden(module, name, values[name])
+        return self.model if module is self.model._module else Model(module)
+
     def state(self, context: object = None, query: str | None = None, positions: str | None = None) -> State:
         """What isn't given is the model's `context`, `query` or `query_positions`. A context may be a measure."""
         if context is None and "context" not in self.model:
             hints = ["give one, or define it: let context = gaussian(100, 2)"]
             raise InputError("there is no context to move", hints=hints)
-        start = self._start("context" if context is None else context)
+        start = self.start("context" if context is None else context)
+        given = {} if context is None else {"context": start.context}
         points, places = start.query, start.query_positions
         if query is not None and files.names_file(query):
             points, places = noted(files.read_query(query), self.notices)
         elif query is not None or (points is None and "query" in self.model):
-            value = self._value(query or "query", "query")
+            value = self._value(query or "query", "query", given)
             points, places = value.points if isinstance(value, Measure) else np.atleast_1d(value), None
             if query is None and positions is None and "query_positions" in self.model:
                 positions = "query_positions"
         if positions is not None and files.names_file(positions):
             places = noted(files.read_array(positions, 1, "query_positions"), self.notices)
         elif positions is not None:
-            places = self._value(positions, "query positions")
+            places = self._value(positions, "query positions", given)
         if points is not None and points.ndim == start.context.points.shape[1] == 1 and len(points) > 1:
             points = points[:, None]  # as for a context, a list of numbers is so many points on the line
         return State(self._cast(start.context), points, places)
 
-    def _start(self, context: object) -> State:
+    def start(self, context: object) -> State:
         if not isinstance(context, str):
             return State(context)
         if files.names_file(context):
             start: State = noted(files.read_state(context), self.notices)
             return start
-        return State(as_measure(self._value(context, "context")))
+        return State(as_measure(self._value(context, "context", {})))
 
-    def _value(self, text: str, what: str) -> Any:
-        value = evaluated(_term(text, self.model._module, what), self.settings)
+    def _value(self, text: str, what: str, given: Mapping[str, Given]) -> Any:
+        value = evaluated(_term(text, self._seeing({what: text}, given)._module, what), self.settings)
         if isinstance(value, Expression | bool):
             found = "a truth value" if isinstance(value, bool) else "a map or a function"
             raise InputError(f"the {what} must be numbers, but {text} is {found}")

@@ -7,6 +7,7 @@ imports are written out, and data and set values become literals.
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Mapping
 from itertools import count
 
@@ -14,23 +15,26 @@ import attrs
 import numpy as np
 
 from dia.api.entries import library_names
+from dia.api.model import loads
 from dia.check.definitions import Definition, definitions, reached, uses_for
-from dia.check.recipes import Datum, Given, Module, names_in
+from dia.check.recipes import Datum, Given, Module, Term, names_in
 from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import parse_file, source_of
-from dia_runtime.errors import Span
+from dia_runtime.errors import DiaError, Span
 from dia_runtime.state import Floats, Measure
 
 _MOST_NUMBERS = 100_000  # well inside the limits on source
 
 
 def source_text(module: Module, notices: list[str]) -> str:
-    everything, current = definitions(module)
-    needed = set(reached(current.values()))
+    everything, current = definitions(module, lambda file: parse_file(file.source))  # which has the asserts too
+    # An assert that is entered again is about the newer definitions.
+    asserts = {each.origin.span.text: each for each in everything if isinstance(each.origin, tree.Assert)}
+    needed = set(reached([*current.values(), *asserts.values()]))
     kept = [definition for definition in everything if definition in needed]
     writer = _Writer(module, kept, notices)
-    names = {each: each.name if current.get(each.name) is each else writer.fresh(each.name) for each in kept}
+    names = {each: each.name if current.get(each.name, each) is each else writer.fresh(each.name) for each in kept}
     aliases: dict[str, str] = {}
     blocks, written = [], set()
     for definition in kept:
@@ -44,7 +48,37 @@ def source_text(module: Module, notices: list[str]) -> str:
         blocks.append(_comment(definition) + _renamed(text, renames))
         written.add(names[definition])
     built_in = [f"let {alias} = {name}" for name, alias in aliases.items() if name in library_names()]
-    return "".join(f"\n{block}\n" if "\n" in block else f"{block}\n" for block in [*built_in, *blocks]).lstrip("\n")
+    text = "".join(f"\n{block}\n" if "\n" in block else f"{block}\n" for block in [*built_in, *blocks])
+    return _sound(text.lstrip("\n"), notices)
+
+
+def _sound(text: str, notices: list[str]) -> str:
+    """The text, which must load. An assert whose sizes no longer fit, after a `:set`, becomes a comment."""
+    while True:
+        try:
+            loads(text)
+            return text
+        except DiaError as error:
+            asserts = [each.span for each in parse_file(source_of(text, "<saved>")) if isinstance(each, tree.Assert)]
+            unfit = [
+                span for span in asserts for label in error._labels[:1] if span.start <= label.span.start < span.end
+            ]
+            if not unfit:
+                raise
+            notices.append(f"{unfit[0].excerpt()} is saved as a comment: {error.message}")
+            text = text[: unfit[0].start] + textwrap.indent(unfit[0].text, "# ") + text[unfit[0].end :]
+
+
+def declaration_alone(statement: tree.Statement, name: str, spelt: str | None = None, value: str | None = None) -> str:
+    """The part of a dim, param or memory that declares `name`, with another spelling or `value` if those are given."""
+    assert isinstance(statement, tree.Dim | tree.Param | tree.Memory)
+    if isinstance(statement, tree.Dim):
+        default, type = next(default for dim, default in statement.entries if dim.name == name), ""
+    else:
+        default, type = statement.default, f" : {statement.type.span.text}" if statement.type else ""
+    if value is None:
+        value = "" if default is None else f" = {default.span.text}"
+    return f"{statement.__class__.__name__.lower()} {spelt or name}{type}{value}"
 
 
 @attrs.define
@@ -66,23 +100,22 @@ class _Writer:
     def statement(self, definition: Definition, name: str) -> str:
         """The definition alone in a statement, under that name."""
         origin = definition.origin
+        if isinstance(origin, tree.Assert):
+            return origin.span.text
+        data = origin.value if isinstance(origin, Datum) else self.module.replaced.get(definition.key)
+        if data is not None:
+            assert not isinstance(data, Term)
+            literal = self._literal(name, data)
+            width = data.points.shape[1] if isinstance(data, Measure) else data.shape[-1]
+            return f"let {name}{literal}" if literal else f"memory {name} : P(R^{width})"
+        assert not isinstance(origin, Datum)
         if isinstance(origin, tree.Definition):
             return _replaced(origin.span, origin.binding.name.span, name)
-        if isinstance(origin, Datum):
-            assert isinstance(origin.value, Measure)
-            literal = self._literal(name, origin.value)
-            return f"let {name}{literal}" if literal else f"memory {name} : P(R^{origin.value.points.shape[1]})"
-        assert isinstance(origin, tree.Dim | tree.Param | tree.Memory)
-        assert definition.file is not None
-        value, type = self.module.values.get((definition.file, definition.name)), ""
-        if isinstance(origin, tree.Dim):
-            default = next(default for dim, default in origin.entries if dim.name == definition.name)
-        else:
-            default, type = origin.default, f" : {origin.type.span.text}" if origin.type else ""
-        text = ("" if default is None else f" = {default.span.text}") if value is None else self._literal(name, value)
-        if not text and not type and isinstance(value, np.ndarray):
-            type = f" : R^({', '.join(map(str, value.shape))})"
-        return f"{origin.__class__.__name__.lower()} {name}{type}{text}"
+        value = self.module.values.get(definition.key)
+        text = None if value is None else self._literal(name, value)
+        if text == "" and isinstance(origin, tree.Param) and not origin.type and isinstance(value, np.ndarray):
+            text = f" : R^({', '.join(map(str, value.shape))})"
+        return declaration_alone(origin, definition.name, name, text)
 
     def _literal(self, name: str, value: Given) -> str:
         """` = …`, or nothing for data that is too large."""
@@ -113,7 +146,9 @@ def _array(array: Floats) -> str:
 
 
 def _comment(definition: Definition) -> str:
-    if isinstance(definition.origin, Datum) or names_in(definition.origin)[0].name != definition.name:
+    if isinstance(definition.origin, Datum) or any(
+        first.name != definition.name for first in names_in(definition.origin)[:1]
+    ):
         return ""
     span, lines = definition.origin.span, list[str]()
     above = span.source.text[max(0, span.start - 10_000) : span.start].split("\n")[:-1]

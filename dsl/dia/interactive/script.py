@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from dia.syntax import parser
 
+_SHORT_ENTRY = 20  # lines
 _GOES_ON = re.compile(r"\s*(?:[◇⋄◊+*/%@^<>=≤≥≠↦→~,)\]]|!=|(?:in|for|then|else|and|or)\b)")
 
 
@@ -35,15 +36,15 @@ def entries_in(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """
     entry: list[str] = []
     remarks: list[str] = []
-    first = indent = 0
+    first = indent = depth = 0
     for number, line in enumerate(lines, 1):
         line = line.rstrip("\r\n").removeprefix("\ufeff")
         if is_remark(line):
             remarks.append(line)
             continue
-        if entry and not is_command(line) and _continues(entry, indent, line):
+        if entry and not is_command(line) and _continues(entry, indent, depth, line):
             entry += [*remarks, line]
-            remarks = []
+            remarks, depth = [], depth + _opened(line)
             continue
         if entry:
             yield first, "\n".join(entry)
@@ -52,10 +53,18 @@ def entries_in(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
             entry, remarks = [], []
         else:
             entry, remarks, first, indent = [*remarks, line], [], number - len(remarks), _indent(line)
+            depth = _opened(line)
     if entry:
         yield first, "\n".join(entry)
 
 
-def _continues(entry: list[str], indent: int, line: str) -> bool:
+def _opened(line: str) -> int:
+    code = line.partition("#")[0]
+    return sum(map(code.count, "([")) - sum(map(code.count, ")]"))
+
+
+def _continues(entry: list[str], indent: int, depth: int, line: str) -> bool:
+    """`depth` counts the entry's open brackets. They spare a long one from being parsed at each line."""
     starts_none = _GOES_ON.match(line) or line.lstrip().startswith(":")
-    return _indent(line) > indent or bool(starts_none) or parser.is_unfinished("\n".join(entry))
+    is_open = depth > 0 and len(entry) > _SHORT_ENTRY
+    return _indent(line) > indent or bool(starts_none) or is_open or parser.is_unfinished("\n".join(entry))

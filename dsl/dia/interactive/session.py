@@ -3,49 +3,126 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import attrs
 
 from dia import files
-from dia.api.model import Model, with_datum
+from dia.api.entries import library_names
+from dia.api.expression import given, normalised
+from dia.api.model import Model, for_declaration, overridden
 from dia.check import elaborate
-from dia.check.definitions import definitions
-from dia.check.recipes import File, Module, file_of
-from dia.interactive.inputs import noted, with_values
+from dia.check.definitions import Definition, dependents, reached, rivals, uses_for
+from dia.check.names import Uses
+from dia.check.recipes import Datum, Declaration, File, Module, file_of, names_in
+from dia.interactive.inputs import Inputs, noted, with_values
+from dia.interactive.names import Indexed, without_asserts
+from dia.interactive.saving import declaration_alone
 from dia.laws.verdict import Verdict
 from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import parse_file, read_source
-from dia_runtime.errors import InputError, Source
+from dia_runtime.errors import DiaError, InputError, Source, Span
 
-_Step: TypeAlias = Callable[[Module, list[str]], Module]
+_Step: TypeAlias = Callable[["Session", list[str]], "Session"]
 """What one entry did, as something to do again. It adds its notices to the list."""
 
 
 @attrs.frozen
 class Session:
-    model: Model = attrs.Factory(lambda: Model(Module()))
+    names: Indexed = attrs.Factory(lambda: Indexed.of(Module()))
     steps: tuple[_Step, ...] = ()
     paths: tuple[Path, ...] = ()  # of the models that were loaded
+    withdrawn: frozenset[Declaration] = frozenset()  # each was declared again, with a value that didn't fit its users
+
+    @property
+    def model(self) -> Model:
+        return Model(self.names.module)
+
+    def model_for(self, used: Uses) -> Model:
+        """The part of the model that an expression with these names needs."""
+        scope, library = self.names.scope, library_names()
+        for user in reached(scope[name] for name in used if name in scope) if self.withdrawn else ():
+            for name, read in user.reads.items():
+                if read.file and read.key in self.withdrawn:
+                    cause = f"{user.name} uses an earlier {name}, which the new one didn't fit"
+                    raise InputError(cause, hints=[f"enter {user.name} again, and then what uses it"])
+        if any(name not in scope and name not in library and not generic for name, (_, generic) in used.items()):
+            return self.model  # so that the error can suggest any name
+        return Model(self.names.part(used))
 
     def _after(self, step: _Step, notices: list[str]) -> Session:
-        return attrs.evolve(self, model=Model(step(self.model._module, notices)), steps=(*self.steps, step))
+        return attrs.evolve(step(self, notices), steps=(*self.steps, step))
+
+    def _with(self, module: Module) -> Session:
+        return attrs.evolve(self, names=Indexed.of(module))
+
+    def _extended(self, unit: File | Datum) -> Session:
+        return attrs.evolve(self, names=self.names.extended(unit))
 
     def typed(self, source: Source, notices: list[str]) -> tuple[Session, list[Verdict]]:
         """The session with these statements, and the verdicts on their asserts."""
-        file = file_of(source)
-        module = _extended(self.model._module, file)
-        asserts = sum(isinstance(statement, tree.Assert) for statement in file.statements)
-        verdicts = Model(module).check()[-asserts:] if asserts else []
-        notices += _left_behind(self.model._module, module)
+        file, session, verdicts = file_of(source), self, list[Verdict]()
+        is_plain = not any(isinstance(each, tree.Assert) or self._is_declared_again(each) for each in file.statements)
+        for piece in [file] if is_plain else map(file_of, _pieces(file)):
+            if isinstance(piece.statements[0], tree.Assert):
+                verdicts += session._verdicts(piece)
+            session = session._entered(piece, notices)
+        return session, verdicts
 
-        def again(module: Module, _: list[str]) -> Module:
-            return _without_asserts(_extended(module, file_of(source)))
+    def _verdicts(self, claim: File) -> list[Verdict]:
+        part = self.model_for(uses_for(claim.statements[0]))._module
+        module = attrs.evolve(part, units=(*part.units, claim))
+        elaborate.checked(module, since=len(part.units))
+        return Model(module).check()
 
-        return attrs.evolve(self, model=Model(_without_asserts(module)), steps=(*self.steps, again)), verdicts
+    def _entered(self, file: File, notices: list[str]) -> Session:
+        def enter(session: Session, file: File) -> Session:
+            is_again = len(file.statements) == 1 and session._is_declared_again(file.statements[0])
+            return session._declared_again(file) if is_again else session._extended(file)
+
+        def again(session: Session, _: list[str]) -> Session:
+            return enter(session, file_of(file.source))  # which reads its imports again
+
+        session = attrs.evolve(enter(self, file), steps=(*self.steps, again))
+        notices += _left_behind(self, session)
+        return session
+
+    def _is_declared_again(self, statement: tree.Statement) -> bool:
+        earlier = [self.names.scope[name.name] for name in names_in(statement) if self.declares(name.name)]
+        return any(type(each.origin) is type(statement) for each in earlier)
+
+    def _declared_again(self, file: File) -> Session:
+        """As `:set`: what uses the earlier declaration gets the new one's value. The file declares one name.
+
+        Where that value doesn't fit, as with another shape, they are refused until they are entered again.
+        """
+        (statement,), module = file.statements, self.names.module
+        name, after = names_in(statement)[0].name, self._extended(file)
+        old, new = self.names.scope[name], after.names.scope[name]
+        assert not isinstance(old.origin, Datum)
+        earlier = [old] * bool(dependents(old, self.names.scope)) + rivals(module, name)
+        earlier = [each for each in earlier if each.key not in self.withdrawn]
+        if not earlier:
+            return after
+        values, sources = dict(module.values), reached([new])[1:]
+        if declaration_alone(old.origin, name) == declaration_alone(statement, name) and old.reads == new.reads:
+            earlier = [each for each in earlier if each is not old]
+            if values.pop(old.key, None) is None and not earlier:
+                return self
+        elif any(each.is_declared for each in sources) and {old, *earlier}.isdisjoint(sources):
+            module = after.names.module  # its default follows other params, so what is entered next needs it whole
+        else:
+            earlier = list(dict.fromkeys([old, *earlier]))
+        with suppress(DiaError):
+            for each in earlier:
+                assert not isinstance(each.origin, Datum)
+                values[each.key] = for_declaration(name, Model(after.names.part([name]))[name], each.origin)
+            return self._with(elaborate.checked(attrs.evolve(module, values=values), since=len(module.units)))
+        return attrs.evolve(after, withdrawn=self.withdrawn | {each.key for each in (old, *earlier)})
 
     def loaded(
         self, given: str, notices: list[str], params: Sequence[str] = (), texts: Sequence[tuple[str, str]] = ()
@@ -53,88 +130,90 @@ class Session:
         """The session with a model's definitions, which mean what they do in that file alone."""
         path = Path(os.path.expanduser(given))
 
-        def step(module: Module, notices: list[str]) -> Module:
-            file = file_of(read_source(path), path)
+        def step(session: Session, notices: list[str]) -> Session:
+            file, module = file_of(read_source(path), path), session.names.module
             values = {name: array for archive in params for name, array in files.read_params(archive).items()}
-            alone = with_values(Module((file,)), values, texts, notices)._module
+            alone = without_asserts(with_values(Module((file,)), values, texts, notices)._module)
+            assert isinstance(alone.units[0], File)
             source = Source(str(path), 'import "it"')
-            unit = File(source, parse_file(source), {"it": file})
-            return _without_asserts(_extended(attrs.evolve(module, values={**module.values, **alone.values}), unit))
+            units = (*module.units, File(source, parse_file(source), {"it": alone.units[0]}))
+            module = attrs.evolve(module, units=units, values={**module.values, **alone.values})
+            return session._with(elaborate.checked(module, since=len(units)))
 
         return attrs.evolve(self._after(step, notices), paths=(*self.paths, path))
 
     def with_data(self, name: str, path: str, notices: list[str]) -> Session:
-        """The session with a file as the value of that param or memory, or else as a measure of that name."""
-        if self.declares(name):
+        """The session with a file as that param, memory or `context`, or else as a measure of that name."""
+        if self._can_set(name):
             return self.with_value(name, path, notices)
 
-        def step(module: Module, notices: list[str]) -> Module:
-            return with_datum(Model(module), name, noted(files.read_measure(path), notices))._module
+        def step(session: Session, notices: list[str]) -> Session:
+            return session.with_objects({name: noted(files.read_measure(path), notices)})
 
         session = self._after(step, notices)
-        notices += _left_behind(self.model._module, session.model._module)
+        notices += _left_behind(self, session)
         return session
 
     def with_value(self, name: str, text: str, notices: list[str]) -> Session:
-        if name in self.model and not self.declares(name):
+        if plain(name) in self.names.scope and not self._can_set(name):
             hints = [f"declare it first, and then what uses it: param {name} = …"]
             raise InputError(f"{name} is no dim, param or memory", hints=hints)
-        return self._after(lambda module, notices: with_values(module, {}, [(name, text)], notices)._module, notices)
+
+        def step(session: Session, notices: list[str]) -> Session:
+            module = session.names.module
+            if session.declares(name) or not session._can_set(name):
+                return session._with(with_values(module, {}, [(name, text)], notices)._module)
+            context = Inputs(session.model, notices=notices).start(text).context
+            return session._with(elaborate.checked(overridden(module, name, context)))
+
+        return self._after(step, notices)
 
     def with_objects(self, values: Mapping[str, object]) -> Session:
         session = self
-        for name, value in values.items():
-            session = attrs.evolve(session, model=with_datum(session.model, name, value))
+        for name, value in normalised(values).items():
+            session = session._extended(Datum(name, given(value, name)))
         return session
 
     def declares(self, name: str) -> bool:
-        definition = definitions(self.model._module)[1].get(plain(name))
-        return definition is not None and isinstance(definition.origin, tree.Dim | tree.Param | tree.Memory)
+        return plain(name) in self.names.scope and self.names.scope[plain(name)].is_declared
+
+    def _can_set(self, name: str) -> bool:
+        return self.declares(name) or (name == "context" and name in self.names.scope)
 
     def reloaded(self, notices: list[str]) -> Session:
         """Everything done again, with the files as they are now."""
-        module = Module()
+        session = Session()
         for step in self.steps:
-            module = step(module, notices)
-        return attrs.evolve(self, model=Model(module))
+            session = step(session, notices)
+        return attrs.evolve(session, steps=self.steps, paths=self.paths)
 
 
-def _extended(module: Module, file: File) -> Module:
-    return elaborate.checked(attrs.evolve(module, units=(*module.units, file)), since=len(module.units))
+def _pieces(file: File) -> Iterator[Source]:
+    """A source for each statement, with the comments above it, and for each name of a declaration."""
+    source, start = file.source, 0
+    for statement in file.statements:
+        names, before = names_in(statement), Span(source, start, statement.span.start)
+        texts = [declaration_alone(statement, name.name) for name in names] if len(names) > 1 else [statement.span.text]
+        for text in texts:
+            yield attrs.evolve(source, text=before.text + text, first_line=before.line)
+        start = statement.span.end
 
 
-def _without_asserts(module: Module) -> Module:
-    """An assert is judged once, when it is typed, and one in a loaded file not at all."""
-    bare: dict[File, File] = {}
+def _left_behind(before: Session, after: Session) -> list[str]:
+    """Notices of the definitions that go on using the earlier meaning of a name in the last unit."""
+    old, new, values = before.names.scope, after.names.scope, after.names.module.values
 
-    def stripped(file: File) -> File:
-        if file not in bare:
-            statements = tuple(statement for statement in file.statements if not isinstance(statement, tree.Assert))
-            bare[file] = File(file.source, statements, {path: stripped(other) for path, other in file.imports.items()})
-        return bare[file]
-
-    def moved(table: Mapping[tuple[File, str], Any]) -> dict[tuple[File, str], Any]:
-        return {(bare.get(file, file), name): value for (file, name), value in table.items()}
-
-    last = module.units[-1]
-    assert isinstance(last, File)
-    return Module((*module.units[:-1], stripped(last)), moved(module.values), moved(module.inferred))
-
-
-def _left_behind(before: Module, after: Module) -> list[str]:
-    """Notices of the definitions that go on using a name's earlier meaning."""
-    old, (_, new) = definitions(before)[1], definitions(after)
-
-    def same(name: str) -> bool:
-        return new[name].origin is old[name].origin
+    def is_kept(definition: Definition) -> bool:
+        return old.get(definition.name) is definition and new[definition.name].origin is definition.origin
 
     notices = []
-    for name in old:
-        if same(name):
-            continue
-        users = [user for user in old if same(user) and old[user].reads.get(name) is old[name]]
-        if users:
-            settable = isinstance(old[name].origin, tree.Dim | tree.Param | tree.Memory)
+    for name in [each.name for own in after.names.own[len(before.names.own) :] for each in own if each.name in old]:
+        users = [user.name for user in old[name].users if is_kept(user)]
+        is_set = old[name].is_declared and values.get(old[name].key) is not before.names.module.values.get(
+            old[name].key
+        )
+        if users and not is_kept(old[name]) and not is_set:
+            settable = old[name].is_declared and not new[name].is_declared
             advice = f":set {name} = … changes a value in place" if settable else "enter again what should change"
             listed = ", ".join(users[:6]) + ", …" * (len(users) > 6)
             notices.append(f"{listed} still use{'s' * (len(users) == 1)} the earlier {name}; {advice}")

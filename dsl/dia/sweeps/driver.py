@@ -78,12 +78,18 @@ class Sweeper:
             check_scheduler(scheduler)
         path = None if out is None else checked_path(out)
         self.scheduler, self.plan = scheduler, plan_of(study)
-        self.notices = [f"nothing that is run or observed reads {name}" for name in self.plan.unread]
+        self.notices: list[str] = []
         self.store = None if path is None else Store(path, self.plan)
         self.finished = self.store.finished() if self.store and not force else None
         if path is not None and self.finished is None and not force:
             check_no_sweep(path)
         resumed = self.store.resumed(force) if self.store and self.finished is None else None
+        for name in self.plan.unread:
+            cause = f"nothing that is run or observed reads {name}"
+            if self.finished is None and resumed is None:  # what is stored always opens
+                hints = [f"leave {name} out of the sweep, or use it, as in: gaussian(100, 2, seed={name})"]
+                raise InputError(f"{cause}, so its values would all give the same run", hints=hints)
+            self.notices.append(cause)
         self.tally = resumed or Tally.empty(self.plan)
         if self.finished is not None:
             self.notices.append(f"{path} already holds this sweep, so nothing is run")

@@ -13,6 +13,7 @@ from dia.sweeps.blocks import Block
 from dia.sweeps.result import at
 from dia.sweeps.sized import Sized, sized_at, steps_up_to
 from dia.sweeps.study import Study
+from dia.syntax.builder import plain
 from dia_runtime import progress
 from dia_runtime.errors import DiaError, InputError
 from dia_runtime.ir import operations as ops
@@ -106,8 +107,22 @@ class Plan:
     @property
     def unread(self) -> list[str]:
         """The axes that change nothing."""
-        read = set().union(*[group.sized.baked | group.sized.axes_read_by(group.sized.roots) for group in self.groups])
+        read = set().union(*[group.sized.axes_read_by(group.sized.roots) for group in self.groups])
+        named = set().union(*self.study.names_read)
+        for index, axis in enumerate(self.study.axes):
+            # A size leaves no input in the graph, and one that nothing names may still decide another: d = H * r.
+            if index in self.groups[0].point and (plain(axis.name) in named or not self._is_same_along(index)):
+                read.add(index)
         return [axis.name for index, axis in enumerate(self.study.axes) if index not in read]
+
+    def _is_same_along(self, axis: int) -> bool:
+        """Whether an axis of sizes has several values, which all give one graph."""
+        first: dict[tuple[int, ...], list[Node]] = {}
+        for group in self.groups:
+            others = tuple(index for other, index in group.point.items() if other != axis)
+            if first.setdefault(others, group.sized.roots) != group.sized.roots:
+                return False
+        return len(first) < len(self.groups)
 
     def blocks(self, skipped: int = 0) -> Iterator[tuple[Group, Block]]:
         for group in self.groups:

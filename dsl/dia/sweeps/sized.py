@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from dia.api.model import bound
+from dia.api.model import bound, overridden
 from dia.check import elaborate, maps
 from dia.check.elaborate import Elaborated
 from dia.check.kinds import as_array, as_measure, as_truth, cloud, is_array, is_claim
@@ -134,11 +134,13 @@ def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
     module = bound(study.module, values)
     if module.inferred or any(axis.values.ndim > 1 for axis in study.axes):  # the shapes may now give other dims
         module = elaborate.checked(module, since=len(module.units))
-    map = Term(source_of(study.map, "<map>"), module)
     if isinstance(study.context, str):
         context = Term(source_of(study.context, "<context>"), module)
     else:
         context = Term(source_of("context", "<context>"), None, {"context": study.context})
+    if study.context != "context" and "context" in study.names_read[0]:
+        module = overridden(module, "context", context if isinstance(study.context, str) else study.context)
+    map = Term(source_of(study.map, "<map>"), module)
     terms = {name: Term(source_of(text, f"<observable {name}>"), module) for name, text in study.observables.items()}
 
     elaborator, table, elaborated, observables = elaborate.with_sizes(
@@ -171,6 +173,7 @@ def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
 def _elaborated(
     elaborator: Elaborator, module: Module, map: Term, context: Term, terms: Mapping[str, Term]
 ) -> tuple[Elaborator, Node, Elaborated, dict[Any, tuple[Node, ...]]]:
+    elaborator.shares_inputs = True  # a swept param is one input, in the model and in a context that overrides its own
     elaborator.module(module)
     start = elaborator.term(context)
     if is_array(start.value):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from dia.api.arguments import expect, expect_count
 from dia.api.expression import normalised
 from dia.api.model import Model, bound
+from dia.check.definitions import names_read, used_in
 from dia.check.names import suggestion
 from dia.check.recipes import Module
 from dia.syntax import tree
@@ -71,6 +73,14 @@ class Study:
     def cells(self) -> tuple[int, ...]:
         """The lengths of the axes that the result keeps."""
         return tuple(len(axis) for axis in self.axes if not axis.averaged)
+
+    @functools.cached_property
+    def names_read(self) -> tuple[set[str], set[str]]:
+        """All that the map and the observables depend on, and all that the context does."""
+        own = used_in(self.context, "<context>") if isinstance(self.context, str) else []
+        used = used_in(self.map, "<map>")
+        used += [name for label, text in self.observables.items() for name in used_in(text, f"<observable {label}>")]
+        return names_read(self.module, used, {"context": own}), names_read(self.module, ["context"], {"context": own})
 
     @property
     def frame_axis(self) -> str:

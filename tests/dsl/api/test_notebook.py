@@ -42,6 +42,20 @@ def test_running_a_cell_again_redefines_and_says_what_is_left_behind(ipython, ca
     assert "b still uses the earlier a" in capsys.readouterr().out
 
 
+def test_a_param_that_is_declared_again_reaches_what_uses_it(ipython):
+    def after(cell, probe="f.push([[1, 1]]).points[0].tolist()"):
+        assert ipython.run_cell(f"%%dia model\n{cell}").success
+        return ipython.run_cell(probe).result
+
+    after("param k = 2\nparam h = 1 / k", "h")
+    assert after("map f = x => h * x") == [0.5, 0.5]
+    assert after("param k = 4\nparam h = 1 / k") == [0.25, 0.25]
+    assert after("param k = 4\nparam h = 8 / k") == [2, 2]
+    assert after("map f = x => h * x", "model.bind(k=1).eval('f([1])').tolist()") == [8]
+    assert after("param h = [3, 5]", "'f' in globals()") is False
+    assert after("map f = x => h * x") == [3, 5]
+
+
 def test_a_cell_with_an_error_defines_nothing_and_shows_no_traceback(ipython, capsys):
     assert not ipython.run_cell("%%dia\nlet a = 1\nmap f = centre").success
     shown = capsys.readouterr().out

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import dia
+from dia.check.statements import Elaborator
 from dia.cli import main
 from dia.cli.shell import Shell
 from dia.interactive.script import entries_in
@@ -75,9 +76,88 @@ def test_an_assert_is_judged_once(pipe):
 
 
 def test_redefinition_leaves_earlier_uses_and_set_changes_them(pipe):
-    printed = pipe("param a = 1\nlet b = 10 * a\n:set a = 2\nb\nparam a = 3\nb\na")
+    printed = pipe("param a = 1\nlet b = 10 * a\n:set a = 2\nb\nlet a = 3\nb\na")
     assert [line for line in printed.splitlines() if line[0].isdigit()] == ["20 : R", "20 : R", "3 : R"]
     assert "b still uses the earlier a" in printed
+
+
+def answers(printed):
+    return [line.partition(" : ")[0] for line in printed.splitlines() if line[0] in "[0123456789"]
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("param b = 1\nf([1])\n:set b = 2\nf([1])\nparam b = 9\nf([1])", ["[1]", "[2]", "[9]"]),
+        ("param c, b = 2  let e = b + c\nf([e])", ["[8]"]),
+        ("param b = 2 * b\nf([1])\nb", ["[18]", "18"]),
+        ("param k = 4\nparam b = 1 / k\nf([1])\nmap f = x => b * x\n:set k = 2\nf([1])", ["[0.25]", "[0.5]"]),
+        ("dim d = 2\nlet v = ones(d)\ndim d = 3\nv", ["[1, 1, 1]"]),
+        ("memory m : P(R^1) = cloud([1])\nlet c = mean(m)\nmemory m : P(R^1) = cloud([5, 7])\nc", ["[6]"]),
+        (":load m.dia\nparam k = 5\na", ["50"]),
+    ],
+)
+def test_declaring_a_param_again_sets_it(pipe, script, expected):
+    write("m.dia", "param k = 2\nlet a = 10 * k")
+    printed = pipe(f"param b = 9\nmap f = x => b * x\n{script}\n:save s.dia")
+    assert answers(printed) == expected
+    assert "note" not in printed
+
+
+def test_what_used_a_param_of_another_shape_is_refused_until_it_is_entered_again(pipe):
+    printed = pipe("param b = 9\nlet c = 2 * b\nparam b = [1, 2]\nc\nb\nlet c = 2 * b\nc", status=1)
+    assert "c uses an earlier b" in printed
+    assert answers(printed) == ["[1, 2]", "[2, 4]"]
+
+
+def test_a_param_of_two_loaded_files_is_not_set(pipe):
+    write("a.dia", "param b = 9  let f = b")
+    write("b.dia", "param b = 5  let g = b")
+    assert "declared twice" in pipe(":load a.dia\n:load b.dia\n:set b = 1", status=1)
+    assert answers(pipe(":load a.dia\n:load a.dia\n:set b = 1\nf")) == ["1"]
+
+
+def test_another_context_is_the_context_everywhere(pipe):
+    write("t.csv", "x\n100\n102\n")
+    start = "let context = cloud([0, 2])\nlet middle = mean(context)[0]\n"
+    assert answers(pipe(f"{start}:load context t.csv\nmiddle\n:set context = [4, 8]\nmiddle\n:save s.dia")) == [
+        "101",
+        "6",
+    ]
+    assert dia.load("s.dia")["middle"] == 6
+    assert pipe(f"{start}:plot id, [10, 20], m=middle").split()[-6:-2] == ["0", "15", "1", "15"]
+
+
+def test_an_entry_that_gives_a_dim_its_value_gives_it_to_earlier_ones(pipe):
+    assert answers(pipe("dim d\nlet v = ones(d)\nlet w : R^d = [3, 4]\nv\nassert d == 2")) == ["[1, 1]"]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "let a{i} = a{j} + 1",
+        "param a{i} = {i}\nlet b{i} = a{i}\nb{i}\nassert b{i} == {i}\n:type b{i}",
+        "map f{i} = translate([{i}, a0])\nlet a0 = {i}",
+    ],
+)
+def test_a_script_costs_in_proportion_to_its_lines(pipe, monkeypatch, entry):
+    statement, counted = Elaborator._statement, []
+    monkeypatch.setattr(Elaborator, "_statement", lambda *arguments: counted.append(1) or statement(*arguments))
+
+    def cost(count):
+        counted.clear()
+        pipe("dim d\nlet a0 = 0\n" + "\n".join(entry.format(i=i + 1, j=i) for i in range(count)))
+        return len(counted)
+
+    assert cost(40) < 4.1 * cost(10)
+
+
+def test_a_long_entry_is_not_parsed_again_for_each_line(monkeypatch):
+    parsed = []
+    monkeypatch.setattr("dia.syntax.parser.is_unfinished", lambda text: parsed.append(text) or text[-1] != "]")
+    lines = ["let A = [", *["[1, 2],"] * 500, "[3, 4]]", "A"]
+    assert [text.count("\n") for _, text in entries_in(lines)] == [501, 0]
+    assert len(parsed) < 30
 
 
 def test_a_loaded_file_means_what_it_does_alone(pipe):
@@ -113,7 +193,7 @@ def test_reload_reads_the_files_again_and_redoes_the_rest(pipe, capsys):
     [
         ("let a = 1\nlet b = a\nlet a = a + 10\nlet a_1 = 5\nlet a = 2 * a\nlet r = a + b + a_1", 28),
         ("let a = 1\nlet f(u) = a + (let a = 5 in a) + sum(a for a in 0..3) + a * u\nlet a = 0\nlet r = f(7)", 16),
-        ("dim d = 2, e = d + 1\nparam p, q = e\ndim d = 9\n:set q = 0.5\nparam e = 0\nlet r = p + q + d + e", 12.5),
+        ("dim d = 2, e = d + 1\nparam p, q = e\ndim d = 9\n:set q = 0.5\nparam e = 0\nlet r = p + q + d + e", 19.5),
         (":load m.dia\n:set k = 3\n:load m.dia\nlet r = a", 2 + 1 + 2),
         (":load m.dia\n:set k = 3\nlet b = a\n:load m.dia\nlet r = a + b", 5 + 6),
         ("let relu(z) = 7\nlet len = 8\nlet mean = 0\ndim n = 4\n:load m.dia\nlet r = a + relu(0) + len", 20),
@@ -138,6 +218,25 @@ def test_save_keeps_comments_and_replaces_only_when_told(pipe):
     assert Path("s.dia").read_text() == "# mine"
     pipe("let a = 0\n# The unit.\nlet a = 1\n:save s.dia !\n:save s.dia")
     assert Path("s.dia").read_text() == "# The unit.\nlet a = 1\n"
+
+
+def test_a_second_save_keeps_edits(pipe):
+    shell = Shell()
+    assert shell.answer("let a = 1") and shell.answer(":save s.dia")
+    write("s.dia", "let a = 1  # mine")
+    assert not shell.answer(":save s.dia")
+    assert Path("s.dia").read_text() == "let a = 1  # mine"
+    assert shell.answer(":save s.dia !") and shell.answer(":save s.dia")
+
+
+def test_asserts_are_saved_with_the_meaning_that_they_had(pipe):
+    write("m.dia", "dim d = 2\n# Why.\nassert ones(d) == [1, 1]\nassert d > 1")
+    pipe(":load m.dia\nlet a = 1\nassert a == 1\nassert a > 0\nlet a = 2\nassert a > 0\n:save s.dia")
+    assert "# Why.\nassert ones(d)" in Path("s.dia").read_text()
+    verdicts = [(verdict.text, verdict.holds) for verdict in dia.load("s.dia").check()]
+    assert verdicts == [("ones(d) == [1, 1]", True), ("d > 1", True), ("a_1 == 1", True), ("a > 0", True)]
+    assert "saved as a comment" in pipe(":load m.dia\n:set d = 3\n:save t.dia")
+    assert [verdict.text for verdict in dia.load("t.dia").check()] == ["d > 1"]
 
 
 def test_large_data_is_saved_as_a_declaration(pipe):

@@ -280,7 +280,7 @@ def test_faults_of_contexts_observables_and_odes(snapshot):
 
 def test_all_failures_are_counted_and_few_are_kept():
     with pytest.warns(RuntimeWarning, match="2,500 of 2,500"):
-        result = sweep(SQUARING, {"seed": range(2500)}, {"l": "log(-a)"}, "seed", map="id")
+        result = sweep(SQUARING, {"seed": range(2500)}, {"l": "log(-a - seed)"}, "seed", map="id")
     assert (result.failed, len(result.failures)) == (2500, 1000)
     assert np.isnan(result.survivors("l")[0]).all()
 

@@ -271,8 +271,7 @@ def test_the_command_prints_saves_and_draws(folder, capsys):
 
 
 def test_the_command_reports_what_a_user_could_miss(folder, capsys, snapshot):
-    (folder / "points.csv").write_text("0\n2\n")
-    arguments = ["--over", "h=0.5,1e200", "--over", "k=1,3", "--over", "seed=0..2", "--context", "points.csv"]
+    arguments = ["--over", "h=0.5,1e200", "--over", "k=1,3", "--over", "seed=0..2", "--context", "[seed, seed + 2]"]
     assert command(*arguments, "--average", "seed") == 0
     snapshot("".join(capsys.readouterr()))
     assert command("--over", "h=1e200") == 1
