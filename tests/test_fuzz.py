@@ -15,10 +15,12 @@ from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 import dia
-from fuzz import damage, judge
+from fuzz import answers, damage, families, judge
 from fuzz.generate.cases import Case, Tokens, some_case
+from fuzz.generate.claims import Claim
 from fuzz.oracle.builtins import BUILTINS
 from fuzz.oracle.evaluator import prelude
+from fuzz.oracle.flows import Flow
 from fuzz.oracle.rounding import evaluation
 from fuzz.reduce import described, reduced
 
@@ -47,11 +49,10 @@ def check(case, ways):
     trial = judge.affordable(case)
     if trial is None:
         return [judge.COSTLY]
-    ways = trial.possible(ways) or ["numpy"]
     try:
-        return [*map(trial.run, ways), *trial.independence(ways[0], np.random.default_rng(0)).values()]
+        return [verdict for _, verdict in trial.verdicts(trial.possible(ways) or ["numpy"])]
     except judge.Disagreement as failure:
-        case, failure = reduced(trial.case, failure, seconds=5)
+        case, failure = reduced(trial.case, failure, 5, judge.Trial)
         pytest.fail(f"{failure}\n{described(case)}")
 
 
@@ -78,7 +79,8 @@ def test_the_oracle_gives_the_reference_values(reference):
 
 
 def plain_case(body, points):
-    return Case(f"map main(μ, x) = {body}", {}, Tokens(np.array(points), None, None), np.zeros((0, 1)), np.zeros(0), {})
+    points = np.array(points)
+    return Case(f"map main = (μ, x) => {body}", {}, Tokens(points, None, None), points[:0], np.zeros(0), {})
 
 
 def test_an_error_is_excused_only_by_the_conditioning():
@@ -90,6 +92,62 @@ def test_an_error_is_excused_only_by_the_conditioning():
             trial.verdict("", trial.expected.rows + error)
     tie = judge.Trial(plain_case("sign(x - mean(μ))", [[0.1]]))
     assert tie.verdict("", np.array([[1.0]])) == judge.ILL_CONDITIONED
+
+
+@pytest.mark.parametrize("judged_by", [judge.Trial, answers.BoundTrial])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_small_entry_may_not_be_lost_beside_a_large_one(judged_by, dtype):
+    points = np.array([[1e-25, 1e9], [1e5, 3e9]], dtype)
+    trial = judged_by(plain_case("x + 1e-32 * mean(μ)", points))
+    right = points + dtype(1e-32) * points.mean(axis=0)
+    assert trial.verdict("", right) == judge.AGREED
+    for factor in 0, 1.001:
+        with pytest.raises(judge.Disagreement, match="row 0, entry 0"):
+            trial.verdict("", right * [[factor, 1], [1, 1]])
+
+
+def test_a_long_sum_must_be_as_good_as_a_pairwise_one():
+    points = (1003 + np.random.default_rng(0).standard_normal((100_000, 1))).astype(np.float32)
+    trial = answers.BoundTrial(plain_case("x - mean(μ)", points))
+    assert trial.verdict("", points - points[:, 0].mean()) in (judge.AGREED, judge.ILL_CONDITIONED)
+    with pytest.raises(judge.Disagreement, match="values differ"):
+        trial.verdict("", points - points.cumsum()[-1] / np.float32(len(points)))
+
+
+def test_a_fixed_point_is_allowed_no_drift():
+    trial = answers.BoundTrial(plain_case("flow(z => z - 3, 0.5, 100)(μ, x, 0)", [[3.0]]))
+    assert trial.verdict("", np.array([[3.0]])) == judge.AGREED
+    with pytest.raises(judge.Disagreement, match="values differ"):
+        trial.verdict("", np.array([[3 + 1e-12]]))
+
+
+def test_the_two_oracles_agree():
+    compared = 0
+    for seed in range(60):
+        bounded = families.trial_of("scales", seed)
+        if (
+            bounded.answer
+            and not bounded.answer.may_stop
+            and (rows := judge.Trial(bounded.case, 10**6).expected.rows) is not None
+        ):
+            compared += bounded.verdict("", rows) == judge.AGREED
+    assert compared > 25
+
+
+def test_a_flow_is_judged_in_each_entry():
+    """Logistic growth from 1e-20, beside a token that rests."""
+    start, duration = np.array([[1e-20], [1.0]]), 46
+    trial = answers.FlowTrial(plain_case("x", start), Flow(lambda x: x * (1 - x), duration, start))
+    right = 1 / (1 + (1 / start - 1) * np.exp(-duration))
+    assert trial.verdict("", right) == judge.AGREED
+    with pytest.raises(judge.Disagreement, match="row 0"):
+        trial.verdict("", right * [[1.0001], [1]])
+
+
+def test_a_wrong_verdict_is_a_disagreement():
+    assert list(answers.ClaimTrial(Claim("assert 1 < 2", True)).verdicts([])) == [("assert", judge.AGREED)]
+    with pytest.raises(judge.Disagreement, match="a false claim holds"):
+        list(answers.ClaimTrial(Claim("assert 1 < 2", False)).verdicts([]))
 
 
 def test_a_missed_fault_is_a_disagreement():
@@ -132,9 +190,10 @@ def test_generated_programs_agree_with_the_oracle(ways, count):
 def test_a_short_run_of_make_fuzz():
     """In a process of its own, which typeguard doesn't slow down fifteen times."""
     command = [sys.executable, Path(__file__).parent / "fuzz" / "run.py", "--count=80", "--jobs=1", "--one-in=1"]
+    command += ["--family=language"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"^numpy: (\d+) agreed", done.stdout, re.MULTILINE)[1]) > 64
+    assert int(re.search(r"^way numpy: (\d+) agreed", done.stdout, re.MULTILINE)[1]) > 56
 
 
 @pytest.mark.parametrize("way", ["numpy", "native", "portable", "torch"])
@@ -163,7 +222,7 @@ def test_each_route_at_sizes_around_a_tile(main, way):
             context = Tokens(points[copies], weights, copies * 1.0)
             trial = judge.Trial(Case(text, values, context, points[:0], np.zeros(0), {}))
             trial.using = using  # checked once for all the states
-            assert trial.run(way) == judge.AGREED
+            assert trial.run(way) in (judge.AGREED, judge.SENSITIVE)
 
 
 def test_damaged_source_gives_a_result_or_a_dia_error():

@@ -14,10 +14,10 @@ import safetensors.numpy
 import dia
 from dia import files
 from fuzz.generate.cases import some_case
-from fuzz.judge import state_of
 from fuzz.oracle.builtins import BUILTINS
 from fuzz.oracle.evaluator import parsed
 from fuzz.reduce import expressions
+from fuzz.ways import state_of
 
 SECONDS = 20  # of the processor's time
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.dia"))

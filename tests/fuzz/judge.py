@@ -8,12 +8,12 @@ import attrs
 import numpy as np
 
 import dia
-from dia_runtime.kernels.target import portable
 from fuzz.oracle import evaluator, rounding
 from fuzz.oracle.maps import Measure
+from fuzz.ways import WAYS, state_of
 
 BUDGET = 20_000  # nodes of the tree that the oracle may visit
-ROUNDINGS = 64  # the error that is always allowed, in units of the last place of a point's largest entry, or of 1
+ROUNDINGS = 64  # the error that is always allowed, in units of the last place of the entry
 ODE_ERROR = {np.float64: 2e-6, np.float32: 1e-4}
 SPREADS = 16  # further error is allowed up to this many times what disturbances do to the oracle
 DISTURBANCES = 25  # at most: they stop once the error is explained
@@ -21,7 +21,8 @@ USELESS = {np.float64: 1e-4, np.float32: 2e-2}  # a comparison that needs more t
 
 AGREED, FAULTED, SENSITIVE = "agreed", "both faulted", "agreed within the oracle's sensitivity"
 ILL_CONDITIONED, UNSPECIFIED, COSTLY = "set aside: ill-conditioned", "set aside: unspecified", "set aside: too costly"
-VERDICTS = [AGREED, FAULTED, SENSITIVE, ILL_CONDITIONED, UNSPECIFIED, COSTLY]
+# The kinds of Disagreement in which dia gives an answer, and it is wrong.
+WRONG = ("values differ", "shapes differ", "a fault is missed", "a false claim holds", "a true claim fails")
 
 
 class Disagreement(AssertionError):
@@ -30,6 +31,17 @@ class Disagreement(AssertionError):
     def __init__(self, way, kind, detail=""):
         super().__init__(f"{way}: {kind}\n{detail}")
         self.way, self.kind = way, kind
+
+
+def difference(way, found, expected, allowed):
+    """The Disagreement on the entry that is furthest past what it is allowed."""
+    with np.errstate(all="ignore"):
+        error = np.abs(found - expected)
+        place = np.unravel_index(np.argmax(np.where(error > allowed, error / allowed, 0)), error.shape)
+    detail = f"row {place[0]}, entry {place[1]}: {found[place]}, expected {expected[place]}"
+    return Disagreement(
+        way, "values differ", f"{detail}; error {float(error[place]):.1e}, allowed {float(allowed[place]):.1e}"
+    )
 
 
 def merged(tokens, by_position=True):
@@ -67,28 +79,12 @@ class Expected:
     gaps: set
 
 
-class Trial:
-    def __init__(self, case, budget=BUDGET):
-        self.case, self.dtype, self.budget = case, case.context.points.dtype.type, budget
-        self.disturbed = functools.cache(self.expect)
-        self.using = functools.cache(lambda backend, simplify: self.main.using(backend, simplify))
-        self.expected = self.expect(0)
+class Runs:
+    """A case as dia runs it. A subclass has the `verdict` on an outcome."""
 
-    def expect(self, seed):
-        by_row, cancels = DISTURBANCES // 2 < seed < DISTURBANCES, seed == DISTURBANCES
-        case = parted(self.case, np.random.default_rng(seed)) if by_row else self.case
-        context, places = merged(case.context, case.reads_positions)
-        given = {name: merged(tokens, case.reads_positions)[0] for name, tokens in case.memories.items()}
-        given |= {name: np.array(value, float)[()] for name, value in case.values.items()}
-        given["width"] = float(case.context.points.shape[1])
-        queries = list(zip(case.queries.astype(float), case.query_positions.tolist(), strict=True))
-        with rounding.evaluation(self.budget * (16 if seed else 1), self.dtype, seed, by_row, cancels) as notes:
-            rows = evaluator.lift(case.text, given, context, queries)
-            if rows is not None and seed:
-                rows = rounding.inexact(rows)
-        if rows is not None:
-            rows = np.concatenate([rows[places[places >= 0]], rows[len(context.weights) :]])
-        return Expected(rows if rows is not None and np.isfinite(rows).all() else None, notes.may_fault, notes.gaps)
+    def __init__(self, case):
+        self.case, self.dtype = case, case.context.points.dtype.type
+        self.using = functools.cache(lambda backend, simplify: self.main.using(backend, simplify))
 
     @functools.cached_property
     def main(self):
@@ -107,14 +103,14 @@ class Trial:
         return [way for way in ways if not (self.case.has_ode and way.startswith("torch"))]
 
     def outcome(self, way, state):
-        """The rows that aren't padding, or the RunError."""
+        """The moved tokens and then the queries, or the RunError."""
         try:
             how, *settings = WAYS[way]
             points, queries = how(self.using(*settings), state)
         except dia.RunError as error:
             return error
         except dia.DiaError as error:
-            if error.message.startswith("an index") and self.expected.rows is None:
+            if error.message.startswith("an index"):
                 return dia.RunError(error.message)  # the checker meets this fault first if the index is constant
             raise Disagreement(way, f"refused: {error.message[:30]}", error) from None
         except Exception as error:
@@ -122,8 +118,50 @@ class Trial:
             raise Disagreement(way, f"{type(error).__name__} in {place.name}", traceback.format_exc(-8)) from None
         if points.dtype != self.dtype or not np.isfinite(points).all():
             raise Disagreement(way, "the points aren't finite numbers of the context's precision", points)
-        real = points[state.context.weights > 0]
-        return real if queries is None else np.concatenate([real, queries])
+        return points if queries is None else np.concatenate([points, queries])
+
+    def verdicts(self, ways):
+        """Pairs of a way and its verdict. Raises a Disagreement."""
+        for way in self.possible(ways):
+            yield way, self.run(way)
+
+
+class Trial(Runs):
+    """Judges a case by the oracle that takes one point at a time."""
+
+    def __init__(self, case, budget=BUDGET):
+        super().__init__(case)
+        self.budget, self.disturbed = budget, functools.cache(self.expect)
+        self.expected = self.expect(0)
+
+    def verdicts(self, ways):
+        yield from super().verdicts(ways)
+        yield from self.independence(self.possible(["numpy", *ways])[-1], np.random.default_rng(0)).items()
+
+    def expect(self, seed):
+        by_row, cancels = DISTURBANCES // 2 < seed < DISTURBANCES, seed == DISTURBANCES
+        case = parted(self.case, np.random.default_rng(seed)) if by_row else self.case
+        context, places = merged(case.context, case.reads_positions)
+        given = {name: merged(tokens, case.reads_positions)[0] for name, tokens in case.memories.items()}
+        given |= {name: np.array(value, float)[()] for name, value in case.values.items()}
+        given["width"] = float(case.context.points.shape[1])
+        queries = list(zip(case.queries.astype(float), case.query_positions.tolist(), strict=True))
+        with rounding.evaluation(self.budget * (16 if seed else 1), self.dtype, seed, by_row, cancels) as notes:
+            rows = evaluator.lift(case.text, given, context, queries)
+            if rows is not None and seed:
+                rows = rounding.inexact(rows)
+        if rows is not None:
+            rows = np.concatenate([rows[places[places >= 0]], rows[len(context.weights) :]])
+        return Expected(rows if rows is not None and np.isfinite(rows).all() else None, notes.may_fault, notes.gaps)
+
+    def outcome(self, way, state):
+        """Padding is left out."""
+        found = super().outcome(way, state)
+        return (
+            found
+            if isinstance(found, dia.RunError)
+            else np.delete(found, np.flatnonzero(state.context.weights == 0), 0)
+        )
 
     def verdict(self, way, found, part=slice(None)):
         expected, faulted = self.expected, isinstance(found, dia.RunError)
@@ -134,9 +172,10 @@ class Trial:
             rows = expected.rows[part]
             if found.shape != rows.shape:
                 raise Disagreement(way, "shapes differ", f"{found.shape}, expected {rows.shape}")
-            scale = np.maximum(1, np.abs(rows).max(axis=1))
-            error = np.abs(found - rows).max(axis=1) / scale
-            allowed = ODE_ERROR[self.dtype] if self.case.has_ode else ROUNDINGS * np.finfo(self.dtype).eps
+            limits, scale = np.finfo(self.dtype), np.maximum(1, np.abs(rows).max(axis=1, keepdims=True))
+            error, allowed = np.abs(found - rows), ROUNDINGS * float(limits.eps) * np.abs(rows) + float(limits.tiny)
+            if self.case.has_ode:
+                allowed = allowed + ODE_ERROR[self.dtype] * scale
             if (error <= allowed).all():
                 return AGREED
         spread = 0
@@ -150,14 +189,13 @@ class Trial:
             if (other.rows is None) != (expected.rows is None) or (faulted and other.may_fault):
                 return ILL_CONDITIONED
             if comparable:
-                spread = np.maximum(spread, np.abs(other.rows[part] - rows).max(axis=1) / scale)
-                if ((error <= allowed + SPREADS * spread) | (spread > 1)).all():  # beyond 1, no digit is left
-                    return SENSITIVE if error.max() <= USELESS[self.dtype] else ILL_CONDITIONED
+                spread = np.maximum(spread, np.abs(other.rows[part] - rows))
+                is_lost = (spread > scale).any(axis=1, keepdims=True)  # no digit of the point is left
+                if ((error <= allowed + SPREADS * spread) | is_lost).all():
+                    return SENSITIVE if (error <= USELESS[self.dtype] * scale).all() else ILL_CONDITIONED
         if not comparable:
             raise Disagreement(way, *(("a fault too many", found) if faulted else ("a fault is missed", found[:3])))
-        row = np.argmax(error - SPREADS * spread)
-        detail = f"row {row}: {found[row]}, expected {rows[row]}; error {error[row]:.1e}, spread {spread[row]:.1e}"
-        raise Disagreement(way, "values differ", detail)
+        raise difference(way, found, rows, np.where(is_lost, np.inf, allowed + SPREADS * spread))
 
     def independence(self, way, draws):
         """Without the queries, and for a causal map with other later tokens, the rest must still match the oracle."""
@@ -195,61 +233,3 @@ def with_first(case, count):
     memories = {name: tokens.first(count) for name, tokens in case.memories.items()}
     queries = {"queries": case.queries[:1], "query_positions": case.query_positions[:1]}
     return attrs.evolve(case, context=case.context.first(count), memories=memories, **queries)
-
-
-def state_of(case):
-    def measure(tokens):
-        return dia.Measure(tokens.points, tokens.weights, tokens.positions)
-
-    queries = (case.queries, case.query_positions) if len(case.queries) else (None, None)
-    return dia.State(measure(case.context), *queries, {name: measure(ν) for name, ν in case.memories.items()})
-
-
-def lifted(f, state):
-    after = f.lift(state)
-    return after.context.points, after.query
-
-
-def on_portable_kernels(f, state):
-    with portable():
-        return lifted(f, state)
-
-
-def by_stages(f, state):
-    for stage in f.pipeline:
-        state = stage(state)
-    return state.context.points, state.query
-
-
-def by_trace(f, state):
-    *_, last = f.trace(state)
-    return last.state.context.points, last.state.query
-
-
-def on_torch(f, state):
-    import torch
-
-    module, context = f.to_torch(), state.context
-    points, weights, positions = map(torch.tensor, (context.points, context.weights, context.positions))
-    run = functools.partial(module, points, weights=weights, positions=positions, memory=dict(state.memory))
-    with torch.no_grad():
-        if state.query is None:
-            return run().numpy(), None
-        return run().numpy(), run(
-            torch.tensor(state.query), query_positions=torch.tensor(state.query_positions)
-        ).numpy()
-
-
-# How each runs a map, on which back end, and whether simplified.
-WAYS = {
-    "numpy": (lifted, "numpy", True),
-    "numpy as written": (lifted, "numpy", False),
-    "pipeline": (by_stages, "numpy", True),
-    "trace": (by_trace, "numpy", True),
-    "native": (lifted, "native", True),
-    "native as written": (lifted, "native", False),
-    "portable": (on_portable_kernels, "native", True),
-    "portable as written": (on_portable_kernels, "native", False),
-    "torch": (on_torch, "numpy", True),
-    "torch as written": (on_torch, "numpy", False),
-}

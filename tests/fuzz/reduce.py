@@ -7,31 +7,31 @@ import attrs
 import numpy as np
 
 from dia.syntax import tree
-from fuzz.judge import Disagreement, Trial, with_first
+from fuzz.judge import Disagreement, with_first
 from fuzz.oracle.evaluator import parsed
 
 
-def reduced(case, failure, seconds=20):
-    """A smaller case, and its failure."""
-    deadline, skipped = time.monotonic() + seconds, 0
-    while time.monotonic() < deadline:
+def reduced(case, failure, seconds, judged_by):
+    """A smaller case and its failure, within `seconds` of processor time. `judged_by` makes the trial of a case."""
+    deadline, skipped = time.process_time() + seconds, 0
+    while time.process_time() < deadline:
         candidates = list(_smaller(case))
         for number in range(len(candidates)):
             candidate = candidates[(skipped + number) % len(candidates)]
-            if (again := _failure(candidate, failure.way)) and again.kind == failure.kind:
+            if (again := _failure(judged_by, candidate, failure.way)) and again.kind == failure.kind:
                 case, failure, skipped = candidate, again, skipped + number
                 break
-            if time.monotonic() > deadline:
+            if time.process_time() > deadline:
                 break
         else:
             break
     return case, failure
 
 
-def _failure(case, way):
+def _failure(judged_by, case, way):
     with contextlib.suppress(Exception):  # most cuts are ill-typed, which the oracle doesn't survive
         try:
-            Trial(case).run(way)
+            judged_by(case).run(way)
         except Disagreement as failure:
             return failure
     return None
@@ -75,7 +75,7 @@ def expressions(node):
 
 
 def described(case):
-    with np.printoptions(threshold=24, linewidth=120):
+    with np.printoptions(threshold=24, linewidth=120, floatmode="unique"):
         parts = [f"{name} = {value!r}" for name, value in (case.values | case.memories).items()]
         parts.append(repr(case.context))
         parts += [f"queries {case.queries!r} at {case.query_positions}"] * bool(len(case.queries))

@@ -78,7 +78,9 @@ def some_points(place, count, width, dtype, near=None):
     if near is not None:
         return (near[draws.integers(len(near), size=count)] + points * place.one(1, 1, 0)).astype(dtype)
     if not place.draft.has_ode:
-        match place.weighted({"plain": 12, "lattice": 2, "far": 2, "large": 1, "small": 1, "duplicates": 2}):
+        match place.weighted(
+            {"plain": 12, "lattice": 2, "far": 2, "large": 1, "small": 1, "mixed": 3, "duplicates": 2}
+        ):
             case "lattice":
                 points = np.round(points) + 0.0
             case "far":
@@ -87,6 +89,9 @@ def some_points(place, count, width, dtype, near=None):
                 points *= 20
             case "small":
                 points *= 1e-4
+            case "mixed":
+                shape = place.one((), (count, 1), (width,), (count, width))
+                points *= 10 ** draws.uniform(place.one(-30, -10), place.one(0, 0, 5, 30), shape)
             case "duplicates":
                 points = points[draws.integers(count, size=count)]
     return points.astype(dtype)
