@@ -16,7 +16,8 @@ SMOOTH = {
         *["({a} + {r})", "({r} - {a})", "({a} * {r} + {a})", "(-{a})", "({a} / (1 + {a}^2))", "({a} / 3)", "({a}^2)"],
         *["sin({a})", "cos({a})", "erf({a})", "exp(-{a}^2)", "exp(tanh({a}))", "log(1 + {a}^2)", "sqrt(1 + {a}^2)"],
         *["gelu({a})", "sigmoid({a})", "((1 + {a}^2)^{power})", "(2^sin({a}))", "acos(0.9 * cos({a}))"],
-        "atan2({a}, 2 + sin({r}))",
+        *["atan2({a}, 2 + sin({r}))", "atan({a})", "tan(sin({a}))", "asin(0.9 * sin({a}))", "log1p(sin({a}) / 2)"],
+        *["sinh(2 * tanh({a}))", "cosh(atan({a}))", "expm1(tanh({a}))"],
     ],
     0: [
         *["dot({v_k}, {v_k})", "{v_k}[{i_k}]", "(norm({v_k})^2)"] * 3,
@@ -48,6 +49,7 @@ ROUGH = {
     2: [],
 }
 FAULTY = ["log({a})", "sqrt({a})", "({a} / {a})", "acos({a})", "exp({a})", "({a}^{a})", "({a}^-1)", "({a} % {r})"]
+FAULTY += ["tan({a})", "asin({a})", "sinh({a})", "cosh({a})", "log1p({a})", "expm1({a})"]
 AMBIGUOUS = re.compile(r"\^|\b(exp|log|sqrt)\(")  # refused on a square matrix, where each could be a matrix function
 
 

@@ -113,6 +113,8 @@ def sphere(n, d, seed=0):
 
 _SMOOTH = {"log": np.log, "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "acos": np.arccos}
 _SMOOTH |= {"tanh": np.tanh, "erf": scipy.special.erf, "atan2": np.arctan2, "dot": np.dot, "sum": np.sum}
+_SMOOTH |= {"tan": np.tan, "asin": np.arcsin, "atan": np.arctan, "sinh": np.sinh, "cosh": np.cosh}
+_SMOOTH |= {"log1p": np.log1p, "expm1": np.expm1}
 BUILTINS = {name: nearly(function) for name, function in _SMOOTH.items()} | {
     "pi": math.pi,
     "exp": exp,
