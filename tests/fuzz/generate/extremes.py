@@ -13,7 +13,8 @@ LENGTHS = [
     *["normalize", "layernorm()", "rmsnorm()", "layernorm({b}, {b}, eps=1e-12)", "rmsnorm({b})"],
     *["(x => norm(x) * {b})", "(x => x / (norm(x) + {size}))", "((μ, x) => mean(norm(y - x) * {b} for y in μ))"],
 ]
-POINTWISE = ["translate({size} * {b})", "linear({A})", "(x => {size} * x)", "(x => {b} * x)", "(x => tanh(x))"]
+POINTWISE = ["translate({size} * {b})", "linear({A})", "(x => {size} * x)", "(x => {b} * x)"]
+FUNCTIONS = ["exp", "log", "sqrt", "sin", "cos", "tan", "asin", "atan", "sinh", "cosh", "tanh", "erf", "log1p", "expm1"]
 VELOCITIES = [
     *["attract", "center", "((μ, x) => mean(y - x for y in μ))", "((μ, x) => {A} @ (mean(μ) - x))"],
     *["((μ, x) => {b} * mean(μ))", "(x => {size} * {b} - x)", "(x => {b} * x)", "(x => {A} @ x)"],
@@ -95,11 +96,14 @@ def scales(random):
     place, draws, d, dtype = begin(random)
 
     def layer():
-        match place.weighted({"length": 3, "pointwise": 1, "loop": 3, "moment": 2, "patterned": 3}):
+        match place.weighted({"length": 3, "pointwise": 1, "function": 2, "loop": 3, "moment": 2, "patterned": 3}):
             case "length":
                 return filled(place, place.one(*LENGTHS), d)
             case "pointwise":
                 return filled(place, place.one(*POINTWISE), d)
+            case "function":
+                argument = place.one("x", "abs(x)", "-abs(x)", "tanh(x)")
+                return f"(x => {place.one(*FUNCTIONS)}({argument}))"
             case "loop":
                 step = place.one("0", "0.1", "0.5", f"1e-{random.randint(2, 30)}", f"1e-{random.randint(2, 12)}")
                 return f"flow({filled(place, place.one(*VELOCITIES), d)}, {step}, {place.one(1, 2, 3, 10)})"

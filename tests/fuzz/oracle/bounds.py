@@ -151,13 +151,19 @@ def norm(a):
     return rounded(length, a.error.sum(axis=0) + run.tiny * (top > 0))
 
 
-exp = smooth(np.exp, lambda a: np.exp(a.value + a.error))
 FUNCTIONS = {
-    "exp": exp,
+    "exp": smooth(np.exp, lambda a: np.exp(a.value + a.error)),
     "log": smooth(np.log, lambda a: 1 / least(a)),
     "sqrt": smooth(np.sqrt, lambda a: np.where(a.value >= a.error, 1 / np.sqrt(a.value), np.inf)),
     "sin": smooth(np.sin, lambda a: 1),
     "cos": smooth(np.cos, lambda a: 1),
+    "tan": smooth(np.tan, lambda a: np.maximum(np.abs(np.cos(a.value)) - a.error, 0) ** -2),
+    "asin": smooth(np.arcsin, lambda a: (1 - a.size**2) ** -0.5),
+    "atan": smooth(np.arctan, lambda a: 1 / (1 + least(a) ** 2)),
+    "sinh": smooth(np.sinh, lambda a: np.cosh(a.size)),
+    "cosh": smooth(np.cosh, lambda a: np.sinh(a.size)),
+    "log1p": smooth(np.log1p, lambda a: 1 / np.maximum(1 + a.value - a.error, 0)),
+    "expm1": smooth(np.expm1, lambda a: np.exp(a.value + a.error)),
     "tanh": smooth(np.tanh, lambda a: np.cosh(least(a)) ** -2),
     "erf": smooth(lambda a: scipy.special.erf(a.astype(float)).astype(a.dtype), lambda a: 2 * np.exp(-(least(a) ** 2))),
     "abs": lambda a: Bounded(np.abs(a.value), a.error),
