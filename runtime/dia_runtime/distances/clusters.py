@@ -13,9 +13,7 @@ _NEIGHBOURS = 12
 
 def cluster_counts(points: Array, counted: Array, reach: Array) -> Array:
     """For each member of a batch: finite `points` (batch, n, d), which of them count (batch, n), and its reach."""
-    # By a power of two, which is exact, so that no square overflows or underflows.
-    exponents = np.frexp(np.abs(points).max((1, 2), initial=0))[1]
-    points, reach = np.ldexp(points, -exponents[:, None, None]), np.ldexp(reach, -exponents)
+    points, reach = _in_units_of_reach(points, reach)
     batch, count, width = points.shape
     if count > _FEW_POINTS:
         return np.array([_among_many(points[k, counted[k]], float(reach[k])) for k in range(batch)])
@@ -24,6 +22,17 @@ def cluster_counts(points: Array, counted: Array, reach: Array) -> Array:
         tile = slice(start, start + members)
         counts[tile] = _among_few(points[tile], counted[tile], reach[tile])
     return counts
+
+
+def _in_units_of_reach(points: Array, reach: Array) -> tuple[Array, Array]:
+    """The same links with a reach near 1, so that no square that decides one overflows or underflows."""
+    exponents = np.where(reach == 0, -1200, np.frexp(np.minimum(reach, np.finfo(float).max))[1])
+    with np.errstate(over="ignore", under="ignore"):
+        scaled = np.ldexp(points, -exponents[:, None, None])  # by a power of two, which is exact
+    # Out there, coordinates within reach of each other are equal, so each value may be replaced by its rank.
+    far = np.abs(scaled) > 2.0**60
+    scaled[far] = 2.0**61 * (1 + np.unique(points[far], return_inverse=True)[1])
+    return scaled, np.ldexp(reach, -exponents)
 
 
 def _among_few(points: Array, counted: Array, reach: Array) -> Array:
@@ -47,7 +56,7 @@ def _among_many(points: Array, reach: float) -> int:
     if reach == 0:
         return len(points)
     near, links = _links(points, points, reach, _NEIGHBOURS)
-    count, groups = _joined(len(points), links)
+    count, groups = joined(len(points), links)
     crowded = near[:, -1]
     points, groups = points[crowded], groups[crowded]
     while True:
@@ -60,7 +69,7 @@ def _among_many(points: Array, reach: float) -> int:
         links = np.concatenate(found, axis=1)
         if not links.size:
             return count
-        left, merged = _joined(len(names), links)
+        left, merged = joined(len(names), links)
         count, groups = count - (len(names) - left), merged[groups]
 
 
@@ -74,7 +83,8 @@ def _links(seekers: Array, sought: Array, reach: float, neighbours: int) -> tupl
     return near, np.stack([np.nonzero(near)[0], np.asarray(indices)[near]])
 
 
-def _joined(count: int, links: Array) -> tuple[int, Array]:
+def joined(count: int, links: Array) -> tuple[int, Array]:
+    """How many groups the links (2, links) make of `count` points, and each point's group."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -18,6 +20,17 @@ from dia_runtime.ir.pipeline import Settings
 from dia_runtime.values import Carrier
 
 
+@pytest.fixture(params=["POT", "SciPy"])
+def either_solver(request, monkeypatch):
+    if request.param == "SciPy":
+        monkeypatch.setitem(sys.modules, "ot", None)
+
+
+def assignment(first, second):
+    costs = cdist(first, second)
+    return costs[optimize.linear_sum_assignment(costs)].mean()
+
+
 def linear_program(mu, nu):
     n, m = len(mu.points), len(nu.points)
     marginals = np.vstack([np.kron(np.eye(n), np.ones(m)), np.kron(np.ones(n), np.eye(m))])
@@ -26,7 +39,7 @@ def linear_program(mu, nu):
 
 
 @pytest.mark.parametrize(("n", "m", "d"), [(7, 12, 3), (9, 4, 1), (1, 6, 2), (6, 1, 2), (15, 15, 8)])
-def test_weighted_clouds_of_unequal_sizes(n, m, d):
+def test_weighted_clouds_of_unequal_sizes(n, m, d, either_solver):
     random = np.random.default_rng(n)
     mu = dia.Measure(random.normal(size=(n, d)), random.random(n) * (np.arange(n) != 2))
     nu = dia.Measure(random.normal(size=(m, d)), random.random(m))
@@ -36,7 +49,7 @@ def test_weighted_clouds_of_unequal_sizes(n, m, d):
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e8, 1), (0, 1e-200), (0, 1e200), (1, 1e-9)])
-def test_a_translation_costs_its_length(offset, scale):
+def test_a_translation_costs_its_length(offset, scale, either_solver):
     points = np.random.default_rng(0).normal(size=(60, 2))
     distance = dia.wasserstein(offset + scale * points, offset + scale * np.add(points[::-1], [0.03, 0.04]))
     assert distance / scale == pytest.approx(0.05, rel=1e-5 if offset else 1e-12)
@@ -44,14 +57,61 @@ def test_a_translation_costs_its_length(offset, scale):
 
 def test_a_problem_past_the_solvers_default_cap_and_on_its_own_thread():
     first, second = np.random.default_rng(1).normal(size=(2, 1100, 3))
-    costs = cdist(first, second)
-    assert dia.wasserstein(first, second) == pytest.approx(costs[optimize.linear_sum_assignment(costs)].mean())
+    assert dia.wasserstein(first, second) == pytest.approx(assignment(first, second))
 
 
-def test_no_value_from_a_solver_that_stopped_early(monkeypatch):
-    monkeypatch.setattr("dia_runtime.distances.transport._PIVOTS_PER_PAIR", 0)
-    with pytest.raises(dia.RunError, match="didn't converge"):
+@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize("places", [[1e10], [1e15], [1e30, -1e20, 1e10], [1.7e308], 10.0 ** np.arange(2, 30)])
+@pytest.mark.parametrize("scale", [1, 1e-30])
+def test_far_points_that_both_clouds_share_stay_where_they_are(d, places, scale, either_solver):
+    first, second = scale * np.random.default_rng(0).random((2, 30, d))
+    far = np.outer(places, np.ones(d))
+    expected = assignment(first, second) * 30 / (30 + len(far))
+    # Thirds of a weight add up to it only within rounding.
+    for copies in 1, 3:
+        distance = dia.wasserstein(np.vstack([first, far]), np.vstack([far, second] * copies))
+        assert distance == pytest.approx(expected, rel=1e-10, abs=0)
+
+
+def test_clouds_of_several_sizes_far_apart(either_solver):
+    pairs = np.random.default_rng(0).random((3, 2, 20, 2)) * np.reshape([1, 30, 1e-30], (3, 1, 1, 1))
+    pairs += np.reshape([1e9, -1e13, 0], (3, 1, 1, 1))
+    distance = dia.wasserstein(np.vstack(pairs[:, 0]), np.vstack([*pairs[:, 1]] * 3))
+    assert distance == pytest.approx(np.mean([assignment(*pair) for pair in pairs]), rel=1e-10)
+
+
+@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize("weight", [1e-6, 1e-12, 1e-16, 1e-30])
+def test_a_light_point_far_away_costs_its_weight_times_the_way(d, weight):
+    first, second = np.random.default_rng(0).random((2, 30, d))
+    mu = dia.Measure(np.vstack([first, np.eye(d)[0] / weight]), [(1 - weight) / 30] * 30 + [weight])
+    assert dia.wasserstein(mu, second) == pytest.approx(assignment(first, second) + 1, abs=4 * weight + 1e-10)
+    assert dia.wasserstein(mu, mu) == 0
+
+
+def test_scipy_refuses_a_point_that_is_too_light_for_it_and_matters(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ot", None)
+    square = [[0, 1], [1, 1]]
+    assert dia.wasserstein(dia.Measure([[0, 0], [1, 0], [2, 0]], [1, 1, 1e-30]), square) == pytest.approx(1)
+    with pytest.raises(dia.RunError, match="weights differ too much"):
+        dia.wasserstein(dia.Measure([[0, 0], [1, 0], [1e30, 0]], [1, 1, 1e-30]), square)
+
+
+@pytest.mark.parametrize("action", ["ignore", "error"])
+def test_no_value_from_a_solver_that_stopped_early(monkeypatch, action):
+    monkeypatch.setattr("dia_runtime.distances.plans._PIVOTS_PER_PAIR", 0)
+    with warnings.catch_warnings(), pytest.raises(dia.RunError, match="didn't converge"):
+        warnings.simplefilter(action, UserWarning)
         dia.wasserstein(*np.random.default_rng(1).normal(size=(2, 30, 3)))
+
+
+def test_threads_leave_the_filters_of_warnings_alone():
+    first, second = np.random.default_rng(0).normal(size=(2, 200, 2))
+    dia.wasserstein(first, second)
+    filters = list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        for _ in pool.map(dia.wasserstein, [first] * 24, [second] * 24):
+            assert warnings.filters == filters
 
 
 def test_a_million_points_go_on_the_line_and_are_refused_in_the_plane():
@@ -96,6 +156,15 @@ def test_clusters_against_all_pairs(n, d):
 def test_a_chain_of_links_exactly_at_the_reach(n):
     chain = np.random.default_rng(0).permutation(n)
     assert dia.expr("[clusters(μ, 1), clusters(μ, 0.999)]", μ=dia.Measure(chain)).tolist() == [1, n]
+
+
+@pytest.mark.parametrize("n", [3, 100])
+@pytest.mark.parametrize(("gap", "far"), [(1, 1e200), (1e-30, 1e30), (1e-300, 1e308)])
+def test_clusters_beside_far_points(n, gap, far):
+    """A row of points, and another one far away that has a twin just one float further."""
+    rows = [[x, i * gap] for x in (0, far, np.nextafter(far, np.inf)) for i in range(n)]
+    counts = [dia.expr("clusters(μ, ε)", μ=dia.Measure(rows), ε=reach) for reach in (0, gap / 2, 1.5 * gap, 1.5 * far)]
+    assert counts == [3 * n, 3 * n, 3, 1]
 
 
 def test_a_large_collapsed_cloud():
