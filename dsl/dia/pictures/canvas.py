@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import io
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from dia.files.replace import replacing
+from dia.pictures.settings import own_settings
 from dia_runtime import progress
 from dia_runtime.errors import printable
 
@@ -33,17 +32,9 @@ class Picture(Figure):
 
     def _repr_png_(self) -> bytes:
         stream = io.BytesIO()
-        with any_glyph():
+        with own_settings():
             self.savefig(stream, format="png", dpi=110)
         return stream.getvalue()
-
-
-@contextmanager
-def any_glyph() -> Iterator[None]:
-    """A character that the font lacks is drawn as a box, which says so well enough."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
 
 
 def shown(text: object, width: int = 80) -> str:
@@ -103,7 +94,7 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
 
 
 def save(figure: Figure, path: Path) -> None:
-    with replacing(path) as stream, any_glyph():
+    with replacing(path) as stream:
         figure.savefig(stream, format=path.suffix[1:].lower(), dpi=150)
 
 
@@ -112,7 +103,7 @@ def animate(figure: Figure, path: Path, draw: Callable[[int], None], count: int)
     canvas: Any = FigureCanvasAgg(figure)
     images = []
     frames = np.unique(np.linspace(0, count - 1, 50).round().astype(int))
-    with any_glyph(), progress.task(f"drawing {path.name}", len(frames)) as task:
+    with progress.task(f"drawing {path.name}", len(frames)) as task:
         for frame in frames[::-1]:
             draw(int(frame))
             canvas.draw()

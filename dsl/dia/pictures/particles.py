@@ -10,6 +10,7 @@ import numpy as np
 
 from dia.pictures.film import Film, record
 from dia.pictures.paths import check_picture_path
+from dia.pictures.settings import own_settings
 from dia_runtime.errors import InputError
 from dia_runtime.state import Floats, State
 
@@ -54,9 +55,10 @@ def plot(
     # Read only now, so that the series may be filled while the frames are made.
     series = {str(name): _series(name, values, len(film.depths)) for name, values in (observe or {}).items()}
 
-    from dia.pictures.scene import draw_film
+    with own_settings():
+        from dia.pictures.scene import draw_film
 
-    return draw_film(film, bool(causal), series, texts, title, file)
+        return draw_film(film, bool(causal), series, texts, title, file)
 
 
 def _frames(subject: Any, context: object, every: int) -> Iterable[object]:

@@ -81,8 +81,7 @@ def draw_film(
     if labels:
         final = panels[spaces.index(film.rows[-1].shape[1])]
         final.axes.margins(0.13)
-        with canvas.any_glyph():
-            figure.draw_without_rendering()
+        figure.draw_without_rendering()
             final.label([(index, labels[int(film.tokens[index])]) for index in named])
 
     animated = path is not None and path.suffix.lower() == ".gif"

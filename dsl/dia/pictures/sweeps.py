@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dia.pictures.paths import check_picture_path
+from dia.pictures.settings import own_settings
 from dia_runtime.errors import InputError
 from dia_runtime.state import Floats, real_array
 
@@ -64,6 +65,7 @@ def plot_sweep(
         curves = len(grid[drawn[0]]) <= 8 and drawn[-1] == list(grid)[-1] and not overlay
     lines = {name: (np.asarray(x, float), np.asarray(y, float)) for name, (x, y) in (overlay or {}).items()}
 
-    from dia.pictures.charts import draw_sweep
+    with own_settings():
+        from dia.pictures.charts import draw_sweep
 
-    return draw_sweep(panels, {name: grid[name] for name in drawn}, lines, curves, title, notes, file)
+        return draw_sweep(panels, {name: grid[name] for name in drawn}, lines, curves, title, notes, file)

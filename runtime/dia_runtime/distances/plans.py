@@ -85,7 +85,7 @@ def _by_scipy(supply: Array, demand: Array, costs: Array) -> Plan:
         entries = np.concatenate([rows, n + columns]), np.tile(np.arange(len(routes)), 2)
         marginals = csr_array((np.ones(2 * len(routes)), entries))[equations]
         prices, totals = scale * costs[rows, columns], scale * masses[equations]
-        result = linprog(prices, A_eq=marginals, b_eq=totals, method="highs-ds", options=tolerances)
+        result: Any = linprog(prices, A_eq=marginals, b_eq=totals, method="highs-ds", options=tolerances)
         if not result.success:
             raise _unsolved(result.message)
         potentials[equations] = result.eqlin.marginals / scale

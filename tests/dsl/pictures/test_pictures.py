@@ -1,5 +1,10 @@
 """Pictures put each particle where it is, keep users' text as text, and refuse what they can't draw."""
 
+import os
+import subprocess
+import sys
+
+import matplotlib
 import numpy as np
 import pytest
 from matplotlib.collections import LineCollection, PathCollection, QuadMesh
@@ -139,3 +144,43 @@ def test_a_sweep_over_two_axes_gives_a_heat_map_of_the_last_frame():
     (mesh,) = (c for c in figure.axes[0].collections if isinstance(c, QuadMesh))
     assert np.array_equal(mesh.get_array(), values[..., -1].T)
     assert (figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel(), notes(figure)) == ("a", "b", "at step = 9")
+
+
+@pytest.mark.parametrize("name", ["p.png", "p.gif", "sweep.png"])
+def test_the_users_settings_change_no_picture_and_stay_as_they_were(name, tmp_path):
+    def drawn():
+        if name == "sweep.png":
+            figure = plot_sweep({"v": np.eye(9)}, {"a": range(9), "b": range(9)}, path=tmp_path / name)
+        else:
+            figure = plot(frames_of(PLANE, PLANE / 2), observe={"v": [1e-9, 2e-9]}, path=tmp_path / name)
+        return figure, (tmp_path / name).read_bytes(), figure._repr_png_()
+
+    settings = {
+        "text.usetex": True,
+        "text.latex.preamble": r"\usepackage{missing}",
+        "image.cmap": "missing",
+        "axes.prop_cycle": matplotlib.cycler(linestyle=[":"]),
+        "figure.autolayout": True,
+        "font.size": 500,
+        "savefig.bbox": "tight",
+    }
+    _, *expected = drawn()
+    with matplotlib.rc_context(settings):
+        figure, *pictures = drawn()
+        assert pictures == expected
+        figure.savefig(tmp_path / "again.pdf")
+        assert matplotlib.rcParams["text.usetex"]
+
+
+@pytest.mark.parametrize(("backend", "kept"), [("missing", None), ("svg", "svg")])
+def test_a_picture_needs_none_of_the_users_back_ends(backend, kept, tmp_path):
+    (tmp_path / "matplotlibrc").write_text("text.usetex: True\nsvg.fonttype: none")
+    script = f"""
+import os, dia
+dia.plot([[0, 0], [1, 2]], path="p.svg", title="two points")
+import matplotlib
+assert os.environ["MPLBACKEND"] == {backend!r}
+assert {kept!r} in (None, dict.get(matplotlib.rcParams, "backend"))
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"MPLBACKEND": backend}, check=True)
+    assert ">two points</text>" in (tmp_path / "p.svg").read_text()
