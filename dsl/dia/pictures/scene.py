@@ -82,7 +82,7 @@ def draw_film(
         final = panels[spaces.index(film.rows[-1].shape[1])]
         final.axes.margins(0.13)
         figure.draw_without_rendering()
-            final.label([(index, labels[int(film.tokens[index])]) for index in named])
+        final.label([(index, labels[int(film.tokens[index])]) for index in named])
 
     animated = path is not None and path.suffix.lower() == ".gif"
     clock = figure.text(0.99, 0.01, "", ha="right", va="bottom", color=canvas.INK, fontsize=9, in_layout=False)
