@@ -23,8 +23,10 @@ def fingerprint(study: Study) -> str:
     axes = [(axis.name, axis.averaged, axis.values) for axis in study.axes]
     parts = study.module, study.map, study.context, axes, sorted(study.observables.items())
     how = _SCHEME, study.every, study.dtype, study.settings.simplify, study.settings.rtol
+    # 0.1.0 read the model's own context there, so its numbers are another sweep's.
+    is_context_replaced = study.context != "context" and "context" in study.names_read[0]
     digest = hashlib.sha256()
-    for piece in _pieces([*parts, *how], {}):
+    for piece in _pieces([*parts, *how, *["context replaced"] * is_context_replaced], {}):
         digest.update(len(piece).to_bytes(8, "little"))
         digest.update(piece)
     return digest.hexdigest()

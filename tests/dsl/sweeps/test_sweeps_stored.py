@@ -125,6 +125,11 @@ def test_a_request_keeps_the_fingerprint_that_the_first_release_gave_it():
     assert [fingerprint_with(change)[:8] for change in changes.values()] == list(changes)
 
 
+def test_a_request_that_meant_something_else_to_the_first_release_has_another_fingerprint():
+    change = {"context": "sphere(n, d, seed=seed)", "observe": {"s": "spread(context)"}}
+    assert fingerprint_with(change)[:8] != "02961449"
+
+
 @pytest.fixture
 def upgraded(folder, monkeypatch):
     """The folder has what 0.1.0 stored, and a later release is running."""
