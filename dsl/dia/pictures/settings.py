@@ -23,7 +23,9 @@ def own_settings() -> Iterator[None]:
     with _lock:
         matplotlib = _matplotlib()
         kept = {key: matplotlib.rcParams[key] for key in _KEPT}
-        with matplotlib.style.context(["default", kept]), warnings.catch_warnings():
+        with matplotlib.rc_context(), warnings.catch_warnings():
+            matplotlib.rcdefaults()
+            matplotlib.rcParams.update(kept)
             # A character that the font lacks is drawn as a box, which says so well enough.
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
             yield
@@ -33,7 +35,7 @@ def _matplotlib() -> Any:
     """Its import fails if MPLBACKEND names an unknown back end. dia needs none, but the user's own plots may."""
     backend = None if "matplotlib" in sys.modules else os.environ.pop("MPLBACKEND", None)
     try:
-        import matplotlib.style
+        import matplotlib
     except UnicodeDecodeError:
         raise InputError("Matplotlib can't read your matplotlibrc", hints=["save it with the encoding UTF-8"]) from None
     finally:
