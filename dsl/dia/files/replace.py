@@ -61,7 +61,8 @@ def _writing(path: _Name) -> Iterator[None]:
 def check_writable(path: _Name) -> None:
     """Raise now what `replacing` would raise after a long run."""
     with unwinding_on_signals(), _writing(path), ExitStack() as cleaning:
-        _Draft(path, cleaning).check_target()
+        draft = _Draft(path, cleaning)  # held until its file is closed, or its stream warns of being dropped
+        draft.check_target()
 
 
 @contextmanager
