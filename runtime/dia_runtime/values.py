@@ -34,6 +34,15 @@ class Carrier:
     def rows(self) -> int:
         return int(self.positions.shape[1])
 
+    def name_of(self, row: int) -> str:
+        return f"token {row}" if row < self.count else f"query {row - self.count}"
+
+    def faulty(self, table: Array) -> Array:
+        """Which rows (batch, rows) of a NumPy table aren't finite, and aren't padding."""
+        is_real = np.ones((len(self.weights), self.rows), bool)
+        is_real[:, : self.count] = self.weights != 0
+        return ~np.isfinite(table).all(axis=-1) & is_real
+
     @staticmethod
     def of_measure(measure: Measure) -> Carrier:
         return Carrier(measure.weights[None], measure.positions[None])

@@ -20,7 +20,7 @@ from dia_runtime.ir import operations as ops
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.walk import ordered
 from dia_runtime.kernels.cpu import cores
-from dia_runtime.run.driver import batched
+from dia_runtime.run.program import batched
 from dia_runtime.state import State
 
 

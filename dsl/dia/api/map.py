@@ -22,8 +22,9 @@ from dia_runtime.errors import InputError, RunError
 from dia_runtime.ir import pipeline
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import Size
-from dia_runtime.run.driver import Program
 from dia_runtime.run.frame import Frame
+from dia_runtime.run.program import Program
+from dia_runtime.run.single import lift
 from dia_runtime.state import Floats, Measure, State, as_measure, real_array
 
 _KEPT_PROGRAMS = 64
@@ -91,7 +92,7 @@ class Map(Expression):
         try:
             compiled = compiled_for(self, state, part, width)
             try:
-                return compiled.program.lift(state, compiled.memories_in(state))
+                return lift(compiled.program, state, compiled.memories_in(state))
             except RunError:
                 if not is_worth_retracing(compiled.program.pipeline, compiled.elaborated):
                     raise

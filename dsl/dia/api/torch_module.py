@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from dia.api.map import Compiled, Map, compiled_for
 from dia.api.trainable import check_no_size
 from dia.passes.simplify import FLOW, is_worth_retracing
-from dia_runtime.backends.torch.run import TorchProgram
 from dia_runtime.backends.torch.state import TensorState, tensor_state
 from dia_runtime.errors import InputError, RunError
+from dia_runtime.run.torch import TorchProgram
 from dia_runtime.state import Floats, State
 
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 def module_of(map: Map, trainable: object) -> MapModule:
     library("torch", "torch", "to_torch")
     from dia.api.torch_module import MapModule
-    from dia_runtime.backends.torch.run import refuse_ode
+    from dia_runtime.run.torch import refuse_ode
 
     term = map._term
 

@@ -24,8 +24,8 @@ from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import Size
 from dia_runtime.ir.walk import ordered
 from dia_runtime.run.closed import measure_of
-from dia_runtime.run.driver import batched
 from dia_runtime.run.faults import explain
+from dia_runtime.run.program import batched
 from dia_runtime.state import Floats, Measure
 from dia_runtime.values import Carrier, Scope
 

@@ -14,12 +14,11 @@ from dia.sweeps.sized import Sized
 from dia_runtime import progress
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.errors import DiaError, RunError
-from dia_runtime.ir import build
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import carrier_of
 from dia_runtime.run.batch import run_batch
 from dia_runtime.run.closed import measure_of
-from dia_runtime.run.driver import Program, Run, batched
+from dia_runtime.run.program import batched
 from dia_runtime.values import Carrier
 
 Block: TypeAlias = tuple[range, ...]
@@ -113,10 +112,6 @@ class _Runs:
         if not len(runs):
             return
         inputs = self._inputs(runs, sized.keys)
-        if sized.has_ode:
-            program = Program(sized.pipeline, {}, self.study.settings)
-            self._follow(runs, Run.on(program, carrier, table.dtype, inputs), table)
-            return
         outcome = run_batch(sized.pipeline, inputs, carrier, table, self.study.settings, sized.watches)
         self.faults.update({int(runs[index]): error for index, error in outcome.faults.items()})
         rows, first = runs if len(runs) < self.size else slice(None), 0
@@ -125,16 +120,6 @@ class _Runs:
             for values, observed in zip(self.values, watched, strict=True):
                 values[rows, frames] = observed
             first = frames.stop
-
-    def _follow(self, runs: Array, run: Run, start: Array) -> None:
-        from dia.sweeps import flows  # which imports SciPy
-
-        mover = flows.together if len(runs) > 1 else flows.alone
-        for frame, table in enumerate(flows.tables(self.sized, run, start, mover)):
-            width = table.shape[-1]
-            observed = run.evaluator.evaluate(self.sized.watched[width], {**run.shared, build.incoming(width): table})
-            for values, value in zip(self.values, observed, strict=True):
-                values[runs, frame] = value
 
     def part(self) -> Part:
         averaged = tuple(index for index, axis in enumerate(self.study.axes) if axis.averaged)

@@ -7,8 +7,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from dia_runtime.backends.native.evaluator import NativeEvaluator
-from dia_runtime.backends.numpy.evaluator import Evaluator, Inputs
+from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.errors import InputError
+from dia_runtime.executor import Inputs
 from dia_runtime.ir.pipeline import Settings
 
 

@@ -11,12 +11,12 @@ from dia_runtime.ir.block import block_of, has_block, needs
 from dia_runtime.ir.node import CONTEXT, Kind, Node
 from dia_runtime.ir.walk import ordered
 
-Plan: TypeAlias = tuple[tuple[Node, tuple[Node, ...]], ...]
+Order: TypeAlias = tuple[tuple[Node, tuple[Node, ...]], ...]
 
-_block_plans: weakref.WeakKeyDictionary[Node, Plan] = weakref.WeakKeyDictionary()
+_block_orders: weakref.WeakKeyDictionary[Node, Order] = weakref.WeakKeyDictionary()
 
 
-def _planned(order: Sequence[Node], kept: Collection[Node]) -> Plan:
+def _with_lifetimes(order: Sequence[Node], kept: Collection[Node]) -> Order:
     pending = set(order).difference(kept)
     steps = []
     for node in reversed(order):
@@ -26,15 +26,15 @@ def _planned(order: Sequence[Node], kept: Collection[Node]) -> Plan:
     return tuple(reversed(steps))
 
 
-def plan(roots: Sequence[Node], given: Collection[Node] = ()) -> Plan:
+def running_order(roots: Sequence[Node], given: Collection[Node] = ()) -> Order:
     order = ordered(roots, lambda node: () if node in given else needs(node))
-    return _planned([node for node in order if node not in given], set(roots))
+    return _with_lifetimes([node for node in order if node not in given], set(roots))
 
 
-def block_plan(binder: Node) -> Plan:
-    if binder not in _block_plans:
-        _block_plans[binder] = _planned(block_of(binder).inner, set(binder.args))
-    return _block_plans[binder]
+def block_order(binder: Node) -> Order:
+    if binder not in _block_orders:
+        _block_orders[binder] = _with_lifetimes(block_of(binder).inner, set(binder.args))
+    return _block_orders[binder]
 
 
 def prologue(roots: Sequence[Node]) -> list[Node]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dia_runtime import progress
-from dia_runtime.backends.numpy.evaluator import Evaluator
+from dia_runtime.executor import Executor
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Node
 from dia_runtime.ode.system import System
 from dia_runtime.values import Scope
 
 
-def solve(evaluator: Evaluator, node: Node, scope: Scope) -> Array:
+def solve(evaluator: Executor, node: Node, scope: Scope) -> Array:
     """The node's value. A point that can't be followed to the end is NaN, and the others go on without it."""
     from dia_runtime.ode.integration import Integration  # SciPy is too slow to import at each start
 

@@ -6,8 +6,7 @@ import math
 
 import numpy as np
 
-from dia_runtime.backends.native.evaluator import NativeEvaluator
-from dia_runtime.backends.numpy.evaluator import Evaluator
+from dia_runtime.executor import Executor
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.block import block_of
 from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, carrier_of, level, tokens
@@ -21,7 +20,7 @@ class System:
     Two masks (batch, rows) say which stand still: the `idle` (padding, or an empty range) and the `lost` (faults).
     """
 
-    def __init__(self, evaluator: Evaluator, node: Node, scope: Scope) -> None:
+    def __init__(self, evaluator: Executor, node: Node, scope: Scope) -> None:
         self.evaluator, self.node, self.scope, self.parts = evaluator, node, scope, Loop.of(node)
         self.reads_depth = any(self.parts.step in update.free for update in self.parts.updates)
         batch = max(_batch_of(scope[capture]) for capture in block_of(node).captures if capture is not ABSENT)
@@ -68,11 +67,11 @@ class System:
 
     def velocity(self, fraction: float, points: Array) -> Array:
         velocity = self._velocity(self.evaluator, fraction, points)
-        if isinstance(self.evaluator, NativeEvaluator) and not np.isfinite(velocity).all():
-            return self._velocity(self.evaluator.careful(), fraction, points)  # a kernel flushes tiny divisors to zero
+        if not np.isfinite(velocity).all() and (careful := self.evaluator.careful()) is not self.evaluator:
+            return self._velocity(careful, fraction, points)
         return velocity
 
-    def _velocity(self, evaluator: Evaluator, fraction: float, points: Array) -> Array:
+    def _velocity(self, evaluator: Executor, fraction: float, points: Array) -> Array:
         updates = evaluator.updates(self.node, self.scope, np.array(self.depth(fraction)), self.states(points))
         velocity = self._stacked(updates)
         velocity *= self.span[:, None, None]

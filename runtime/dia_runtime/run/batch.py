@@ -14,23 +14,31 @@ with the runs, so a caller with very many gives some hundreds or thousands at a 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
 
-from dia_runtime.backends.native.evaluator import NativeEvaluator
-from dia_runtime.backends.numpy.evaluator import Inputs
 from dia_runtime.errors import RunError
+from dia_runtime.executor import Inputs, Stretch
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Loop, Node
 from dia_runtime.ir.pipeline import Pipeline, Settings, Stage
 from dia_runtime.ir.size import known
-from dia_runtime.run.driver import Program, Run
+from dia_runtime.run.program import Program
+from dia_runtime.run.single import SingleRun
+from dia_runtime.run.trace import EQUAL_STEPS
 from dia_runtime.values import Carrier, Scope
+
+if TYPE_CHECKING:
+    from dia_runtime.ode.integration import Failure
+    from dia_runtime.ode.system import System
+
+# A batch shares the solver's steps, so one run that needs short ones slows all. Past this many, each goes alone.
+_SHARED_STEPS = 500
 
 
 @attrs.frozen(eq=False)
@@ -38,7 +46,7 @@ class Watch:
     """Observables to compute once `stages` stages are done (0 is the start): one frame.
 
     With `iterations`, which increase, there is instead a frame after each of those counts of steps of the next stage.
-    That must be a `loop` (not an `ode`), and only one watch may look into it. Past its last step, a run stands still.
+    That is a `loop`, or an `ode`, which has `EQUAL_STEPS`; one watch may look into it. Past its last step, a run stays.
 
     An observable is an array over `build.incoming(width)`, `CONTEXT` and params, with no free token. Lower it as a
     stage is lowered, so that what varies over one token is hoisted.
@@ -70,7 +78,7 @@ def run_batch(
     settings: Settings,
     watches: Sequence[Watch] = (),
 ) -> Outcome:
-    """`table` (runs, rows, d) is the start, and its dtype the run's. `inputs` are as `run.batched` makes them."""
+    """`table` (runs, rows, d) is the start, and its dtype the run's. `inputs` are as `batched` makes them."""
     with np.errstate(all="ignore"):
         return _Batch(Program(pipeline, {}, settings), inputs, carrier, table, watches).outcome()
 
@@ -90,28 +98,30 @@ def _some(value: Any, runs: Array) -> Any:
     return value if len(value) == 1 else value[runs]
 
 
-def _wanted(watch: Watch | None, count: int) -> Array:
-    """For each frame, how many of a loop's `count` steps come before it."""
-    return np.minimum(() if watch is None or watch.iterations is None else watch.iterations, count).astype(int)
+class _Together(SingleRun):
+    """Many runs at once. It notes which are `doubtful`, having met something that isn't finite, and goes on."""
 
+    doubtful: Array = np.False_
 
-def _stretch(run: Run, stage: Stage, scope: Scope, table: Array, first: Array, steps: int) -> tuple[Array, Array]:
-    """The table after some steps of a stage's loop, and which runs weren't finite after one of them."""
-    if isinstance(run.evaluator, NativeEvaluator):
-        launch = run.evaluator.stretch(stage.result, scope, table, (first, first + steps), None)
-        if launch is not None:
-            return launch.outputs[0], np.False_ if launch.faults is None else launch.faults != 0
-    failed, start = np.False_, table
-    for step in range(steps):
-        (table,) = run.evaluator.updates(stage.result, scope, first + step, [table])
-        if not np.isfinite(table).all():
-            failed = failed | run.faulty(table).any(-1)
-            table = np.where(np.isfinite(table), table, start)
-    return table, failed
+    def goes_on_without(self, members: Array) -> bool:
+        self.doubtful = self.doubtful | members
+        return True
+
+    def settled(self, stage: Stage, node: Node, table: Array, before: Scope, when: str = "") -> Array:
+        if not self.doubtful.any() and np.isfinite(table).all():
+            return table
+        self.goes_on_without(self.carrier.faulty(table).any(-1))
+        # Faults are slow to compute with, so the doubtful runs go on from their start.
+        harmless = before[stage.incoming] if stage.loop else 0
+        return np.where(np.isfinite(table) & ~self.doubtful[:, None, None], table, harmless)
+
+    def check_flow(self, stage: Stage, system: System, failure: Failure | None, steps: int) -> None:
+        if failure is not None or steps > _SHARED_STEPS:
+            raise RunError("the runs can't share their steps")
 
 
 class _Batch:
-    """Each stage is tried on all living runs together. A run that isn't finite after that does it again alone."""
+    """Each stage is tried on all living runs together. A run that is doubtful after that does it again alone."""
 
     def __init__(self, program: Program, inputs: Inputs, carrier: Carrier, table: Array, watches: Sequence[Watch]):
         self.program, self.inputs, self.carrier, self.watches = program, inputs, carrier, watches
@@ -125,14 +135,16 @@ class _Batch:
             ]
             for watch in watches
         }
-        self._all = self._run_of(np.arange(self.size))
+        self._all = _Together(program, carrier, table.dtype, inputs)
 
-    def _run_of(self, runs: Array) -> Run:
+    def _given(self, runs: Array) -> tuple[Program, Carrier, Any, Inputs]:
         inputs = {name: _some(value, runs) for name, value in self.inputs.items()}
-        return Run.on(self.program, _some(self.carrier, runs), self.table.dtype, inputs)
+        return self.program, _some(self.carrier, runs), self.table.dtype, inputs
 
-    def _run(self, runs: Array) -> Run:
-        return self._all if len(runs) == self.size else self._run_of(runs)
+    def _together(self, runs: Array) -> _Together:
+        run = self._all if len(runs) == self.size else _Together(*self._given(runs))
+        run.doubtful = np.zeros(len(runs), bool)
+        return run
 
     def outcome(self) -> Outcome:
         stages = self.program.pipeline.stages
@@ -141,86 +153,77 @@ class _Batch:
             watches = [watch for watch in self.watches if watch.stages == done and len(living)]
             for watch in watches:
                 if watch.iterations is None:
-                    self._observe(watch, slice(None), self._run(living), living, self.table[living])
+                    self._observe(watch, slice(None), self._together(living), living, self.table[living])
             if done < len(stages):
                 inner = [watch for watch in watches if watch.iterations is not None]
-                assert not inner or (len(inner) == 1 and stages[done].result.op is ops.LOOP and stages[done].loop)
+                assert not inner or (len(inner) == 1 and stages[done].loop)
                 self._stage(stages[done], living, inner[0] if inner else None)
         return Outcome([self.values[watch] for watch in self.watches], self.table, self.faults)
 
-    def _observe(self, watch: Watch, frames: slice | Array, run: Run, runs: Array, table: Array) -> None:
+    def _observe(self, watch: Watch, frames: slice | Array, run: SingleRun, runs: Array, table: Array) -> None:
         scope = {**run.shared, build.incoming(table.shape[-1]): table}
-        for values, value in zip(self.values[watch], run.evaluator.evaluate(watch.observables, scope), strict=True):
+        for values, value in zip(self.values[watch], run.executor.evaluate(watch.observables, scope), strict=True):
             values[runs[:, None], np.arange(values.shape[1])[frames]] = value[:, None]
 
     def _stage(self, stage: Stage, living: Array, watch: Watch | None) -> None:
         after = np.full((*self.table.shape[:2], *known(stage.result.shape)), np.nan, self.table.dtype)
-        is_loop = stage.result.op is ops.LOOP and stage.loop is not None
-        counts = self._counts(stage, self._all)[living] if is_loop else np.zeros(len(living), int)
-        for count in np.unique(counts):
-            runs = living[counts == count]
-            run, table = self._run(runs), self.table[runs]
-            try:
-                if is_loop:
-                    table, doubtful = self._loop(stage, int(count), watch, run, runs, table)
-                else:
-                    table = run.unchecked(stage, table)
-                    doubtful = run.faulty(table).any(-1)
-                after[runs] = np.where(np.isfinite(table), table, 0)
-            except RunError:
-                doubtful = np.True_
-            for index in runs[np.broadcast_to(doubtful, runs.shape)]:
-                after[index] = self._alone(stage, int(index), watch)
+        lengths = self._lengths(stage)[living]
+        for length in np.unique(lengths):
+            runs = doubtful = living[lengths == length]
+            if len(runs) > 1:
+                with suppress(RunError):
+                    run = self._together(runs)
+                    after[runs] = self._watched(stage, watch, run, runs)
+                    doubtful = runs[run.doubtful]
+            for index in doubtful.tolist():
+                after[index] = self._alone(stage, index, watch)
         self.table = after
 
-    def _counts(self, stage: Stage, run: Run) -> Array:
-        loop = Loop.of(stage.result)
-        counts = np.round(run.shared[loop.stop]) - np.round(run.shared[loop.start])
-        return np.broadcast_to(np.where(counts > 0, counts, 0), self.size)
-
-    def _loop(
-        self, stage: Stage, count: int, watch: Watch | None, run: Run, runs: Array, table: Array
-    ) -> tuple[Array, Array]:
-        """The table after the loop, and which runs may have met a fault."""
-        loop, scope, evaluator = Loop.of(stage.result), run.entered(stage, table), run.evaluator
-        first, wanted = np.round(scope[loop.start]), _wanted(watch, count)
-        stops = np.unique(wanted[wanted > 0]).tolist()
-        if watch and 0 in wanted:
-            self._observe(watch, wanted == 0, run, runs, table)
-
-        if watch and stops and isinstance(evaluator, NativeEvaluator):
-            observables = tuple(build.substitute(o, {stage.incoming: loop.states[0]}) for o in watch.observables)
-            launch = evaluator.stretch(stage.result, scope, table, (first, first + count), None, observables, stops)
-            if launch is not None:
-                for values, observed in zip(self.values[watch], launch.outputs[1:], strict=True):
-                    values[runs, np.count_nonzero(wanted == 0) :] = observed[
-                        :, np.searchsorted(stops, wanted[wanted > 0])
-                    ]
-                return launch.outputs[0], np.False_ if launch.faults is None else launch.faults != 0
-
-        doubtful, start = np.zeros(len(runs), bool), table
-        for done, stop in pairwise(sorted({0, *stops, count})):
-            table, failed = _stretch(run, stage, scope, table, first + done, stop - done)
-            doubtful |= failed
-            if doubtful.any():  # they are done again anyway, and meanwhile should be no burden
-                table = np.where(doubtful[:, None, None], start, table)
-            if watch and stop in wanted:
-                self._observe(watch, wanted == stop, run, runs, table)
-        return table, doubtful
+    def _lengths(self, stage: Stage) -> Array:
+        if stage.loop is None or stage.result.op is ops.ODE:
+            return np.ones(self.size)
+        lengths = np.round(self._all.shared[stage.loop.stop]) - np.round(self._all.shared[stage.loop.start])
+        return np.broadcast_to(np.where(lengths > 0, lengths, 0), self.size)
 
     def _alone(self, stage: Stage, index: int, watch: Watch | None) -> Array:
         runs = np.array([index])
-        run, table = self._run_of(runs), self.table[runs]
+        for values in self.values[watch] if watch else ():
+            values[index] = np.nan
         try:
-            if watch is None:
-                return run.stage(stage, table)[0]
-            for values in self.values[watch]:
-                values[index] = np.nan
-            wanted = _wanted(watch, run.count(stage))
-            for stop, table in run.iterations(stage, table, sorted({*map(int, wanted), run.count(stage)})):  # noqa: B020
-                if stop in wanted:
-                    self._observe(watch, wanted == stop, run, runs, table)
-            return table[0]
+            return self._watched(stage, watch, SingleRun(*self._given(runs)), runs)[0]
         except RunError as error:
             self.faults[index] = error
             return np.nan
+
+    def _watched(self, stage: Stage, watch: Watch | None, run: SingleRun, runs: Array) -> Array:
+        """The table after the stage, with the watch's frames taken on the way."""
+        table, length = self.table[runs], run.length(stage)
+        if watch is None:
+            return run.stage(stage, table)
+        iterations = np.array(watch.iterations, int)
+        is_ode = stage.result.op is ops.ODE
+        wanted = np.minimum(iterations / EQUAL_STEPS if is_ode else iterations, length)
+        if 0 in wanted:
+            self._observe(watch, wanted == 0, run, runs, table)
+        stops = np.unique(wanted[wanted > 0]).tolist()
+        if stops and not is_ode and (stretch := _stretch(run, stage, table, watch, stops)):
+            for values, observed in zip(self.values[watch], stretch.observed, strict=True):
+                values[runs, np.count_nonzero(wanted == 0) :] = observed[:, np.searchsorted(stops, wanted[wanted > 0])]
+            return stretch.table
+        tables = run.course(stage, table, [*stops, length])
+        for stop, inside in zip(stops, tables, strict=False):
+            self._observe(watch, wanted == stop, run, runs, inside)
+        (table,) = tables
+        return table
+
+
+def _stretch(run: SingleRun, stage: Stage, table: Array, watch: Watch, stops: Sequence[int]) -> Stretch | None:
+    """A whole loop with its observables in one call, where the executor has such a call and no fault is in the way."""
+    loop, scope = Loop.of(stage.result), run.entered(stage, table)
+    first = np.round(scope[loop.start])
+    observables = tuple(build.substitute(o, {stage.incoming: loop.states[0]}) for o in watch.observables)
+    ends = first, first + run.length(stage)
+    stretch = run.executor.stretch(stage.result, scope, table, ends, None, observables, stops)
+    if stretch is None or (stretch.faults is not None and not run.goes_on_without(stretch.faults != 0)):
+        return None
+    return stretch._replace(table=run.settled(stage, stage.result, stretch.table, scope))

@@ -12,8 +12,8 @@ from dia_runtime.errors import Label, RunError
 from dia_runtime.ir.fatal import with_fatal_odes
 from dia_runtime.ir.node import Node, carrier_of
 from dia_runtime.ir.pipeline import Settings
-from dia_runtime.run.driver import Values, batched
 from dia_runtime.run.faults import BAD_CLOUD, explain
+from dia_runtime.run.program import Values, batched
 from dia_runtime.state import Floats, Measure
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -149,9 +150,9 @@ class _Search:
         if not np.isfinite(self._value(parts.initial[-1], place)).all():
             return parts.initial[-1], place
         if node.op is ops.ODE:
-            from dia_runtime.run.flows import cause
+            from dia_runtime.ode.failures import cause  # which imports SciPy
 
-            return cause(self.evaluator, node, self.scope, place[0] if place else 0)
+            return cause(self.evaluator, node, self.scope, place[0] if place else 0, partial(explain, self.evaluator))
         ends = np.array([self._value(end, place) for end in (parts.start, parts.stop)])
         if not is_whole(np, ends).all():
             return f"a loop runs over {ends[0]:g}..{ends[1]:g}, whose ends are not whole numbers"
@@ -192,7 +193,8 @@ def _origin(node: Node, operands: list[Floats]) -> str:
     """Names the operation that took finite operands to a value that isn't."""
     match node.op:
         case ops.INDEX | ops.SLICE | ops.RANDOM if not is_whole(np, operands[-1]):
-            return f"{'a seed' if node.op is ops.RANDOM else 'an index'} is {operands[-1]:.12g}, which is not a whole number"
+            what = "a seed" if node.op is ops.RANDOM else "an index"
+            return f"{what} is {operands[-1]:.12g}, which is not a whole number"
         case ops.INDEX:
             return f"index {operands[1]:.12g} is out of range for an axis of size {operands[0].shape[node.attribute]}"
         case ops.SLICE:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,10 @@ from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Loop
 from dia_runtime.ir.pipeline import Stage
-from dia_runtime.run.driver import Program, Run
+from dia_runtime.run.driver import Run
 from dia_runtime.run.frame import Frame
+from dia_runtime.run.program import Program
+from dia_runtime.run.single import SingleRun
 from dia_runtime.state import Floats, Measure, State, moved, stacked
 
 EQUAL_STEPS = 100
@@ -32,7 +35,7 @@ def frames(
 ) -> Iterator[Frame]:
     """Each frame whose step is a multiple of `every`, and the last. Wrong `times` are refused at once."""
     with np.errstate(all="ignore"):
-        run = Run(program, state, memories)
+        run = SingleRun.of(program, state, memories)
         return _quietly(_frames(run, state, every, _moments(run, times)))
 
 
@@ -56,30 +59,18 @@ def _frames(run: Run, state: State, every: int, moments: Mapping[Stage, _Moments
     table, step, label, time = stacked(state)[None], 0, "start", None
     is_counted = True  # whether the table is the one after `step` steps, and not at an ode's end beyond its last time
     for stage in run.program.pipeline.stages:
-        if stage in moments:
-            from dia_runtime.run.flows import follow
-
-            depths, fractions = moments[stage]
-            count = len(depths)
-            shown = range(every - step % every, count + 1, every)
-            tables = follow(run, stage, table, [*[fractions[done - 1] for done in shown], 1.0])
-            for done, inside in zip(shown, tables, strict=False):
-                yield frame(step + done, stage.label, depths[done - 1], inside)
-            (table,) = tables
+        depths, fractions = moments.get(stage, (None, None))
+        count = run.length(stage) if depths is None else len(depths)
+        shown = range(every - step % every, count + 1, every)
+        stops = shown if fractions is None else [fractions[done - 1] for done in shown]
+        tables = run.course(stage, table, chain(stops, [run.length(stage)]))
+        for done, inside in zip(shown, tables, strict=False):
+            yield frame(step + done, stage.label, None if depths is None else depths[done - 1], inside)
+        (table,) = tables
+        if depths is not None and fractions is not None:
             is_counted = fractions[-1:] == [1]
             step, label, time = step + count, stage.label, depths[-1] if is_counted else _ends(run, stage)[1]
-            continue
-        if stage.loop:
-            count = run.count(stage)
-            stops = [*range(every - step % every, count, every), count] if count else []
-            for done, table in run.iterations(stage, table, stops):  # noqa: B020
-                if (step + done) % every == 0:
-                    yield frame(step + done, stage.label, None, table)
-        else:
-            count, table = 1, run.stage(stage, table)
-            if (step + 1) % every == 0:
-                yield frame(step + 1, stage.label, None, table)
-        if count:
+        elif count:
             step, label, time, is_counted = step + count, stage.label, None, True
     if step % every or not is_counted:
         yield frame(step + (not is_counted), label, time, table)

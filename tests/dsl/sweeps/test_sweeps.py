@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 
 import dia
-from dia.sweeps import driver, flows, plan
+from dia.sweeps import driver, plan
 from dia.sweeps.study import study_of
 from dia_runtime import progress
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.kernels.cpu import cache
+from dia_runtime.run import batch
 from places import EXAMPLES
 
 PHASE = EXAMPLES / "phase_diagram.dia"
@@ -164,7 +165,7 @@ def test_an_ode_is_observed_along_its_depth():
 
 @pytest.mark.parametrize("shared_steps", [0, 500])
 def test_an_ode_with_padding_together_and_alone(shared_steps, monkeypatch):
-    monkeypatch.setattr(flows, "_SHARED_STEPS", shared_steps)
+    monkeypatch.setattr(batch, "_SHARED_STEPS", shared_steps)
     source = "param a = 0\nlet context = cloud([0, -1], weights=[1, 0])\n"
     source += "map main = sqrt ◇ ode(x => [a] for t in 0..1)"
     speeds = np.array([1.0, 4])

@@ -16,13 +16,14 @@ import numpy as np
 from dia_runtime.backends.native import routes
 from dia_runtime.backends.native.launch import Launch
 from dia_runtime.backends.native.products import THREADED_BY_BLAS, product
-from dia_runtime.backends.numpy.evaluator import Evaluator, Inputs
+from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.backends.numpy.separable import is_separable, outgrow_kernels
+from dia_runtime.executor import Inputs, Stretch
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.block import block_of
 from dia_runtime.ir.node import Integral, Kind, Loop, Node, carrier_of, level, tokens
-from dia_runtime.ir.order import Plan
+from dia_runtime.ir.order import Order
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.kernels.cpu import cores
@@ -40,7 +41,7 @@ class NativeEvaluator(Evaluator):
         super().__init__(np.dtype(dtype), inputs, settings)
         self.eager, self.flushes = eager, flushes
 
-    def follow(self, steps: Plan, scope: Scope) -> None:
+    def follow(self, steps: Order, scope: Scope) -> None:
         if not steps:
             return
         route = routes.route_of(steps)
@@ -61,17 +62,17 @@ class NativeEvaluator(Evaluator):
         task: Task | None,
         observables: tuple[Node, ...] = (),
         stops: Sequence[int] = (),
-    ) -> Launch | None:
-        """Runs a stage's loop between these ends in one kernel, if it can and should. `stops` count from the first."""
+    ) -> Stretch | None:
         region = routes.stretch_of(node, observables)
         if region is None:
             return None
         scope = {**scope, routes.FIRST: ends[0], routes.LAST: ends[1], routes.resumed(Loop.of(node).states[0]): table}
         scope.update(zip(region.taken, self.evaluate(region.taken, scope), strict=True) if region.taken else ())
         launch = self._ready(region, scope, stops)
-        if launch is not None:
-            launch.run(self.settings.threads, task)
-        return launch
+        if launch is None:
+            return None
+        launch.run(self.settings.threads, task)
+        return Stretch(launch.outputs[0], launch.outputs[1:], launch.faults)
 
     def loop(self, node: Node, scope: Scope) -> Array:
         region = routes.region_of(node) if node.depth < 2 else None
@@ -93,7 +94,7 @@ class NativeEvaluator(Evaluator):
             return super().integral(node, scope)
 
     def careful(self) -> NativeEvaluator:
-        """For a second look at what isn't finite: it compiles only for much work, and keeps denormal numbers."""
+        """It keeps denormal numbers, which a kernel may flush to zero and then divide by. It seldom compiles."""
         return NativeEvaluator(self.dtype, self.inputs, self.settings, eager=False, flushes=False)
 
     def moment(self, node: Node, scope: Scope) -> Array:

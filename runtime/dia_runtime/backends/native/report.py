@@ -9,7 +9,7 @@ from dia_runtime.backends.numpy.separable import is_separable
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, is_pairwise
 from dia_runtime.ir.node import ABSENT, Integral, Node
-from dia_runtime.ir.order import plan
+from dia_runtime.ir.order import running_order
 from dia_runtime.ir.pipeline import Settings, Stage
 from dia_runtime.ir.size import space
 from dia_runtime.kernels.support import loop_obstacle, pairwise_obstacle
@@ -22,7 +22,7 @@ def kernels(stage: Stage, settings: Settings) -> list[str]:
     ruled_out = (
         "the back end is numpy" if settings.backend == "numpy" else None if has_llvm() else "llvmlite is missing"
     )
-    return list(_lines([node for node, _ in plan([stage.result])], ruled_out))
+    return list(_lines([node for node, _ in running_order([stage.result])], ruled_out))
 
 
 def _lines(nodes: Sequence[Node], ruled_out: str | None) -> Iterator[str]:

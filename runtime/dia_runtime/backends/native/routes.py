@@ -1,4 +1,4 @@
-"""Cuts a plan into kernels and what lies between them. What is worked out is kept for the plans used last."""
+"""Cuts a running order into kernels and what lies between them. What is worked out is kept for the orders used last."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, is_pairwise, needs
 from dia_runtime.ir.cost import operations
 from dia_runtime.ir.node import CONTEXT, Kind, Loop, Node, bound, make
-from dia_runtime.ir.order import Plan
+from dia_runtime.ir.order import Order
 from dia_runtime.ir.walk import ordered
 from dia_runtime.kernels.chains import chains
 from dia_runtime.kernels.region import Region, varying_with
@@ -38,7 +38,7 @@ Steps: TypeAlias = tuple[tuple[Step, tuple[Node, ...]], ...]
 
 @attrs.frozen
 class Route:
-    """After the steps `before`, either the one kernel of `whole` or the steps `instead` finish the plan."""
+    """After the steps `before`, either the one kernel of `whole` or the steps `instead` finish the order."""
 
     before: Steps
     whole: Region | None = None
@@ -46,13 +46,13 @@ class Route:
 
 
 def joint(nodes: Sequence[Node]) -> list[Node]:
-    """The nodes of a plan that become one kernel: all that no obstacle needs, if that is worth it."""
+    """The nodes of a running order that become one kernel: all that no obstacle needs, if that is worth it."""
     if any(node.depth > 1 for node in nodes):  # a loop inside an integrand that is on arrays
         return []
     ends = set(loop_ends(within(nodes)))
-    planned = set(nodes)
+    given = set(nodes)
     hindered = [node for node in nodes if node in ends or node_obstacle(node)]
-    before = set(ordered(hindered, lambda node: needs(node) if node in planned else ()))
+    before = set(ordered(hindered, lambda node: needs(node) if node in given else ()))
     rest = [node for node in nodes if node not in before]
     is_step = any(variable.op is ops.STATE for node in rest for variable in node.free)
     is_narrow = len(rest) > 2 and not any(node.op is ops.MATMUL for node in hindered)
@@ -64,9 +64,9 @@ def joint(nodes: Sequence[Node]) -> list[Node]:
 
 
 @lru_cache(_KEPT)
-def route_of(plan: Plan) -> Route:
-    nodes = [node for node, _ in plan]
-    kept = set(nodes).difference(node for _, spent in plan for node in spent)
+def route_of(order: Order) -> Route:
+    nodes = [node for node, _ in order]
+    kept = set(nodes).difference(node for _, spent in order for node in spent)
     rest = joint(nodes)
     if not rest:
         return Route(_steps(nodes, kept))
@@ -95,13 +95,13 @@ def _steps(nodes: Sequence[Node], kept: Collection[Node]) -> Steps:
         elif node in chain_of[node].roots:
             steps.append(chain_of[node])
     pending = {node for node in nodes if node not in chain_of or node in chain_of[node].roots}.difference(kept)
-    planned = []
+    steps_back = []
     for step in reversed(steps):
         members = step.nodes if isinstance(step, Region) else step if isinstance(step, tuple) else (step,)
         spent = pending.intersection(operand for node in members for operand in needs(node))
         pending -= spent
-        planned.append((step, tuple(spent)))
-    return tuple(reversed(planned))
+        steps_back.append((step, tuple(spent)))
+    return tuple(reversed(steps_back))
 
 
 @lru_cache(_KEPT)

@@ -1,9 +1,9 @@
-"""Evaluates nodes to arrays. The other executors are subclasses that take over some of its methods."""
+"""The `Executor` on arrays. The other two are subclasses that take over some of its methods."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,20 +13,19 @@ from dia_runtime.backends.numpy.factoring import factored_mean
 from dia_runtime.backends.numpy.integrals import Clauses, integrate
 from dia_runtime.backends.numpy.moments import Outer, moment
 from dia_runtime.backends.numpy.separable import FACTORED, is_moment
+from dia_runtime.executor import Inputs, Stretch
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array, Namespace, faulted, is_whole
 from dia_runtime.ir.block import block_of, is_pairwise
 from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, Precision, carrier_of, level, value_of
-from dia_runtime.ir.order import Plan, block_plan, can_tile, plan
+from dia_runtime.ir.order import Order, block_order, can_tile, running_order
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import known
 from dia_runtime.ir.traits import Primitive
+from dia_runtime.progress import Task
 from dia_runtime.values import Carrier, Scope, cut, deepened
 
 TILE_ENTRIES = 2**17  # the widest array of a tile stays in cache
-
-Inputs = Mapping[str, Any]
-"""By name: a param's array, or a memory's `Carrier` and table; each with its batch axis."""
 
 
 class Evaluator:
@@ -38,16 +37,30 @@ class Evaluator:
         self.settings = settings
 
     def evaluate(self, roots: Sequence[Node], scope: Scope | None = None) -> list[Any]:
-        """The roots' values, given those in `scope`, which must cover their free variables but for token 0."""
         scope = dict(scope or {})
-        self.follow(plan(roots, scope), scope)
+        self.follow(running_order(roots, scope), scope)
         return [scope[root] for root in roots]
 
-    def follow(self, steps: Plan, scope: Scope) -> None:
+    def follow(self, steps: Order, scope: Scope) -> None:
         for node, spent in steps:
             scope[node] = self.compute(node, scope)
             for other in spent:
                 del scope[other]
+
+    def stretch(
+        self,
+        node: Node,
+        scope: Scope,
+        table: Array,
+        ends: tuple[Array, Array],
+        task: Task | None,
+        observables: tuple[Node, ...] = (),
+        stops: Sequence[int] = (),
+    ) -> Stretch | None:
+        return None
+
+    def careful(self) -> Evaluator:
+        return self
 
     def cast(self, value: Array, precision: Precision) -> Array:
         dtype = self.dtype if precision is Precision.RUN else self.xp.float64
@@ -195,7 +208,7 @@ class Evaluator:
 
     def tile(self, node: Node, scope: Scope) -> Array:
         scope[Integral.of(node).token] = scope[carrier_of(node)]
-        self.follow(block_plan(node), scope)
+        self.follow(block_order(node), scope)
         return self.integral(node, scope)
 
     def loop(self, node: Node, scope: Scope) -> Array:
@@ -218,16 +231,14 @@ class Evaluator:
         return faulted(xp, states[-1], counts == counts)
 
     def started(self, node: Node, scope: Scope) -> list[Array]:
-        """The first states of a `loop` or an `ode`."""
         parts = Loop.of(node)
         return self._as_states(parts, parts.initial, scope)
 
     def updates(self, node: Node, scope: Scope, step: Array, states: Sequence[Array]) -> list[Array]:
-        """The next states of a `loop`, or the velocities of an `ode`, at `step` (batch,)."""
         parts = Loop.of(node)
         inner = {capture: scope[capture] for capture in block_of(node).captures}
         inner.update(zip((parts.step, *parts.states), (step, *states), strict=True))
-        self.follow(block_plan(node), inner)
+        self.follow(block_order(node), inner)
         return self._as_states(parts, parts.updates, inner)
 
     def _as_states(self, parts: Loop, nodes: Sequence[Node], scope: Scope) -> list[Array]:

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dia_runtime.backends.numpy.evaluator import Evaluator, Inputs
+from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.backends.numpy.factoring import factored_mean
 from dia_runtime.backends.torch.attention import attention, is_attention
 from dia_runtime.backends.torch.gradients import absorbing, held, sheltered
 from dia_runtime.backends.torch.integrals import integrate, is_tame
 from dia_runtime.backends.torch.namespace import Entrywise, Torch
 from dia_runtime.backends.torch.tiles import Tiling, in_tiles, tile_entries
+from dia_runtime.executor import Inputs
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array, flat
 from dia_runtime.ir.block import block_of

@@ -1,4 +1,4 @@
-"""Runs a pipeline on tensors: the prologue, then the stages, each checked for faults."""
+"""Runs a pipeline on PyTorch tensors. The cause of a fault is found by doing its stage again on NumPy."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ from dia_runtime.backends.torch.state import TensorState, of_member
 from dia_runtime.errors import CheckError, Label, RunError
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
-from dia_runtime.ir.node import CONTEXT, Loop, Node
-from dia_runtime.ir.order import Plan, plan
+from dia_runtime.ir.node import CONTEXT, Node
+from dia_runtime.ir.order import Order, running_order
 from dia_runtime.ir.pipeline import Pipeline, Settings, Stage
 from dia_runtime.ir.walk import ordered
-from dia_runtime.run.driver import Program, Run, Values
+from dia_runtime.run.driver import Run
+from dia_runtime.run.program import Program, Values
+from dia_runtime.run.single import SingleRun
 from dia_runtime.values import Carrier, Scope
 
 
@@ -36,7 +38,7 @@ class TorchProgram:
     def __init__(self, pipeline: Pipeline, values: Values) -> None:
         refuse_ode(pipeline)
         self.reference = Program(pipeline, values, Settings(backend="numpy"))
-        self._prologues: dict[Hashable, tuple[Scope, Plan]] = {}
+        self._prologues: dict[Hashable, tuple[Scope, Order]] = {}
 
     def __call__(self, state: TensorState, given: Mapping[str, Any]) -> Tensor:
         """The last table. `given` are as an evaluator's inputs."""
@@ -49,13 +51,10 @@ class TorchProgram:
             fixed, steps = self._prologues[key]
             shared = {**fixed, CONTEXT: state.carrier}
             evaluator.follow(steps, shared)
-            run = _TorchRun(self.reference, evaluator, shared)
-            for stage in self.reference.pipeline.stages:
-                table = run.stage(stage, table)
-        return table
+            return _TorchRun(self.reference, evaluator, shared).through(table)  # type: ignore[no-any-return]
 
-    def _prologue(self, dtype: torch.dtype, device: torch.device, given: Collection[str]) -> tuple[Scope, Plan]:
-        """The parts of the prologue that no call changes, and the plan for the rest."""
+    def _prologue(self, dtype: torch.dtype, device: torch.device, given: Collection[str]) -> tuple[Scope, Order]:
+        """The parts of the prologue that no call changes, and the order of the rest."""
         changing: set[Node] = set()
         for node in ordered(self.reference.prologue, needs):
             is_given = node.op in (ops.PARAM, ops.MEMORY, ops.POINTS) and node.attribute in given
@@ -70,7 +69,7 @@ class TorchProgram:
                 if name not in given
             }
             scope = dict(zip(fixed, TorchEvaluator(dtype, device, inputs).evaluate(fixed), strict=True))
-        return scope, plan(self.reference.prologue, scope)
+        return scope, running_order(self.reference.prologue, scope)
 
 
 def _converted(value: Any, convert: Any) -> Any:
@@ -80,31 +79,20 @@ def _converted(value: Any, convert: Any) -> Any:
     return tuple(_converted(part, convert) for part in value) if isinstance(value, tuple) else convert(value)
 
 
-class _TorchRun:
+class _TorchRun(Run):
     def __init__(self, program: Program, evaluator: TorchEvaluator, shared: Scope) -> None:
-        self.program, self.evaluator, self.shared = program, evaluator, shared
-        carrier = shared[CONTEXT]
+        super().__init__(program, evaluator, shared)
+        carrier = self.carrier
         self.real = torch.nn.functional.pad(carrier.weights > 0, (0, carrier.rows - carrier.count), value=True)
 
-    def stage(self, stage: Stage, table: Tensor) -> Tensor:
-        scope = {**self.shared, stage.incoming: table}
-        self.evaluator.follow(self.program.plans[stage], scope)
-        if stage.loop is None:
-            return self._settled(self.evaluator.cast(scope[stage.result], stage.incoming.precision), stage, table)
-        parts, moved = Loop.of(stage.result), table
-        for step in range(round(scope[parts.start].item()), round(scope[parts.stop].item())):
-            counter = table.new_full((1,), step, dtype=torch.float64)
-            (moved,) = self.evaluator.updates(stage.result, scope, counter, [moved])
-            moved = self._settled(moved, stage, table)
-        return moved
-
-    def _settled(self, table: Tensor, stage: Stage, start: Tensor) -> Tensor:
+    def settled(self, stage: Stage, node: Node, table: Tensor, before: Scope, when: str = "") -> Tensor:
         """The table with zeros for padding. A fault in any other row is raised."""
+        start = before[stage.incoming]
         table = kept(self.real, table).expand(*start.shape[:2], -1)
         if is_finite(table):
             return table
         member, row = (~table.isfinite()).nonzero()[0, :2].tolist()
-        for name, value in self.evaluator.inputs.items():
+        for name, value in self.executor.inputs.items():
             if isinstance(value, Tensor) and not is_finite(value):
                 raise RunError(f"the parameter {name} isn't finite", hints=["if training diverged, take smaller steps"])
         error = self._explained(stage, start, member, row)
@@ -118,13 +106,12 @@ class _TorchRun:
             one = tensor[min(member, len(tensor) - 1)][None]
             return (one if one.dtype == torch.float64 else one.float()).numpy(force=True)
 
-        given = {name: _converted(value, alone) for name, value in self.evaluator.inputs.items()}
-        carrier, table = _converted(self.shared[CONTEXT], alone), alone(start)
+        given = {name: _converted(value, alone) for name, value in self.executor.inputs.items()}
+        carrier, table = _converted(self.carrier, alone), alone(start)
         try:
             with np.errstate(all="ignore"):
-                Run.on(self.program, carrier, table.dtype, {**self.program.inputs, **given}).stage(stage, table)
+                SingleRun(self.program, carrier, table.dtype, {**self.program.inputs, **given}).stage(stage, table)
         except RunError as error:
             return error
-        who = f"token {row}" if row < carrier.count else f"query {row - carrier.count}"
         hints = [f"in {stage.label}", "it lies within rounding of a fault: on NumPy the stage is finite"]
-        return RunError(f"{who} has no finite value", [Label(stage.span)] if stage.span else [], hints)
+        return RunError(f"{carrier.name_of(row)} has no finite value", [Label(stage.span)] if stage.span else [], hints)

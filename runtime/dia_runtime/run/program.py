@@ -1,0 +1,53 @@
+"""A pipeline made ready for many calls."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from dia_runtime.executor import Executor
+from dia_runtime.ir.block import needs
+from dia_runtime.ir.fatal import with_fatal_odes
+from dia_runtime.ir.node import CONTEXT
+from dia_runtime.ir.order import prologue, running_order
+from dia_runtime.ir.pipeline import Pipeline, Settings
+from dia_runtime.state import Floats, Measure
+from dia_runtime.values import Carrier, Scope
+
+Values = Mapping[str, Floats | Measure]
+"""What is given from outside, by the names of the `param` and `memory` nodes."""
+
+
+def batched(values: Values) -> dict[str, Any]:
+    """The values as an executor's inputs, for a batch of one."""
+    return {
+        name: (Carrier.of_measure(value), value.points[None]) if isinstance(value, Measure) else value[None]
+        for name, value in values.items()
+    }
+
+
+class Program:
+    """It keeps what every call can share: the running orders, and the prologue, which reads no state."""
+
+    def __init__(self, pipeline: Pipeline, values: Values, settings: Settings) -> None:
+        results = [stage.result for stage in pipeline.stages]
+        self.pipeline, self.settings, self.inputs = pipeline, with_fatal_odes(settings, results), batched(values)
+        self.prologue = prologue(results)
+        given = {*self.prologue, CONTEXT, *[stage.incoming for stage in pipeline.stages]}
+        # The driver takes the steps of a stage that is a loop, so its order ends before the loop.
+        self.orders = {
+            stage: running_order(needs(stage.result) if stage.loop else [stage.result], given)
+            for stage in pipeline.stages
+        }
+        self.calls = 0
+        self._prologues: dict[Any, Scope] = {}
+
+    def prepared(self, executor: Executor) -> Scope:
+        """The prologue's values. They are kept if the executor has the program's own inputs."""
+        keep = executor.inputs is self.inputs
+        scope = self._prologues.get(executor.dtype) if keep else None
+        if scope is None:
+            scope = dict(zip(self.prologue, executor.evaluate(self.prologue), strict=True))
+            if keep:
+                self._prologues[executor.dtype] = scope
+        return scope

@@ -1,0 +1,78 @@
+"""One run on NumPy arrays or kernels. A fault is raised, with the token, the stage, the step and the cause."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dia_runtime.backends.choice import evaluator_for
+from dia_runtime.errors import Label, RunError
+from dia_runtime.executor import Inputs
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.array_forms import Array
+from dia_runtime.ir.node import CONTEXT, Node
+from dia_runtime.ir.pipeline import Stage
+from dia_runtime.run.driver import Run
+from dia_runtime.run.faults import explain
+from dia_runtime.run.program import Program, batched
+from dia_runtime.state import Measure, State, moved, stacked
+from dia_runtime.values import Carrier, Scope
+
+if TYPE_CHECKING:
+    from dia_runtime.ode.integration import Failure
+    from dia_runtime.ode.system import System
+
+_OFTEN = 32  # calls, after which `auto` expects many more
+
+
+def lift(program: Program, state: State, memories: Mapping[str, Measure]) -> State:
+    with np.errstate(all="ignore"):
+        table = SingleRun.of(program, state, memories).through(stacked(state)[None])
+    return moved(state, np.ascontiguousarray(table[0]))
+
+
+class SingleRun(Run):
+    """Call it with NumPy's warnings off."""
+
+    def __init__(self, program: Program, carrier: Carrier, dtype: Any, inputs: Inputs) -> None:
+        program.calls += 1
+        self.evaluator = evaluator_for(dtype, inputs, program.settings, repeated=program.calls > _OFTEN)
+        super().__init__(program, self.evaluator, {**program.prepared(self.evaluator), CONTEXT: carrier})
+
+    @staticmethod
+    def of(program: Program, state: State, memories: Mapping[str, Measure]) -> SingleRun:
+        inputs = {**program.inputs, **batched(memories)} if memories else program.inputs
+        return SingleRun(program, Carrier.of_state(state), state.context.points.dtype, inputs)
+
+    def settled(self, stage: Stage, node: Node, table: Array, before: Scope, when: str = "") -> Array:
+        if np.isfinite(table).all():
+            return table
+        evaluator, faulty = self.evaluator.careful(), self.carrier.faulty(table)[0]
+        if faulty.any() and node.op is ops.ODE and stage.loop:
+            raise self._error(stage, "a point has no finite value between two steps of the ode", when)
+        if faulty.any() and evaluator is not self.evaluator:
+            table = evaluator.cast(evaluator.evaluate([node], before)[0], stage.incoming.precision)
+            faulty = self.carrier.faulty(table)[0]
+        if not faulty.any():
+            return np.where(np.isfinite(table), table, 0)
+        row = int(faulty.argmax())
+        cause = explain(evaluator, node, before, row)
+        raise self._error(stage, f"{self.carrier.name_of(row)} has no finite value: {cause}", when)
+
+    def check_flow(self, stage: Stage, system: System, failure: Failure | None, steps: int) -> None:
+        from dia_runtime.ode import failures
+
+        if not steps and not np.isfinite(system.stop - system.start).all():
+            raise self._error(stage, failures.BAD_RANGE, "")
+        if failure is not None:
+            row = int(failure.rows[0].argmax())
+            cause = failures.words(system, failure, row, lambda *where: explain(self.evaluator, *where))
+            title, depth = f"{self.carrier.name_of(row)} has no finite value: {cause}", system.depth(failure.fraction)
+            raise self._error(stage, title, f"depth {depth[0]:.6g}", *failures.HINTS[failure.reason])
+
+    def _error(self, stage: Stage, title: str, when: str, *hints: str) -> RunError:
+        stages = self.program.pipeline.stages
+        place = f"in stage {stages.index(stage) + 1} of {len(stages)}, {stage.label}" + f", at {when}" * bool(when)
+        return RunError(title, [Label(stage.span)] if stage.span else [], [place, *hints])
