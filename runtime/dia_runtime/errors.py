@@ -41,6 +41,9 @@ class Span:
     def column(self) -> int:
         return self.start - self.source.text.rfind("\n", 0, self.start)
 
+    def lies_in(self, outer: Span) -> bool:
+        return self.source is outer.source and outer.start <= self.start and self.end <= outer.end
+
     def excerpt(self, width: int = 60) -> str:
         """The text on one line, without comments."""
         lines = self.source.text[self.start : min(self.end, self.start + 20 * width)].split("\n")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from dia.api.arguments import expect, within_memory
 from dia.api.expression import PYTHON, Expression, given, normalised, settings_of
 from dia.api.map import Map
-from dia.check import elaborate
+from dia.check import draws, elaborate
 from dia.check.kinds import as_truth, heading, is_claim
 from dia.check.recipes import Given, Module, Term
 from dia.check.statements import Elaborator, unique
@@ -49,10 +48,19 @@ class Function(Expression):
         return evaluated(term, settings_of([self, *arguments, *named.values()]))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Function, (self._term, self._name, self._settings, self._heading, self._parameters)
+        return type(self), (self._term, self._name, self._settings, self._heading, self._parameters)
 
     def __repr__(self) -> str:
         return f"<Function {self._heading}>"
+
+
+class Sampler(Function):
+    """`randn` or its like. No check sees two calls from Python together, so one without a seed draws afresh."""
+
+    def __call__(self, *arguments: object, **named: object) -> Any:
+        if "seed" not in self._parameters[: len(arguments)]:
+            named.setdefault("seed", np.random.default_rng().integers(2**53))
+        return super().__call__(*arguments, **named)
 
 
 class Pointwise(Map):
@@ -95,10 +103,15 @@ def evaluated(term: Term, settings: Settings | None = None, dtype: Any = None) -
         if isinstance(value, MapValue):
             return Map(term, name, settings, elaborate.type_in(elaborator, term))
         if isinstance(value, Closure | Builtin):
-            function = Function(term, name, settings, heading(value), _parameters(value))
-            with suppress(CheckError):
+            kind = Sampler if isinstance(value, Builtin) and value.name in draws.NAMES else Function
+            function = kind(term, name, settings, heading(value), _parameters(value))
+            elaborator.ambiguous = False
+            try:
                 return Pointwise(function, elaborate.type_in(elaborator, term))
-            return function
+            except CheckError:
+                if elaborator.ambiguous:  # it would be a map, once it says what it means
+                    raise
+                return function
         if elaborator.unset_dims:
             elaborator = elaborate.with_sizes(lambda elaborator: (elaborator, elaborator.term(term)))[0]
             operand = elaborator.term(term)

@@ -8,6 +8,7 @@ from dia.check.checker import Checker
 from dia.check.kinds import as_array, as_map, as_measure, as_number, as_truth, is_claim
 from dia.check.loops import power
 from dia.check.maps import lifted
+from dia.check.matrices import check_power
 from dia.check.statics import check_fits
 from dia.check.values import (
     Builtin,
@@ -89,6 +90,7 @@ def run_of(checker: Checker, operators: Sequence[str], operands: Sequence[Operan
 def raised(checker: Checker, base: Operand, exponent: Operand, span: Span) -> Value:
     function = base.value
     if not is_map(function):
+        check_power(checker, base, exponent, span)
         return entrywise(checker, ops.POWER, [base, exponent], "^")
     map = as_map(checker, base, "the base of ^")
     if isinstance(function, Builtin) or (isinstance(function, Closure) and function.keyword == "let"):

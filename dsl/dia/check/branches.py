@@ -9,6 +9,7 @@ from dia.check.checker import Checker
 from dia.check.kinds import as_array, as_map, as_truth, is_array, is_claim
 from dia.check.maps import apply, lifted
 from dia.check.statics import is_static, value_if_known
+from dia.check.trail import Branch
 from dia.check.values import Formula, MapValue, MeasureValue, Operand, Scope, Value, free_in, is_map, takes_one
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, Span
@@ -20,12 +21,18 @@ from dia_runtime.ir.size import Shape
 
 def branched(checker: Checker, expression: tree.If, scope: Scope) -> Value:
     condition = as_truth(checker, checker.operand(expression.condition, scope), "the condition of an if")
-    branches = [_later(checker, branch, scope) for branch in (expression.then, expression.otherwise)]
-    return _chosen(checker, condition, branches, expression.span)
+    at_run = not is_static(checker, condition)
+
+    def branch(side: int) -> Operand:
+        with checker.along((*checker.trail, Branch(expression.span, side, at_run))):
+            return checker.operand((expression.then, expression.otherwise)[side], scope)
+
+    return _chosen(checker, condition, [lambda: branch(0), lambda: branch(1)], expression.span)
 
 
-def _later(checker: Checker, branch: tree.Expression, scope: Scope) -> Callable[[], Operand]:
-    return lambda: checker.operand(branch, scope)
+def may_be_skipped(checker: Checker) -> bool:
+    """Whether the checker is in a branch that only the run takes or leaves."""
+    return any(isinstance(step, Branch) and step.at_run for step in checker.trail)
 
 
 def _chosen(checker: Checker, condition: Node, branches: Sequence[Callable[[], Operand]], span: Span) -> Value:
@@ -58,7 +65,15 @@ def _selected(checker: Checker, condition: Node, operands: list[Operand], span: 
         check_alike(checker, values[0], values[1], "the branches of an if need equal shapes, or a number and an array")
         return build.apply(ops.SELECT, condition, *nodes)
 
-    return lifted(checker, operands, combine, span, condition.free)
+    value = lifted(checker, operands, combine, span, condition.free)
+    if not isinstance(value, Formula):
+        return value
+
+    def value_at(measure: MeasureValue, point: Node, position: Node) -> Node:  # the branches' bodies are met here
+        with checker.along((*checker.trail, Branch(span, 0, at_run=True))):
+            return value.value_at(measure, point, position)
+
+    return Formula(value.span, value.free, value_at)
 
 
 def _undecided(checker: Checker, condition: Node, branches: Sequence[Callable[[], Operand]], span: Span) -> Value:

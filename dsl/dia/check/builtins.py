@@ -8,12 +8,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from dia.check import maps
+from dia.check import draws, maps, matrices
 from dia.check.arithmetic import check_same_space, entrywise, product
 from dia.check.checker import Checker
 from dia.check.comprehensions import mean_of
+from dia.check.entrywise import on_entries
 from dia.check.indexing import concatenated
-from dia.check.kinds import as_array, as_map, as_measure, as_number, cloud, is_from_python, read_one_way
+from dia.check.kinds import as_array, as_map, as_measure, as_number, cloud, is_from_python
 from dia.check.statics import as_size, check_fits, value_if_known, whole_if_known
 from dia.check.values import Builtin, MeasureValue, Operand, Rows, Value, tokens_in
 from dia.syntax.builder import plain
@@ -42,6 +43,7 @@ def _builtin(signature: str, meaning: str) -> Callable[[_Rule], _Rule]:
 def _entrywise(op: Primitive) -> None:
     @_builtin(f"{op}({'x' if len(op.operands) == 1 else 'y, x'})", f"{op}, entry by entry")
     def rule(checker: Checker, span: Span, *operands: Operand) -> Node:
+        matrices.check_function(checker, op.name, operands[0], span)
         return entrywise(checker, op, operands, op.name)
 
 
@@ -50,11 +52,15 @@ def _extreme(name: str, pairwise: Primitive, overall: Primitive) -> None:
     def rule(checker: Checker, span: Span, a: Operand, b: Operand | None) -> Node:
         if b is not None:
             return entrywise(checker, pairwise, [a, b], name)
-        array = as_array(checker, a, f"an argument of {name}")
-        if not array.shape:  # most often a paper's softmax(⟨x, y⟩), which would be 1 for every token
-            hints = ["a softmax over the tokens is a clause: mean(y for y in μ softmax dot(x, y))"]
-            raise checker.error(f"{name} needs several numbers, and is given one", checker.label(a), hints=hints)
-        return build.read(overall, array)
+        return build.read(overall, _several(checker, name, a))
+
+
+def _several(checker: Checker, name: str, a: Operand) -> Node:
+    array = as_array(checker, a, f"an argument of {name}")
+    if not array.shape:  # most often a paper's softmax(⟨x, y⟩), which would be 1 for every token
+        hints = ["a softmax over the tokens is a clause: mean(y for y in μ softmax dot(x, y))"]
+        raise checker.error(f"{name} needs several numbers, and is given one", checker.label(a), hints=hints)
+    return array
 
 
 def _filled(name: str, entry: float) -> None:
@@ -63,10 +69,10 @@ def _filled(name: str, entry: float) -> None:
         return build.filled(build.constant(entry), _shape(checker, sizes, span))
 
 
-def _drawn_cloud(name: str, method: str, meaning: str) -> None:
+def _drawn_cloud(name: str, meaning: str) -> None:
     @_builtin(f"{name}(n, d, seed=0)", meaning)
     def rule(checker: Checker, span: Span, n: Operand, d: Operand, seed: Operand | None) -> MeasureValue:
-        measure = cloud(_draws(checker, span, [n, d], seed, method))
+        measure = cloud(_draws(checker, span, name, [n, d], seed))
         if name != "sphere":
             return measure
         token = build.token(measure.rows.carrier)
@@ -86,9 +92,9 @@ _extreme("min", ops.MINIMUM, ops.SMALLEST)
 _extreme("max", ops.MAXIMUM, ops.LARGEST)
 _filled("zeros", 0)
 _filled("ones", 1)
-_drawn_cloud("gaussian", "standard_normal", "n draws from the standard Gaussian on R^d")
-_drawn_cloud("uniform", "random", "n uniform draws from the unit cube in R^d")
-_drawn_cloud("sphere", "standard_normal", "n uniform draws from the unit sphere in R^d")
+_drawn_cloud("gaussian", "n draws from the standard Gaussian on R^d")
+_drawn_cloud("uniform", "n uniform draws from the unit cube in R^d")
+_drawn_cloud("sphere", "n uniform draws from the unit sphere in R^d")
 _only_with_for("logmeanexp", "… for y in μ", "the logarithm of the mean of exp, which never overflows")
 _only_with_for("stack", "f(l) for l in 0..L", "the composition of layers, the first of the range first")
 _only_with_for("ode", "v(t) for t in a..b", "the exact flow of a velocity from depth a to depth b")
@@ -107,16 +113,19 @@ def _square(checker: Checker, operand: Operand, what: str) -> Node:
     return matrix
 
 
-def _draws(checker: Checker, span: Span, sizes: list[Operand], seed: Operand | None, method: str) -> Node:
-    number = build.constant(0)
-    if seed is not None:
+def _draws(checker: Checker, span: Span, name: str, sizes: list[Operand], seed: Operand | None) -> Node:
+    shape, method = _shape(checker, sizes, span), "random" if name == "uniform" else "standard_normal"
+    if seed is None:
+        draws.note(checker, name, span)
+        number = build.constant(0)
+    else:
         number = as_number(checker, seed, "a seed")
         if any(variable.op is not ops.STEP for variable in number.free):
             raise checker.error("a seed can't depend on a token or on the context", seed.span)
         if (whole_if_known(checker, seed, "a seed", least=0, keyed=False) or 0) >= 2**53:
             hints = ["larger whole numbers are rounded, so different seeds would draw alike"]
             raise checker.error("a seed must be below 2^53", seed.span, hints=hints)
-    return build.apply(ops.RANDOM, number, shape=_shape(checker, sizes, span), attribute=method)
+    return build.apply(ops.RANDOM, number, shape=shape, attribute=method)
 
 
 @_builtin("sum(a)", "the sum of an array's entries; also over a range")
@@ -144,11 +153,16 @@ def _refuse_counting(checker: Checker, name: str, a: Operand) -> None:
 def _mean(checker: Checker, span: Span, a: Operand) -> Node:
     if isinstance(a.value, MeasureValue):
         return mean_of(checker, a.value, span)
-    if is_from_python(checker, a.value):
-        if plain(a.span.text) in ("μ", "mu", "ν", "nu") and isinstance(a.value, Node) and len(a.value.shape) == 2:
-            return mean_of(checker, as_measure(checker, a, "an argument of mean"), span)
-        read_one_way(checker, a, "entries")
     array = as_array(checker, a, "an argument of mean")
+    if len(array.shape) == 2 and is_from_python(checker, array):
+        if plain(a.span.text) in ("μ", "mu", "ν", "nu"):  # the names of measures
+            return mean_of(checker, cloud(array), span)
+        name, text = checker.inputs[array.attribute].name, a.span.excerpt()
+        hints = [
+            f"for the mean point, pass dia.Measure({name}), or write mean(cloud({text}))",
+            f"for the mean of all entries, write mean(reshape({text}, {entries(array.shape)}))",
+        ]
+        raise checker.error(f"the mean of the array {name} could mean two things", checker.label(a), hints=hints)
     return build.apply(ops.DIVIDE, build.read(ops.SUM, array), build.size(entries(checker.solver.shape(array))))
 
 
@@ -191,6 +205,30 @@ def _solve(checker: Checker, span: Span, matrix: Operand, b: Operand) -> Node:
     return build.apply(ops.SOLVE, left, right)
 
 
+@_builtin("inv(A)", "the inverse of a square matrix")
+def _inv(checker: Checker, span: Span, matrix: Operand) -> Node:
+    return build.apply(ops.INV, _square(checker, matrix, "the matrix of inv"))
+
+
+@_builtin("sqrtm(A)", "the semidefinite square root of a symmetric, semidefinite matrix")
+def _sqrtm(checker: Checker, span: Span, matrix: Operand) -> Node:
+    return build.apply(ops.SQRTM, _square(checker, matrix, "the matrix of sqrtm"))
+
+
+@_builtin("entrywise(f, A)", "a function of one number, on each entry of an array")
+def _on_entries(checker: Checker, span: Span, f: Operand, array: Operand) -> Node:
+    return on_entries(checker, f, array, span)
+
+
+@_builtin("softmax(z)", "exp of a vector's entries, divided by their sum; it never overflows")
+def _softmax(checker: Checker, span: Span, z: Operand) -> Node:
+    scores = _several(checker, "softmax", z)
+    if len(scores.shape) > 1:
+        raise matrices.softmax_error(checker, z)
+    weights = build.apply(ops.EXP, build.apply(ops.SUBTRACT, scores, build.read(ops.LARGEST, scores)))
+    return build.apply(ops.DIVIDE, weights, build.read(ops.SUM, weights))
+
+
 @_builtin("expm(A)", "the exponential of a square matrix")
 def _expm(checker: Checker, span: Span, matrix: Operand) -> Node:
     return build.apply(ops.EXPM, _square(checker, matrix, "the matrix of expm"))
@@ -222,7 +260,7 @@ def _linspace(checker: Checker, span: Span, a: Operand, b: Operand, n: Operand) 
 
 @_builtin("randn(m, …, seed=0)", "an array of standard Gaussian draws")
 def _randn(checker: Checker, span: Span, sizes: list[Operand], seed: Operand | None) -> Node:
-    return _draws(checker, span, sizes, seed, "standard_normal")
+    return _draws(checker, span, "randn", sizes, seed)
 
 
 @_builtin("cloud(points, weights=…, positions=…)", "the measure on the rows of a matrix")

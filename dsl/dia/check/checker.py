@@ -13,6 +13,7 @@ from dia.check.limits import MAX_STEPS
 from dia.check.reads import Reads, Signature
 from dia.check.recipes import Given
 from dia.check.solver import Solver
+from dia.check.trail import Draw, Trail
 from dia.check.values import Builtin, Closure, MapValue, MeasureValue, Operand, Scope, Value
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, Label, Source, Span
@@ -44,7 +45,10 @@ class Checker(ABC):
         self.source: Source | None = None  # the file being checked, whose spans are shown even if it is a library
         self.site: Span | None = None  # the innermost call that the user wrote
         self.applying = 0
-        self.ways: dict[Node, str] = {}  # how each array from Python has been read
+        self.reduced: Span | None = None  # what stands straight under sum, mean, max or min, and so is entrywise
+        self.ambiguous = False  # something was refused for its two readings
+        self.trail: Trail = (None,)
+        self.draws: list[Draw] = []  # once for each time that one is evaluated
         self.places: dict[Node, Span] = {}  # of integrals
 
         self.results: dict[Hashable, Any] = {}
@@ -91,6 +95,11 @@ class Checker(ABC):
         where = "; ".join(notes) or first.excerpt()
         return CheckError(message, [Label(self.site)], [f"in {first.source.name}, line {first.line}: {where}", *hints])
 
+    def two_readings(self, message: str, place: Span | Label, hints: Sequence[str]) -> CheckError:
+        """The error for what is well typed, but could mean two things. The hints have the words for each."""
+        self.ambiguous = True
+        return self.error(message, place, hints=hints)
+
     @contextmanager
     def at(self, site: Span | None) -> Iterator[None]:
         outer, self.site = self.site, site
@@ -98,6 +107,14 @@ class Checker(ABC):
             yield
         finally:
             self.site = outer
+
+    @contextmanager
+    def along(self, trail: Trail) -> Iterator[None]:
+        outer, self.trail = self.trail, trail
+        try:
+            yield
+        finally:
+            self.trail = outer
 
     @contextmanager
     def tentatively(self, keep: bool = True) -> Iterator[None]:

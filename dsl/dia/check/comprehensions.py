@@ -7,13 +7,14 @@ from collections.abc import Callable
 from dia.check.arithmetic import entrywise
 from dia.check.checker import Checker
 from dia.check.indexing import array_of, concatenated
-from dia.check.kinds import as_array, as_map, as_measure, as_number, as_point, as_truth
+from dia.check.kinds import as_array, as_map, as_measure, as_number, as_point, as_truth, is_array, is_from_python
 from dia.check.limits import MAX_BODIES, MAX_UNROLLED
 from dia.check.loops import iterated
 from dia.check.maps import apply, lifted
-from dia.check.names import uses
+from dia.check.names import bracketed, unused, uses
 from dia.check.solver import symbols
 from dia.check.statics import as_count, as_depth, as_size, is_static, whole_if_known
+from dia.check.trail import Repeated
 from dia.check.values import (
     Builtin,
     Formula,
@@ -47,6 +48,8 @@ def comprehended(checker: Checker, expression: tree.Comprehension, scope: Scope)
     if isinstance(loop, tree.OverMeasure):
         if name in _OVER_MEASURES:
             return _integral(checker, Reduction(name), expression, loop, scope, free)
+        if is_array((over := checker.operand(loop.measure, scope)).value):
+            raise _over_array(checker, expression, loop, over)
         hints = [f"an integral is one of: {', '.join(_OVER_MEASURES)}"]
         if name == "sum":
             hints = ["write mean: a measure has mass 1, however many tokens carry it"]
@@ -57,7 +60,8 @@ def comprehended(checker: Checker, expression: tree.Comprehension, scope: Scope)
         raise checker.error(f"{name or 'this'} can't run over a range", expression.span, hints=hints)
 
     def term(index: Node) -> Operand:
-        return checker.operand(expression.body, {**scope, loop.variable.name: index})
+        with checker.along((*checker.trail, Repeated.LOOP)):
+            return checker.operand(expression.body, {**scope, loop.variable.name: index})
 
     ends = [checker.operand(end, scope) for end in (loop.start, loop.stop)]
     if name in ("stack", "ode"):
@@ -68,6 +72,20 @@ def comprehended(checker: Checker, expression: tree.Comprehension, scope: Scope)
     return _Range(checker, name, term, ends, free, expression.span).value()
 
 
+def _over_array(checker: Checker, expression: tree.Comprehension, loop: tree.OverMeasure, over: Operand) -> CheckError:
+    array, name, body = over.span.excerpt(), loop.point.name, expression.body.span.excerpt()
+    index = unused(uses(expression).keys() | {name}, "ijkl")
+    terms = f"let {name} = {bracketed(over.span)}[{index}] in {body} for {index} in 0..len({array})"
+    callee = "" if expression.callee is None else expression.callee.span.excerpt()
+    whole = f"{callee}({terms})" if callee in _OVER_RANGES else f"{callee}([{terms}])" if callee else f"[{terms}]"
+    hints = [f"take a range, and each entry by its index: {whole}"]
+    if isinstance(over.value, Node) and not over.value.shape:
+        hints = [f"a range is written 0..{array}"]
+    elif callee in _OVER_MEASURES:
+        hints.append(f"cloud({array}) is the measure on its rows")
+    return checker.error("for runs over a range or a measure", checker.label(over), hints=hints)
+
+
 def _integral(
     checker: Checker,
     reduction: Reduction,
@@ -76,22 +94,30 @@ def _integral(
     scope: Scope,
     free: Variables,
 ) -> Node:
-    measure = as_measure(checker, checker.operand(loop.measure, scope), "what an integral runs over")
+    over = checker.operand(loop.measure, scope)
+    if is_array(over.value) and not is_from_python(checker, over.value):
+        raise _over_array(checker, expression, loop, over)
+    measure = as_measure(checker, over, "what an integral runs over")
     table, token = measure.rows.read(), fresh_token(measure.rows.carrier, free)
     inner = {**scope, loop.point.name: build.at(table, token)}
     if loop.position is not None:
         if loop.position.name == loop.point.name:
             raise checker.error(f"{loop.point.name} names both the point and its position", loop.position.span)
         inner[loop.position.name] = build.position(token)
-    operand = checker.operand(expression.body, inner)
+
+    def for_token(part: tree.Expression) -> Operand:
+        with checker.along((*checker.trail, Repeated.INTEGRAL)):
+            return checker.operand(part, inner)
+
+    operand = for_token(expression.body)
     body = as_array(checker, operand, "the body of an integral")
     condition = weight = score = otherwise = ABSENT
     if loop.condition:
-        condition = as_truth(checker, checker.operand(loop.condition, inner), "the condition of an integral")
+        condition = as_truth(checker, for_token(loop.condition), "the condition of an integral")
     if loop.weight:
-        weight = as_number(checker, checker.operand(loop.weight, inner), "the weight after weighted")
+        weight = as_number(checker, for_token(loop.weight), "the weight after weighted")
     if loop.score:
-        score = as_number(checker, checker.operand(loop.score, inner), "the score after softmax")
+        score = as_number(checker, for_token(loop.score), "the score after softmax")
     if loop.otherwise:
         fallback = checker.operand(loop.otherwise, scope)
         otherwise = as_array(checker, fallback, "the value after else")
@@ -110,6 +136,14 @@ def mean_of(checker: Checker, measure: MeasureValue, span: Span) -> Node:
     token = fresh_token(measure.rows.carrier, measure.free)
     result = build.integral(Reduction.MEAN, token, build.at(measure.rows.read(), token), measure.horizon)
     checker.places.setdefault(result, checker.visible(span))
+    return result
+
+
+def listed(checker: Checker, term: Callable[[Node], Node], array: Node, free: Variables, span: Span) -> Node:
+    """`[term(i) for i in 0..len(array)]`."""
+    ends = [Operand(build.size(end), span) for end in (0, checker.solver.resolve(array.shape[0]))]
+    result = _Range(checker, "[…]", lambda index: Operand(term(index), span), ends, free, span).value()
+    assert isinstance(result, Node)
     return result
 
 

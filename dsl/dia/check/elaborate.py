@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 import attrs
 
-from dia.check import maps
+from dia.check import draws, maps
 from dia.check.checker import Input
 from dia.check.kinds import as_map
 from dia.check.limits import MAX_FRAMES
@@ -20,6 +20,7 @@ from dia.check.recipes import File, Given, Module, Term
 from dia.check.signatures import check_one_space, printed
 from dia.check.solver import symbols
 from dia.check.statements import Elaborator, too_deep
+from dia.check.trail import Draw
 from dia.check.values import Chain, Deferred, MapValue
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, DiaError, InputError, Label, Span
@@ -62,6 +63,7 @@ def checked(module: Module, since: int = 0) -> Module:
         elaborator = Elaborator()
         elaborator.checked = files_of(attrs.evolve(module, units=module.units[since:]))
         elaborator.module(module)
+        elaborator.check_draws(module)
     return module
 
 
@@ -183,7 +185,8 @@ def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span) -
 
 
 def check_complete(elaborator: Elaborator, roots: Iterable[Node]) -> None:
-    """Names the params and dims that the graph needs, and that have no value."""
+    """Names the params and dims that the graph needs, and that have no value. Any graph passes here before it runs."""
+    elaborator.check_draws()
     params: dict[str, None] = {}
     unknown: set[Symbol] = set()
     for node in ordered(roots):
@@ -210,6 +213,27 @@ def check_complete(elaborator: Elaborator, roots: Iterable[Node]) -> None:
         labels,
         [f"give one with --set {names[0]}=…, with --params FILE, or in Python with bind({names[0]}=…)"],
     )
+
+
+def draws_of(terms: Sequence[Term]) -> list[Draw]:
+    """The draws without a seed that the terms make themselves, once they are known not to share their numbers.
+
+    The terms are the parts of one run, in which μ is a context. Other errors wait until each term is used.
+    """
+    texts = [term.source.text for term in terms]
+    texts += [file.source.text for term in terms if term.module for file in files_of(term.module)]
+    if not any(name in text for text in texts for name in draws.NAMES):
+        return []
+    with checking():
+        elaborator = Elaborator(inferring=True)
+        for term in terms:
+            with suppress(DiaError):
+                context = maps.placeholder(elaborator, elaborator.solver.fresh("d"), frozenset())
+                scope = {"mu": context, "μ": context, **(elaborator.module(term.module) if term.module else {})}
+                if isinstance(value := elaborator.term_among(term, scope).value, MapValue):
+                    elaborator.signature(value, elaborator.solver.fresh("d"))
+        elaborator.check_draws()
+    return [draw for draw in elaborator.draws if any(draw.trail[0] is term.expression for term in terms)]
 
 
 def check_memories(inputs: Mapping[str, Input], given: Iterable[str], roots: Iterable[Node]) -> None:

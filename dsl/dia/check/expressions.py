@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dia.check import arithmetic, functions, signatures
+from dia.check import arithmetic, draws, functions, signatures
 from dia.check.branches import branched
 from dia.check.checker import Checker
 from dia.check.comprehensions import comprehended
@@ -13,7 +13,7 @@ from dia.check.kinds import as_truth
 from dia.check.maps import composed, lifted
 from dia.check.names import number_in
 from dia.check.reads import Signature
-from dia.check.values import Claim, MapValue, Operand, Scope, Value, is_map
+from dia.check.values import Builtin, Claim, MapValue, Operand, Scope, Value, is_map
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, Span
 from dia_runtime.ir import build
@@ -21,6 +21,7 @@ from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, number_of
 from dia_runtime.ir.size import Size
 
+_REDUCING = ("sum", "mean", "max", "min")
 _PRODUCTS = ("*", "/", "%", "@")
 
 
@@ -30,12 +31,13 @@ class Expressions(Checker):
 
     def call(self, callee: Operand, arguments: Sequence[Operand], named: dict[str, Operand], span: Span) -> Value:
         site, self.site = self.site, self.visible(span) if self.site or self.is_visible(span) else None
+        trail, self.trail = self.trail, (*self.trail, span)
         try:
             return functions.called(self, callee, arguments, named, span)
         except CheckError as error:
             raise functions.with_call(error, span) if self.is_visible(span) else error from None
         finally:
-            self.site = site
+            self.site, self.trail = site, trail
 
     def evaluate(self, expression: tree.Expression, scope: Scope) -> Value:
         self.spend(expression.span)
@@ -79,10 +81,13 @@ class Expressions(Checker):
 
     def _call(self, expression: tree.Call, scope: Scope) -> Value:
         callee = self.operand(expression.callee, scope)
+        reduces = (
+            isinstance(callee.value, Builtin) and callee.value.name in _REDUCING and len(expression.arguments) == 1
+        )
         arguments: list[Operand] = []
         named: dict[str, Operand] = {}
         for argument in expression.arguments:
-            operand = self.operand(argument.value, scope)
+            operand = (self._reduced if reduces else self.operand)(argument.value, scope)
             if argument.name is None and named:
                 raise self.error("an argument without a name can't follow one with a name", operand.span)
             if argument.name is None:
@@ -90,6 +95,16 @@ class Expressions(Checker):
             elif named.setdefault(argument.name.name, operand) is not operand:
                 raise self.error(f"{argument.name.name} is given twice", argument.name.span)
         return self.call(callee, arguments, named, expression.span)
+
+    def _reduced(self, expression: tree.Expression, scope: Scope) -> Operand:
+        inner = expression
+        while isinstance(inner, tree.Parenthesised):
+            inner = inner.inner
+        outer, self.reduced = self.reduced, inner.span
+        try:
+            return self.operand(expression, scope)
+        finally:
+            self.reduced = outer
 
     def _unary(self, expression: tree.Unary, scope: Scope) -> Value:
         operand = self.operand(expression.operand, scope)
@@ -108,6 +123,8 @@ class Expressions(Checker):
         operands = [self.operand(operand, scope) for operand in expression.operands]
         if operators[0] == "^":
             return arithmetic.raised(self, operands[0], operands[1], span)
+        if operators[0] in ("+", "-"):
+            draws.refuse_kicks(self, operands)
         if operators[0] in ("+", "-", *_PRODUCTS):
             return arithmetic.run_of(self, operators, operands, span)
         claims = [

@@ -104,8 +104,10 @@ def called(
     key = (function, *[operand and operand.value for operand in given])
     result: Value | None = checker.results.get(key)
     if result is None:
+        drawn = len(checker.draws)
         result = entered(checker, function, given)
-        if isinstance(result, Node):  # a map remembers where it was made, so each call makes its own
+        # A map remembers where it was made, and so does a draw without a seed: each call makes its own.
+        if isinstance(result, Node) and len(checker.draws) == drawn:
             checker.results[key] = result
     return result
 
@@ -259,9 +261,11 @@ def conformed(checker: Checker, operand: Operand, type: tree.Type, scope: Scope,
 
 def _concluded(checker: Checker, closure: Closure) -> Value:
     """The value of a definition that has all its arguments."""
+    trail = checker.trail
 
     def at_width(width: Size) -> tuple[MapValue, Size | None]:
-        value, scope = _annotated(checker, closure, width)
+        with checker.along(trail):
+            value, scope = _annotated(checker, closure, width)
         target = width_of(checker, closure.type.target, scope) if isinstance(closure.type, tree.MapType) else None
         return as_map(checker, Operand(value, closure.body.span), closure.name), target
 

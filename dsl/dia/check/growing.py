@@ -34,12 +34,14 @@ class Checked:
             return Checked(module, inference, inference.module(module), elaborator, elaborator.module(module))
 
     def extended(self, unit: File | Datum) -> Checked | None:
-        """Nothing, if the unit gives a dim its value, or has an error: then all must be checked again."""
+        """Nothing, if all must be checked again: the unit gives a dim its value, draws without a seed, or is wrong."""
         inferred_scope, scope = dict(self.inferred_scope), dict(self.scope)
         with elaborate.checking(), suppress(DiaError):
             self.inference.unit(self.start, unit, inferred_scope)
             if not any(module is self.start for module, _, _ in self.inference.solved_dims()):
                 self.elaborator.checked = elaborate.files_of(Module((unit,)))
+                drawn = len(self.elaborator.draws)
                 self.elaborator.unit(self.start, unit, scope)
-                return attrs.evolve(self, inferred_scope=inferred_scope, scope=scope)
+                if len(self.elaborator.draws) == drawn:
+                    return attrs.evolve(self, inferred_scope=inferred_scope, scope=scope)
         return None

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dia.check.branches import may_be_skipped
 from dia.check.checker import Checker
 from dia.check.kinds import as_array, as_number
 from dia.check.solver import symbols
 from dia.check.statics import as_size, check_fits, moves, polynomial, whole_if_known
 from dia.check.values import Operand, Scope
 from dia.syntax import tree
-from dia_runtime.errors import Label, Span
+from dia_runtime.errors import CheckError, Label, Span
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node
@@ -57,10 +58,15 @@ def indexed(checker: Checker, expression: tree.Index, scope: Scope) -> Node:
 
 def _entry(checker: Checker, array: Node, axis: int, index: Operand) -> Node:
     node, size = as_number(checker, index, "an index"), checker.solver.resolve(array.shape[axis])
-    place = whole_if_known(checker, index, "an index", keyed=False)
-    if place is not None and isinstance(size, int) and not -size <= place < size:
-        hint = f"indices start at 0, so the last is {size - 1}"
-        raise checker.error(f"index {place} is out of range for an axis of size {size}", index.span, hints=[hint])
+    try:
+        place = whole_if_known(checker, index, "an index", keyed=False)
+        if place is not None and isinstance(size, int) and not -size <= place < size:
+            hint = f"indices start at 0, so the last is {size - 1}"
+            raise checker.error(f"index {place} is out of range for an axis of size {size}", index.span, hints=[hint])
+    except CheckError:
+        if not may_be_skipped(checker):
+            raise
+        place = None  # it is a fault if the run comes here
     if array.op is ops.ARRAY and axis == 0 and node.op is ops.CONSTANT and place is not None:
         entry = array.args[place]
         if entry.shape or entry.op is not ops.CONSTANT:
@@ -84,7 +90,8 @@ def _sliced(checker: Checker, array: Node, axis: int, index: tree.Slice, scope: 
         raise checker.error(f"a slice must have a whole length, not {reach}", index.span)
     room = size - start if forward else size - 1 - start
     margins = [start, room, reach, size - reach, size - stop, stop + (index.stop is None)]
-    if any(isinstance(margin, int) and margin < 0 for margin in margins):
+    outside = any(isinstance(margin, int) and margin < 0 for margin in margins)
+    if outside and not may_be_skipped(checker):
         message = f"the slice {index.span.excerpt()} is out of range for an axis of size {size}"
         raise checker.error(message, Label(index.span, f"runs from {start} to {stop}" if not moves(start) else ""))
     length: Size = reach
@@ -92,15 +99,27 @@ def _sliced(checker: Checker, array: Node, axis: int, index: tree.Slice, scope: 
         length = -(-reach // abs(stride))
     elif stride not in (1, -1):
         length = checker.solver.unknown(("slice", reach, stride))
+    shape = (*array.shape[:axis], length, *array.shape[axis + 1 :])
+    if outside:
+        check_fits(checker, shape, index.span)
+        fault = _beyond(array, axis, size, (start, stop))
+        return fault if isinstance(length, int) and length <= 0 else build.filled(fault, shape)
     if length == size and stride == 1 and start == 0:
         return array
-    shape = (*array.shape[:axis], length, *array.shape[axis + 1 :])
     if length == 0:
         if len(shape) > 1:
             raise checker.error("a slice of a matrix can't be empty", index.span)
         return build.constant(np.zeros(0))
     first = node if node is not None and moves(start) else build.size(start)
     return build.apply(ops.SLICE, array, first, shape=shape, attribute=(axis, stride))
+
+
+def _beyond(array: Node, axis: int, size: Size, ends: Sequence[Size]) -> Node:
+    """A number that is a fault, and names the end of a slice that lies outside the axis, as it was written."""
+    known = [end - size if end < 0 else end for end in ends if isinstance(end, int)]
+    place = next((end for end in known if isinstance(end, int) and isinstance(size, int) and abs(end) > size), size)
+    entry = build.read(ops.INDEX, array, build.size(place), attribute=axis)
+    return build.read(ops.SUM, entry) if entry.shape else entry
 
 
 def _end(

@@ -107,24 +107,12 @@ def is_from_python(checker: Checker, value: Value) -> bool:
     return isinstance(value, Node) and value.op is ops.PARAM and not checker.inputs[value.attribute].keyword
 
 
-def read_one_way(checker: Checker, operand: Operand, way: str) -> None:
-    """The mean of an array is that of its `entries`, and the mean of a measure that of its `points`."""
-    array = operand.value
-    assert isinstance(array, Node)
-    if len(array.shape) == 2 and checker.ways.setdefault(array, way) != way:
-        message = (
-            f"the array {checker.inputs[array.attribute].name} is used as a measure, and mean is taken of its entries"
-        )
-        raise checker.error(message, operand.span, hints=["if it is a measure, pass dia.Measure(points)"])
-
-
 def as_measure(checker: Checker, operand: Operand, what: str) -> MeasureValue:
     value = operand.value
     if isinstance(value, MeasureValue):
         return value
     if isinstance(value, Node) and value.kind is Kind.ARRAY and len(value.shape) in (1, 2):
         if is_from_python(checker, value):  # there, an array of points will do for a measure
-            read_one_way(checker, operand, "points")
             return cloud(value)
         hints = ["cloud(points) is the measure on the rows of a matrix"]
         raise checker.error(f"{what} must be a measure", checker.label(operand), hints=hints)

@@ -10,6 +10,7 @@ from dia.check.checker import Checker
 from dia.check.kinds import as_map, as_point
 from dia.check.limits import MAX_FACTORS
 from dia.check.reads import Reading, Signature
+from dia.check.trail import Repeated
 from dia.check.values import (
     Chain,
     Deferred,
@@ -41,8 +42,8 @@ def apply(
     result: Node | None = checker.results.get(key)
     if result is not None:
         return result
-    site = checker.site
-    checker.site = site_of(checker, map, span)
+    site, trail = checker.site, checker.trail
+    checker.site, checker.trail = site_of(checker, map, span), (*trail, Repeated.MAP)
     checker.applying += 1
     try:
         checker.spend(map.span)
@@ -54,7 +55,7 @@ def apply(
             assert isinstance(map, Chain)
             result = _through(checker, map, measure, point, position)
     finally:
-        checker.site = site
+        checker.site, checker.trail = site, trail
         checker.applying -= 1
     checker.results[key] = result
     return result
@@ -172,11 +173,7 @@ def moved_table(checker: Checker, map: MapValue, rows: Rows, span: Span | None =
 
 def _with_cause(checker: Checker, span: Span | None, cause: Span, text: str) -> list[Label]:
     assert span is not None
-    return [Label(span)] + [Label(cause, text)] * (checker.is_visible(cause) and not _within(cause, span))
-
-
-def _within(inner: Span, outer: Span) -> bool:
-    return inner.source is outer.source and outer.start <= inner.start and inner.end <= outer.end
+    return [Label(span)] + [Label(cause, text)] * (checker.is_visible(cause) and not cause.lies_in(span))
 
 
 def masks_the_whole(checker: Checker, measure: MeasureValue, span: Span) -> CheckError:

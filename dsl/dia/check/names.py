@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import re
 import unicodedata
 import weakref
 from collections.abc import Collection, Iterable, Iterator
 
 from dia.syntax import tree
+from dia_runtime.errors import Span
 
 Uses = dict[str, tuple[tree.Name, bool]]
 """For each free name, a place where it stands, and whether it is a generic size if nothing defines it."""
@@ -20,11 +22,11 @@ SPELLINGS = {
     "arcsin": "write asin(x)",
     "arccos": "write acos(x)",
     "arctan": "write atan(x)",
-    "inv": "solve(A, b) is the inverse of A applied to b",
     "inf": "to leave tokens out of an integral, use its `if` clause: mean(y for (y, t) in μ if t <= s)",
     "trace": "write sum(diag(A))",
     "clip": "write min(max(x, low), high)",
     "where": "write if … then … else …",
+    "rand": "uniform(n, d) is a cloud of uniform draws, and mean(uniform(1, d)) a vector of them; randn is Gaussian",
     "range": "a range is written 0..n",
     "logsumexp": "write logmeanexp(… for y in μ): a measure has mass 1",
 }
@@ -137,6 +139,17 @@ def sizes_in(type: tree.Type | None) -> tuple[tree.Expression, ...]:
 
 def bare_sizes(types: Iterable[tree.Type | None]) -> Iterator[tree.Name]:
     return (size for type in types for size in sizes_in(type) if isinstance(size, tree.Name))
+
+
+def bracketed(span: Span) -> str:
+    """The text for a hint, as something that can be indexed or multiplied."""
+    text = span.excerpt()
+    return text if re.fullmatch(r"\w+|\w*\([^()]*\)|\[[^][]*\]", text) else f"({text})"
+
+
+def unused(taken: Collection[str], letters: str) -> str:
+    """A name for a variable in a hint."""
+    return next((letter for letter in letters if letter not in taken), "_")
 
 
 def suggestion(name: str, candidates: Iterable[str]) -> list[str]:

@@ -11,6 +11,7 @@ from typing import TypeAlias
 import attrs
 
 from dia.check.limits import MAX_IMPORT_DEPTH
+from dia.check.trail import Draw
 from dia.syntax import tree
 from dia.syntax.parser import parse_expression, parse_file, read_source, source_of
 from dia_runtime.errors import CheckError, InputError, Label, Source
@@ -90,6 +91,7 @@ class Module:
     values: Mapping[Declaration, Given] = attrs.field(factory=dict)
     inferred: Mapping[Declaration, int] = attrs.field(factory=dict)
     replaced: Mapping[Declaration, Given | Term] = attrs.field(factory=dict)
+    drawn: tuple[tuple[Given, Draw], ...] = ()  # the values that were set by an expression that draws without a seed
 
     def statements(self) -> Iterator[tuple[File, tree.Statement]]:
         """Every statement once, in the order of evaluation: an imported file's come at its first import."""

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import attrs
 
+from dia.check import draws
 from dia.check.builtins import BUILTINS
 from dia.check.checker import Input
 from dia.check.expressions import Expressions
@@ -17,6 +18,7 @@ from dia.check.limits import MAX_STEPS, STEPS_PER_CHARACTER
 from dia.check.names import SPELLINGS, Uses, bare_sizes, sizes_in, suggestion, used_by, uses
 from dia.check.recipes import Datum, File, Given, Module, Term, names_in, prelude
 from dia.check.statics import as_size, check_fits
+from dia.check.trail import Owner
 from dia.check.uncalled import check_alone
 from dia.check.values import MeasureValue, Operand, Rows, Scope, Value
 from dia.syntax import tree
@@ -58,6 +60,7 @@ class Elaborator(Expressions):
         self.shares_inputs = False  # between modules that have the same array under the same name
         self._done: dict[object, dict[str, Value]] = {}
         self._terms: dict[Term, Operand] = {}
+        self._evaluated: dict[Term, None] = {}
         self._library: dict[str, Value] = dict(BUILTINS)
 
     def solved_dims(self) -> dict[DimKey, int]:
@@ -75,7 +78,8 @@ class Elaborator(Expressions):
 
     def term_among(self, term: Term, scope: Scope) -> Operand:
         """The term with these names in place of its own."""
-        self._begin(term.source)
+        self._begin(term.source, term.expression)
+        self._evaluated[term] = None
         return self.operand(term.expression, self._resolved(uses(term.expression), scope))
 
     def module(self, module: Module) -> dict[str, Value]:
@@ -93,8 +97,24 @@ class Elaborator(Expressions):
         else:
             self._file(Place(module, unit, scope))
 
-    def _begin(self, source: Source) -> None:
-        self.source, self.site, self.steps = source, None, 0
+    def check_draws(self, module: Module | None = None) -> None:
+        """Refuses two draws without a seed in the module, or among the terms so far and the definitions they read."""
+        modules = dict.fromkeys(filter(None, [module, *[term.module for term in self._evaluated]]))
+        made = self.draws + [draw for each in modules for draw in draws.set_in(each)]
+        if len(made) < 2:
+            return
+        owners: set[Owner] = set() if module is None else draws.read_by(module)
+        for term in self._evaluated:
+            owners.add(term.expression)
+            if term.module is not None:
+                owners |= draws.read_by(term.module, uses(term.expression).keys() - term.values.keys())
+        draws.refuse_equal(made, owners)
+        for statement in dict.fromkeys(draw.trail[0] for draw in made):  # no assert meets another
+            if isinstance(statement, tree.Assert) and module is not None:
+                draws.refuse_equal(made, {statement, *draws.read_by(module, uses(statement.claim))})
+
+    def _begin(self, source: Source, owner: Owner | None) -> None:
+        self.source, self.site, self.steps, self.trail = source, None, 0, (owner,)
         self.budget = max(self.budget, MAX_STEPS + STEPS_PER_CHARACTER * len(source.text))
 
     def _file(self, place: Place) -> None:
@@ -128,7 +148,7 @@ class Elaborator(Expressions):
         )
 
     def _statement(self, place: Place, statement: tree.Statement) -> None:
-        self._begin(place.file.source)
+        self._begin(place.file.source, statement if isinstance(statement, tree.Assert) else names_in(statement)[0])
         checked = place.file in self.checked
         match statement:
             case tree.Dim():
@@ -162,7 +182,8 @@ class Elaborator(Expressions):
             if statement.keyword == "map" and not binding.lists:
                 value = as_map(self, Operand(value, binding.body.span), binding.name.name)
             if checked:
-                check_alone(self, value)
+                with self.along((None,)):
+                    check_alone(self, value)
         except CheckError as error:
             span = statement.span
             here = any(
@@ -245,7 +266,8 @@ class Elaborator(Expressions):
             hints = ["for a measure, write: memory source : P(R^d)"] * isinstance(type, tree.MeasureType)
             raise self.error("a param is a number or an array", type.span, hints=hints)
         if statement.default is not None and (given is None or type is None):
-            operand = self.operand(statement.default, scope)
+            with self.along((name if given is None else None,)):
+                operand = self.operand(statement.default, scope)
             default = as_array(self, operand, f"the default of {name.name}")
             shape = default.shape
             if type is not None:

@@ -6,15 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
+from dia.api.evaluation import term_of
 from dia.api.expression import Expression
 from dia.api.map import Map
 from dia.api.model import Model, with_datum
+from dia.check.elaborate import draws_of
 from dia.check.recipes import Module
 from dia.cli import options
 from dia.cli.answers import value_of, value_text
 from dia.cli.console import say
 from dia.cli.results import print_json
-from dia.files import read_params
+from dia.files import names_file, read_params
 from dia.files.write import arrays_of
 from dia_runtime.state import Measure, State
 
@@ -34,6 +36,9 @@ def command(
     """Print the value of an expression. Without --file, --set and --params give it names of its own."""
     settings = options.settings_of(backend, threads, no_simplify, rtol)
     model = _with_names(sets, params) if file is None else options.model_of(file, sets, params)
+    if file is None and sets:  # each was evaluated by itself
+        texts = [text for _, text in options.assignments("--set", sets)] + [expression]
+        draws_of([term_of(text, model._module, {}) for text in texts if not names_file(text)])
     value = value_of(expression, model, settings, dtype and dtype.value)
     if json:
         print_json(_plain(value))

@@ -179,6 +179,8 @@ class Formula:
         match name, values:
             case "exp", [value]:
                 return f"e^{{{self.tex(value)}}}", _Level.POWER
+            case "inv" | "sqrtm", [matrix]:
+                return f"{{{self.tex(matrix, _Level.ATOM)}}}^{{{'-1' if name == 'inv' else '1/2'}}}", _Level.POWER
             case "mean", [tree.Name(name=measure)] if measure in self._measures:
                 return rf"\int y \, d{name_tex(measure)}(y)", _Level.INTEGRAL
             case _ if (name, len(values)) in _NOTATIONS:

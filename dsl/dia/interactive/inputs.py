@@ -14,10 +14,11 @@ from dia import files
 from dia.api.evaluation import evaluated, term_of
 from dia.api.expression import Expression
 from dia.api.model import Model, bound, overridden
-from dia.check import elaborate
+from dia.check import draws, elaborate
 from dia.check.definitions import names_read
 from dia.check.names import uses
 from dia.check.recipes import Given, Module, Term
+from dia.check.trail import Draw
 from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia_runtime.errors import InputError, ParseError
@@ -40,6 +41,7 @@ def with_values(
     module, named = bound(module, values), {plain(name): text for name, text in texts}
     for name in _in_order(module, named, {"context": context, "query": query}):
         text, (_, declaration) = named[name], module.declarations().get(name, (None, None))
+        drawn: list[Draw] = []
         if declaration is None:
             value: object = None  # which is refused by its name
         elif files.names_file(text):
@@ -50,8 +52,10 @@ def with_values(
             if any(used in Model(module) or used in ("context", "query") for used in uses(term.expression)):
                 inputs = Inputs(Model(elaborate.checked(module)), notices=notices)
                 term = attrs.evolve(term, module=inputs.model_for(text, context, query)._module)
-            value = evaluated(term)
+            value, drawn = evaluated(term), elaborate.draws_of([term])
         module = bound(module, {name: value})
+        if drawn:
+            module = draws.with_set(module, name, drawn[0])
     return Model(elaborate.checked(module))
 
 
@@ -129,10 +133,25 @@ class Inputs:
         if query is None and not (isinstance(context, str) and files.names_file(context)):  # an .npz may bring queries
             given = {} if positions is None else {"query_positions": start.query_positions}
         text = "context" if context is None else context
+        own = "query" if "query" in self.model and start.query is not None else None
+        self._check_draws({"context": text, "query": query or own, "query positions": positions, **texts}, start)
         if isinstance(text, str) and (model := self._seeing({"context": text}, given)) is not self.model:
             moved = attrs.evolve(self, model=model).start(text).context
             start = State(self._cast(moved), start.query, start.query_positions)
         return self._seeing(texts, given | ({} if context is None else {"context": start.context})), start
+
+    def _check_draws(self, parts: Mapping[str, object], start: State) -> None:
+        """The parts of a run are evaluated apart, so that none would see another's draw without a seed."""
+        texts = {what: text for what, text in parts.items() if isinstance(text, str) and not files.names_file(text)}
+        if not all(map(str.isidentifier, texts.values())):  # a model's own names were checked with it
+            given = {} if texts.get("context") == "context" else {"context": start.context}
+            model = self._seeing({what: text for what, text in texts.items() if what != "context"}, given)
+            elaborate.draws_of(
+                [
+                    _term(text, (self.model if what == "context" else model)._module, what)
+                    for what, text in texts.items()
+                ]
+            )
 
     def model_for(self, text: str, context: str | None, query: str | None = None) -> Model:
         """As `run_of`, but a context or a query that the text doesn't read is left unread."""

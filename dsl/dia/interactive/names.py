@@ -84,4 +84,5 @@ def without_asserts(module: Module) -> Module:
         return bare[file]
 
     units = tuple(stripped(unit) if isinstance(unit, File) else unit for unit in module.units)
-    return Module(units, {(bare[file], name): value for (file, name), value in module.values.items()})
+    values = {(bare[file], name): value for (file, name), value in module.values.items()}
+    return Module(units, values, drawn=module.drawn)

@@ -137,7 +137,8 @@ class Session:
             assert isinstance(alone.units[0], File)
             source = Source(str(path), 'import "it"')
             units = (*module.units, File(source, parse_file(source), {"it": alone.units[0]}))
-            module = attrs.evolve(module, units=units, values={**module.values, **alone.values})
+            both, drawn = {**module.values, **alone.values}, module.drawn + alone.drawn
+            module = attrs.evolve(module, units=units, values=both, drawn=drawn)
             return session._with(elaborate.checked(module, since=len(units)))
 
         return attrs.evolve(self._after(step, notices), paths=(*self.paths, path))

@@ -31,9 +31,11 @@ def stage_rows(map: Map) -> Rows:
 
 def _state(elaborated: Elaborated) -> str:
     signature = elaborated.signature
-    positions = signature.position or signature.reading is Reading.CAUSAL
+    causal = signature.reading is Reading.CAUSAL
+    positions = signature.position or causal
     memories = [given.name for key, given in elaborated.inputs.items() if key in signature.memories]
-    kind = " and ".join(["causal"] * positions + ["cross"] * bool(memories)) or "plain"
+    kind = " and ".join(["causal"] * causal + ["cross"] * bool(memories))
+    kind = (f"{kind} with positions".lstrip() if positions and not causal else kind) or "plain"
     parts = ["a context of n tokens", "any queries"] + ["the positions of both"] * positions
     return f"{kind}: {', '.join([*parts, *[f'the memory {name}' for name in memories]])}"
 

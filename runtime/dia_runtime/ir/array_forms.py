@@ -15,6 +15,7 @@ Namespace: TypeAlias = Any
 
 IN_ORDER = "in order"  # the attribute of a dot product that must round alike, whatever it varies over
 WHOLE_TOLERANCE = 1e-9
+SINGULAR_ROUNDINGS = 8  # a matrix is singular if its entries, each off by this many ε, could make it so
 
 
 class Shaped(Protocol):
@@ -129,6 +130,36 @@ def solve(xp: Namespace, node: Shaped, matrix: Array, right: Array) -> Array:
             xp, xp.swapaxes(xp.linalg.solve(matrix[..., 0, :, :], xp.swapaxes(right, -1, -2)), -1, -2), regular
         )
     return faulted(xp, xp.linalg.solve(matrix, right[..., None])[..., 0], regular)
+
+
+def inv(xp: Namespace, node: Shaped, matrix: Array) -> Array:
+    """The determinant's relative error is that of each A[i, j] times A[i, j]·A⁻¹[j, i], whatever the rows' units."""
+    identity = xp.zeros_like(matrix) + xp.eye(matrix.shape[-1], dtype=matrix.dtype)
+    inverse = solve(xp, node, matrix, identity)
+    condition = xp.sum(flat((inverse * xp.swapaxes(matrix, -1, -2)) ** 2, node.shape), axis=-1) ** 0.5
+    return faulted(xp, inverse, condition * (SINGULAR_ROUNDINGS * xp.finfo(matrix.dtype).eps) < 1)
+
+
+def is_symmetric(xp: Namespace, matrix: Array) -> Array:
+    """Up to a third of the digits, which a product or an inverse of symmetric matrices may have lost."""
+    gap, size = (xp.amax(xp.abs(part), axis=(-2, -1)) for part in (matrix - xp.swapaxes(matrix, -1, -2), matrix))
+    return (gap <= xp.finfo(matrix.dtype).eps ** (2 / 3) * size) & xp.isfinite(size)
+
+
+def sqrtm(xp: Namespace, node: Shaped, matrix: Array) -> Array:
+    eps, symmetric = xp.finfo(matrix.dtype).eps, is_symmetric(xp, matrix if xp is np else matrix.detach())
+    matrix = xp.asarray(xp.where(symmetric[..., None, None], matrix, 0), dtype=xp.float64)
+    matrix = matrix + (xp.swapaxes(matrix, -1, -2) - matrix) / 2
+    values, vectors = xp.linalg.eigh(matrix)
+    semidefinite = values[..., 0] >= -256 * eps * values[..., -1]
+    # An eigenvalue within the rounding of the entries that make it is 0: its root would be 1e-8 of noise.
+    noise = xp.sum(xp.abs(vectors) * (4 * eps * xp.abs(matrix) @ xp.abs(vectors)), axis=-2)
+    roots = xp.where(values > noise, values, 0) ** 0.5
+    if xp is np:
+        root = (vectors * roots[..., None, :]) @ np.swapaxes(vectors, -1, -2)
+    else:
+        root = xp.linalg.root_of(matrix, roots, vectors)
+    return faulted(xp, root, symmetric & semidefinite)
 
 
 def expm(xp: Namespace, node: object, matrix: Array) -> Array:

@@ -20,7 +20,7 @@ def is_costly(node: Node) -> bool:
 
 def operations(node: Node) -> int:
     """About how many a primitive takes."""
-    if node.op in (ops.MATMUL, ops.SOLVE):
+    if node.op in (ops.MATMUL, ops.SOLVE, ops.INV):
         columns = node.args[1].shape[1:] if node.op is ops.MATMUL else node.shape[:1]
         return entry_count(node.args[0].shape) * entry_count(columns)
     if node.op in (ops.INDEX, ops.SLICE, ops.AT, ops.TABLE):

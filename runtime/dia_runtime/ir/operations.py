@@ -275,6 +275,8 @@ OUTER = _mixing(
 SOLVE = _mixing(
     "solve", lambda shapes, _: shapes[1], forms.solve, GENERAL, GENERAL, total=False, scales_gradient=True, native=True
 )
+INV = _mixing("inv", _first, forms.inv, _ODD, total=False, scales_gradient=True, native=True)
+SQRTM = _mixing("sqrtm", _first, forms.sqrtm, GENERAL, total=False, scales_gradient=True, native=False)
 EXPM = _mixing("expm", _first, forms.expm, GENERAL, total=True, scales_gradient=True, native=False)
 LINSPACE = _mixing("linspace", None, forms.linspace, GENERAL, GENERAL, total=True, scales_gradient=True, native=True)
 EYE = _mixing("eye", None, forms.eye, total=True, scales_gradient=False, native=False)

@@ -92,7 +92,7 @@ def node_obstacle(root: Node) -> str | None:
             return reason
         if node.depth < 2 and entry_count(node.shape) > _ROW_ENTRIES:
             return "its arrays are too wide"
-        if node.op in (ops.MATMUL, ops.SOLVE) and node.depth < 2:
+        if node.op in (ops.MATMUL, ops.SOLVE, ops.INV) and node.depth < 2:
             by_row = node.depth > 0
             if operations(node) > (_ROW_PRODUCT if by_row else _SERIAL_PRODUCT) and node.shape:
                 return "its matrix products are faster on BLAS"

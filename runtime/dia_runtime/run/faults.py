@@ -11,7 +11,7 @@ import numpy as np
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.backends.numpy.integrals import counting
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.array_forms import is_whole
+from dia_runtime.ir.array_forms import is_symmetric, is_whole
 from dia_runtime.ir.block import block_of, has_block, is_pairwise, needs
 from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, carrier_of, level
 from dia_runtime.ir.traits import Function, Operation
@@ -69,6 +69,8 @@ class _Search:
                 return args[1], place
             case ops.SELECT:
                 condition = self._value(args[0], place)
+                if condition.shape:  # one for each entry: take that of a faulty one
+                    condition = np.asarray(condition.flat[np.isfinite(self._value(node, place)).argmin()])
                 return args[0 if np.isnan(condition) else 1 if condition else 2], place
             case ops.INTEGRAL:
                 return self._in_integral(node, place)
@@ -203,8 +205,13 @@ def _origin(node: Node, operands: list[Floats]) -> str:
             return f"a slice of {node.shape[axis]} entries from {start:.12g} is out of range for an axis of size {size}"
         case ops.RANDOM:
             return f"a seed is {operands[0]:g}, which is negative"
-        case ops.SOLVE:
-            return "solve is given a singular matrix"
+        case ops.SOLVE | ops.INV:
+            return f"{node.op} is given a singular matrix"
+        case ops.SQRTM if not is_symmetric(np, operands[0]):
+            return "sqrtm is given a matrix that isn't symmetric"
+        case ops.SQRTM:
+            least = np.linalg.eigvalsh(operands[0])[0]
+            return f"sqrtm is given a matrix that isn't semidefinite: it has the eigenvalue {least:.3g}"
         case ops.DIVIDE | ops.REMAINDER if (operands[1] == 0).any():
             return "it divides by zero"
         case Function(domain=(low, high, closed)) if (outside := _outside(operands[0], low, high, closed)).size:

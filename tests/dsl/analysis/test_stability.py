@@ -161,7 +161,7 @@ def test_dimensions_and_memories():
         (center, "1", "must be a number"),
         (np.eye(2), 1, "must be a map"),
         ("param h : R\nmap main = flow(attract, h, 2)", 1, r"\bh\b"),
-        ("map main(μ, x) = randn(len(x), len(x)) @ x", 1, "dimension"),
+        ("map main(μ, x) = randn(len(x), len(x), seed=0) @ x", 1, "dimension"),
     ],
 )
 def test_refusals(f, radius, words):

@@ -95,11 +95,16 @@ def test_an_array_will_do_for_a_measure():
     assert_allclose(f.push(POINTS).points, attention(POINTS, QUERIES))
 
 
-def test_an_array_is_never_both_a_measure_and_an_array():
+def test_the_mean_of_points_is_their_mean_point_or_is_refused():
     assert_allclose(dia.expr("mean(μ)", μ=POINTS), POINTS.mean(0))
-    assert_allclose(dia.expr("mean(A)", A=POINTS), POINTS.mean())
-    with pytest.raises(dia.CheckError, match="dia.Measure"):
-        dia.expr("mean(y - mean(p) for y in p)", p=POINTS)
+    for text in "mean(X)", "mean(y - mean(X) for y in X)", "let average(a) = mean(a) in average(X)":
+        with pytest.raises(dia.CheckError, match=r"dia\.Measure\(X\)"):
+            dia.expr(text, X=POINTS)
+    with pytest.raises(dia.CheckError, match=r"dia\.Measure"):
+        dia.prelude.mean(POINTS)
+    assert_allclose(dia.expr("mean(cloud(X))", X=POINTS), POINTS.mean(0))
+    assert_allclose(dia.expr(f"mean(reshape(X, {POINTS.size}))", X=POINTS), POINTS.mean())
+    assert_allclose(dia.expr("mean(v)", v=POINTS[0]), POINTS[0].mean())
 
 
 def test_a_model_gives_each_kind_of_value():

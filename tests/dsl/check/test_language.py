@@ -225,7 +225,7 @@ def test_a_seed_is_never_rounded():
 
 @pytest.mark.parametrize(
     ("text", "spelling"),
-    [("inv(eye(2))", "solve("), ("arctan(1)", "atan(x)"), ("eye(2)^T", "transpose("), ("e^2", "exp(x)")],
+    [("rand(3)", "uniform("), ("arctan(1)", "atan(x)"), ("eye(2)^T", "transpose("), ("e^2", "exp(x)")],
 )
 def test_a_name_from_a_paper_gets_its_spelling_and_no_other_function(text, spelling):
     with pytest.raises(dia.CheckError) as caught:
@@ -252,3 +252,18 @@ def test_a_formula_typed_from_a_paper_gets_advice_that_mends_it(source, advice):
 def test_a_mean_of_the_largest_numbers_does_not_overflow(mean, backend):
     f = dia.expr(f"(μ, x) => 1e38 / {mean}").using(backend=backend)
     assert_allclose(f.push(np.full(9, 3e38, np.float32)).points, 1 / 3, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("sum(k^2 for k in [1, 2, 3])", 14),
+        ("[2 * i for i in [1, 2] + 1]", [4, 6]),
+        ("max(-k for k in [1, 2, 3])", -1),
+        ("mean(row for row in [[1, 2], [3, 6]])", [2, 4]),
+    ],
+)
+def test_a_for_over_an_array_is_told_to_take_a_range_and_an_index(text, expected):
+    with pytest.raises(dia.CheckError, match="over a range") as caught:
+        dia.expr(text)
+    assert_allclose(dia.expr(str(caught.value).partition("by its index: ")[2].splitlines()[0]), expected)

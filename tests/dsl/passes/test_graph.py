@@ -52,7 +52,7 @@ def test_each_pass_keeps_the_graph_well_formed(case):
 
 
 def pairwise(text):
-    source = f"param Q, K, V : R^(3, 3) = randn(3, 3)\nmap a = attn(Q, K, V)\nmap main = {text}"
+    source = f"param Q, K, V : R^(3, 3) = randn(3, 3, seed=0)\nmap a = attn(Q, K, V)\nmap main = {text}"
     stages = lowered(elaborate.concrete(dia.loads(source).main._term, 3, {}).stages, False).stages
     return [node for node in ordered(stage.result for stage in stages) if is_pairwise(node)]
 

@@ -31,7 +31,14 @@ SMOOTH = {
     ],
     2: [
         *["outer({v_m}, {v_n})"] * 3,
-        *["({v_mk} @ {v_kn})", "transpose({v_nm})", "reshape({v_nm}, {m}, {n})", "{v_kmn}[{i_k}]", "{a}[::-1, :]"],
+        *[
+            "({v_mk} @ {v_kn})",
+            "transpose({v_nm})",
+            "entrywise(sin, {a})",
+            "reshape({v_nm}, {m}, {n})",
+            "{v_kmn}[{i_k}]",
+            "{a}[::-1, :]",
+        ],
         *["(diag({v_m}) @ {a})", "(expm(tanh({v_mm}) / {m}) @ {a})", "solve(2 * eye({m}) + sin({v_mm}) / {m}, {a})"],
     ],
 }

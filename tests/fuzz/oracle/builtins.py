@@ -131,6 +131,7 @@ BUILTINS = {name: nearly(function) for name, function in _SMOOTH.items()} | {
     "diag": np.diag,
     "solve": solve,
     "expm": expm,
+    "entrywise": lambda f, a: np.reshape([f(z) for z in np.ravel(a)], np.shape(a)) if np.ndim(a) else f(a),
     "concat": concat,
     "reshape": lambda a, *sizes: np.reshape(a, _sizes(sizes)),
     "eye": lambda n: np.eye(whole(n)),

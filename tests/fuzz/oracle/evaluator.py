@@ -33,7 +33,8 @@ def parsed(text):
 
 @functools.cache
 def prelude():
-    return definitions(parsed(files("dia").joinpath("prelude.dia").read_text("utf-8")), {}, BUILTINS)
+    softmax = "let softmax(z) = let w = exp(z - max(z)) in w / sum(w)"
+    return definitions(parsed(files("dia").joinpath("prelude.dia").read_text("utf-8") + softmax), {}, BUILTINS)
 
 
 def definitions(statements, given, scope):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dia_runtime.backends.torch.gradients import absorbing, held, is_finite
+from dia_runtime.backends.torch.roots import root_of
 
 
 class Torch:
@@ -19,6 +20,8 @@ class Torch:
         slogdet=lambda matrix: torch.linalg.slogdet(matrix.detach()),
         solve=lambda matrix, right: torch.linalg.solve_ex(matrix, right).result,
         matrix_exp=lambda matrix: torch.linalg.matrix_exp(matrix.contiguous()),
+        eigh=lambda matrix: torch.linalg.eigh(matrix.detach()),
+        root_of=root_of,
         matrix_power=torch.linalg.matrix_power,
     )
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.array_forms import WHOLE_TOLERANCE
+from dia_runtime.ir.array_forms import SINGULAR_ROUNDINGS, WHOLE_TOLERANCE
 from dia_runtime.ir.node import Node, number_of
 from dia_runtime.ir.size import known
 from dia_runtime.kernels.emit.arrays import COSTLY, Place, Stored, Tensor, buffer, flattened, fold, places
 from dia_runtime.kernels.emit.code import Code, Variable
 from dia_runtime.kernels.emit.entrywise import larger, smaller
-from dia_runtime.kernels.emit.values import INT64, Index, Value
+from dia_runtime.kernels.emit.values import FLOAT64, INT64, Index, Value
 
 
 def _tensor(node: Node, like: Tensor, entry: Callable[[Place], Value], cost: int) -> Tensor:
@@ -173,6 +175,18 @@ def solve(node: Node, matrix: Tensor, right: Tensor) -> Tensor:
         return rows[place[0], size + flattened(place[1:], right.shape[1:])] / rows[place[:1] * 2] + spoilt
 
     return _tensor(node, matrix, entry, COSTLY)
+
+
+def inv(node: Node, matrix: Tensor) -> Tensor:
+    """With the array form's test for a matrix that is singular but for rounding."""
+    code, matrix = matrix.code, matrix.kept()
+    one = _number(matrix, 1)
+    identity = _tensor(node, matrix, lambda place: code.integer(place[0]).equals(place[1]).where(one, 0), 1)
+    inverse = solve(node, matrix, identity).kept()
+    terms = _tensor(node, matrix, lambda place: inverse[place] * matrix[place[::-1]], 1)
+    eps = float(np.finfo(np.float64 if matrix.element == FLOAT64 else np.float32).eps)
+    regular = norm(node, terms)[()] * (SINGULAR_ROUNDINGS * eps) < 1
+    return _tensor(node, matrix, lambda place: regular.where(inverse[place], math.nan), 1)
 
 
 def _raise_pivot(code: Code, rows: Stored, k: Value) -> None:

@@ -52,7 +52,7 @@ INTEGRALS = [
     ("mean(reshape(reshape(x * y, 2, 8) @ reshape(x + y, 8, 2), 4) + linspace(x[0], y[0], 4) for y in μ)", 16),
     ("mean(((z => tanh(z[::-1] + y))^3)(x) for y in μ)", 3),
     ("mean(mean(tanh(z + y) for z in μ) * dot(x, y)^2 for y in μ softmax dot(x, mean(μ)) * y[0])", 3),
-    ("mean(sin(y - x) * x for y in gaussian(70, 3) softmax dot(x, y))", 3),
+    ("mean(sin(y - x) * x for y in gaussian(70, 3, seed=1) softmax dot(x, y))", 3),
 ]
 FLOWS = [
     "(normalize ◇ residual(attn(A, A, A), 0.1))^7",
@@ -61,7 +61,7 @@ FLOWS = [
     "((tanh ◇ residual(attn(A, A, A)))^2 ◇ layernorm(b, b))^3",
     "((μ, x) => tanh(cov(μ) @ x + max(y for y in μ) + logmeanexp(y for y in μ if y[0] > 0 softmax y[1] else 0)))^4",
     "sinkhorn(A, A, A, 3)",
-    "residual(cross(attn(A, A, A), gaussian(33, 3)), 0.3)^4",
+    "residual(cross(attn(A, A, A), gaussian(33, 3, seed=1)), 0.3)^4",
     "(multihead([A, A / 2], [A, -A], [A, A], reshape(concat(b, b, b, b, b, b), 3, 6) / 9))^2",
     "(μ, x) => (residual(attn(A, A, A), 0.2)^3)(μ, 2 * x)",
 ]

@@ -1,0 +1,44 @@
+"""How the checker came to an expression. The same text means two draws when it is reached by two trails."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import TypeAlias
+
+import attrs
+
+from dia.syntax import tree
+from dia_runtime.errors import Span
+
+
+class Repeated(StrEnum):
+    """What runs its body many times."""
+
+    MAP = "a map"
+    LOOP = "a loop"
+    INTEGRAL = "an integral"
+
+
+@attrs.frozen
+class Branch:
+    """One side of the `if` at `span`. `at_run` says that only the run knows whether it is taken."""
+
+    span: Span
+    side: int
+    at_run: bool
+
+
+Owner: TypeAlias = tree.Expression | tree.Assert
+"""The name that is being defined, an assert, or the whole expression of a term."""
+
+Trail: TypeAlias = tuple[Owner | Span | Branch | Repeated | None, ...]
+"""An owner, or None where the value is thrown away; then each call, branch and body that was entered."""
+
+
+@attrs.frozen
+class Draw:
+    """A call of `randn`, `gaussian`, `uniform` or `sphere` without a seed."""
+
+    name: str
+    span: Span
+    trail: Trail
