@@ -1,19 +1,18 @@
-"""Every example runs as it is, and what it asserts holds."""
+"""Every example runs with `dia run` and no flags, and what it asserts holds."""
 
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import dia
+from dia.cli import main
 
-EXAMPLES = sorted((Path(__file__).parent.parent / "examples").glob("*.dia"))
+EXAMPLES = sorted((Path(__file__).parent.parent / "examples").rglob("*.dia"))
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_example(path):
-    model = dia.load(path)
-    verdicts = model.check()
-    assert [str(verdict) for verdict in verdicts if not verdict.holds] == []
-    if "main" in model or not verdicts:
-        assert np.isfinite(model.main.push(model["context"]).points).all()
+def test_example(path, capsys):
+    assert [str(verdict) for verdict in dia.load(path).check() if not verdict.holds] == []
+    assert main(["run", str(path)]) == 0
+    out, err = capsys.readouterr()
+    assert (out.startswith("main : "), err) == (True, "")
