@@ -121,10 +121,17 @@ def reached(
     return found
 
 
-def dependents(definition: Definition, scope: Names) -> list[str]:
-    """The names in the scope whose meaning depends on the definition."""
-    users = reached([definition], lambda each: each.users)[1:]
-    return [user.name for user in users if scope.get(user.name) is user]
+def is_in_use(definition: Definition, scope: Names) -> bool:
+    """Whether the meaning of another name in the scope depends on the definition."""
+    waiting, seen = [definition], {definition}
+    for each in waiting:
+        for user in reversed(each.users):  # the latest is the least likely to be shadowed
+            if scope.get(user.name) is user:
+                return True
+            if user not in seen:
+                seen.add(user)
+                waiting.append(user)
+    return False
 
 
 def names_read(module: Module, used: Iterable[str], instead: Mapping[str, Iterable[str]] | None = None) -> set[str]:
@@ -157,4 +164,4 @@ def rivals(module: Module, name: str) -> list[Definition]:
     (everything, scope), (file, _) = definitions(module), module.declarations()[name]
     hidden = {file, *imported_by(file)}
     others = [each for each in everything if each.name == name and each.is_declared and each.file not in hidden]
-    return [other for other in others if scope.get(name) is other or dependents(other, scope)]
+    return [other for other in others if scope.get(name) is other or is_in_use(other, scope)]

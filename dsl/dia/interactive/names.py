@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Iterable
 
 import attrs
@@ -11,17 +12,21 @@ from dia.api.entries import Entry, entry_in
 from dia.check import elaborate
 from dia.check.definitions import Definition, Names, defined_in, definitions, reached
 from dia.check.growing import Checked
-from dia.check.recipes import Datum, File, Module
+from dia.check.recipes import Datum, File, Given, Module
 from dia.syntax import tree
 
 
 @attrs.frozen(eq=False, slots=False)
 class Indexed:
-    """A checked module without its asserts. `scope` has what its names stand for, and `own` each unit's definitions."""
+    """A checked module without its asserts.
+
+    `scope` has what its names stand for, `own` each unit's definitions, and `declared` how often each name is declared.
+    """
 
     module: Module
     scope: Names
     own: tuple[list[Definition], ...]
+    declared: Counter[str]
 
     @staticmethod
     def of(module: Module) -> Indexed:
@@ -29,7 +34,7 @@ class Indexed:
         own: tuple[list[Definition], ...] = tuple([] for _ in module.units)
         for definition in everything:
             own[definition.unit].append(definition)
-        return Indexed(module, scope, own)
+        return Indexed(module, scope, own, Counter(each.name for each in everything if each.is_declared))
 
     @functools.cached_property
     def _checked(self) -> Checked:
@@ -47,10 +52,22 @@ class Indexed:
                 vars(self).pop("_checked", None)
         if checked is None:
             return Indexed.of(elaborate.checked(module, since=len(self.own)))
-        scope = dict(self.scope)
-        result = Indexed(module, scope, (*self.own, list(defined_in(kept, len(self.own), scope, {}))))
-        vars(result)["_checked"] = checked
-        return result
+        scope, declared = dict(self.scope), self.declared.copy()
+        own = list(defined_in(kept, len(self.own), scope, {}))
+        declared.update(each.name for each in own if each.is_declared)
+        return Indexed(module, scope, (*self.own, own), declared)._knowing(checked)
+
+    def with_value(self, name: str, value: Given) -> Indexed:
+        """The name must stand for a dim, a param or a memory."""
+        module = attrs.evolve(self.module, values={**self.module.values, self.scope[name].key: value})
+        checked = self._checked.with_value(name, value)
+        if checked is None:
+            return Indexed.of(elaborate.checked(module))
+        return attrs.evolve(self, module=module)._knowing(checked)
+
+    def _knowing(self, checked: Checked) -> Indexed:
+        vars(self)["_checked"] = checked
+        return self
 
     def part(self, names: Iterable[str]) -> Module:
         """The units that give these names their meaning."""

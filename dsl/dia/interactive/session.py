@@ -15,10 +15,10 @@ from dia.api.entries import library_names
 from dia.api.expression import given, normalised
 from dia.api.model import Model, for_declaration, overridden
 from dia.check import elaborate
-from dia.check.definitions import Definition, dependents, reached, rivals, uses_for
+from dia.check.definitions import Definition, is_in_use, reached, rivals, uses_for
 from dia.check.names import Uses
 from dia.check.recipes import Datum, Declaration, File, Module, file_of, names_in
-from dia.interactive.inputs import Inputs, noted, with_values
+from dia.interactive.inputs import Inputs, noted, used_by_value, with_values
 from dia.interactive.names import Indexed, without_asserts
 from dia.interactive.saving import declaration_alone
 from dia.laws.verdict import Verdict
@@ -104,7 +104,8 @@ class Session:
         name, after = names_in(statement)[0].name, self._extended(file)
         old, new = self.names.scope[name], after.names.scope[name]
         assert not isinstance(old.origin, Datum)
-        earlier = [old] * bool(dependents(old, self.names.scope)) + rivals(module, name)
+        earlier = [old] * is_in_use(old, self.names.scope)
+        earlier += rivals(module, name) if self.names.declared[name] > 1 else []
         earlier = [each for each in earlier if each.key not in self.withdrawn]
         if not earlier:
             return after
@@ -121,6 +122,8 @@ class Session:
             for each in earlier:
                 assert not isinstance(each.origin, Datum)
                 values[each.key] = for_declaration(name, Model(after.names.part([name]))[name], each.origin)
+            if earlier == [old] and module is self.names.module:
+                return attrs.evolve(self, names=self.names.with_value(name, values[old.key]))
             return self._with(elaborate.checked(attrs.evolve(module, values=values), since=len(module.units)))
         return attrs.evolve(after, withdrawn=self.withdrawn | {each.key for each in (old, *earlier)})
 
@@ -156,12 +159,18 @@ class Session:
         return session
 
     def with_value(self, name: str, text: str, notices: list[str]) -> Session:
-        if plain(name) in self.names.scope and not self._can_set(name):
+        name = plain(name)
+        if name in self.names.scope and not self._can_set(name):
             hints = [f"declare it first, and then what uses it: param {name} = …"]
             raise InputError(f"{name} is no dim, param or memory", hints=hints)
 
         def step(session: Session, notices: list[str]) -> Session:
-            module = session.names.module
+            names, module = session.names, session.names.module
+            if session.declares(name) and names.declared[name] == 1:
+                with suppress(DiaError):  # the whole module may know more dims, and gives the better message
+                    part = names.part([name, *used_by_value(text, name)])
+                    value = with_values(part, {}, [(name, text)], notices)._module.values[names.scope[name].key]
+                    return attrs.evolve(session, names=names.with_value(name, value))
             if session.declares(name) or not session._can_set(name):
                 return session._with(with_values(module, {}, [(name, text)], notices)._module)
             context = Inputs(session.model, notices=notices).start(text).context
