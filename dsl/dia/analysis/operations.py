@@ -115,6 +115,9 @@ def _plain(node: Node, operands: list[Bound]) -> Bound:
             return _bilinear(shape, *operands)
         case ops.SOLVE if len(shape) == 1 and (matrix := _array(a)) is not None and np.linalg.slogdet(matrix)[0]:
             return transformed(np.linalg.inv(matrix), operands[1], shape)
+        case ops.SQRTM:  # its squared norm is the trace of A; at a singular A it has no finite slope
+            radius = math.sqrt(times(count(shape[:1]) ** 0.5, a.radius))
+            return bounds.unknown(shape, operands).within(-radius, radius, radius)
         case ops.SUM:
             size = count(a.shape)
             total = opaque((), [a], times(math.sqrt(size), a.radius), summed((math.sqrt(size), a.slopes)))

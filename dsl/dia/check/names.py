@@ -26,7 +26,7 @@ SPELLINGS = {
     "trace": "write sum(diag(A))",
     "clip": "write min(max(x, low), high)",
     "where": "write if … then … else …",
-    "rand": "uniform(n, d) is a cloud of uniform draws, and mean(uniform(1, d)) a vector of them; randn is Gaussian",
+    "rand": "uniform(n, d) is a cloud of uniform draws, and mean(uniform(1, d)) a vector of them",
     "range": "a range is written 0..n",
     "logsumexp": "write logmeanexp(… for y in μ): a measure has mass 1",
 }

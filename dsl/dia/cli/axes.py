@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from dia import files
 from dia.api.evaluation import evaluated, term_of
 from dia.api.model import Model, bound
+from dia.check import draws
 from dia.check.definitions import names_read
+from dia.check.elaborate import draws_of
 from dia.interactive.inputs import Inputs, declared_rank, noted, used_by_value
 from dia_runtime.errors import InputError
 from dia_runtime.ir.array_forms import is_whole
@@ -56,6 +58,15 @@ def _outside_brackets(text: str, mark: str) -> Iterator[int]:
         depth += (character in "([") - (character in ")]")
         if depth == 0 and text.startswith(mark, index):
             yield index
+
+
+def check_draws(model: Model, swept: Mapping[str, str], values: Mapping[str, object], texts: Iterable[str]) -> None:
+    """Swept values are worked out before the study, whose `texts` would not see a draw without a seed in them."""
+    lists = [text for text in swept.values() if not files.names_file(text) and not list(_outside_brackets(text, ".."))]
+    if any(name in text for text in lists for name in draws.NAMES):
+        module = bound(model._module, {name: np.asarray(each)[0] for name, each in values.items()})
+        expressions = [f"[{text}]" for text in lists] + [text for text in texts if not files.names_file(text)]
+        draws_of([term_of(text, module, {}) for text in expressions])
 
 
 def check_fixed(model: Model, flag: str, name: str, text: str, swept: Collection[str], context: str | None) -> None:

@@ -14,7 +14,7 @@ import typer
 
 from dia import files
 from dia.cli import options, overwriting
-from dia.cli.axes import check_fixed, values_of
+from dia.cli.axes import check_draws, check_fixed, values_of
 from dia.cli.console import noticing, notify, say
 from dia.cli.progress import progress_bar
 from dia.interactive.inputs import noted
@@ -74,6 +74,7 @@ def command(
             check_fixed(model, flag, name, text, swept, context)
     with noticing() as notices, progress_bar():
         values = {name: values_of(model, name, text, swept, context, notices) for name, text in swept.items()}
+        check_draws(model, swept, values, [map or "main", context or "context", *observed.values()])
         start = noted(files.read_measure(context), notices) if context and files.names_file(context) else context
         study = study_of(
             model, values, observed, averaged, every, map or "main", start, dtype and dtype.value, settings

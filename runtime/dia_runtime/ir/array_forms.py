@@ -150,16 +150,26 @@ def sqrtm(xp: Namespace, node: Shaped, matrix: Array) -> Array:
     eps, symmetric = xp.finfo(matrix.dtype).eps, is_symmetric(xp, matrix if xp is np else matrix.detach())
     matrix = xp.asarray(xp.where(symmetric[..., None, None], matrix, 0), dtype=xp.float64)
     matrix = matrix + (xp.swapaxes(matrix, -1, -2) - matrix) / 2
-    values, vectors = xp.linalg.eigh(matrix)
-    semidefinite = values[..., 0] >= -256 * eps * values[..., -1]
-    # An eigenvalue within the rounding of the entries that make it is 0: its root would be 1e-8 of noise.
-    noise = xp.sum(xp.abs(vectors) * (4 * eps * xp.abs(matrix) @ xp.abs(vectors)), axis=-2)
-    roots = xp.where(values > noise, values, 0) ** 0.5
+    values, vectors, noise = _spectrum(xp, matrix if xp is np else matrix.detach())
+    semidefinite = xp.amin(values, axis=-1) >= -256 * eps * xp.amax(values, axis=-1)
+    roots = xp.where(values > 4 * eps * noise, values, 0) ** 0.5  # the root of a rounding error would be 1e-8
     if xp is np:
         root = (vectors * roots[..., None, :]) @ np.swapaxes(vectors, -1, -2)
     else:
         root = xp.linalg.root_of(matrix, roots, vectors)
     return faulted(xp, root, symmetric & semidefinite)
+
+
+def _spectrum(xp: Namespace, matrix: Array) -> tuple[Array, Array, Array]:
+    """Eigenvalues, eigenvectors, and the size of the terms that add up to each eigenvalue.
+
+    Where the coordinates have unlike units, LAPACK keeps the small eigenvalues only if the large entries come first.
+    """
+    order = xp.argsort(-xp.einsum("...ii->...i", matrix))
+    placed = xp.asarray(order[..., None, :] == xp.arange(matrix.shape[-1])[:, None], dtype=matrix.dtype)
+    vectors = placed @ xp.linalg.eigh(xp.swapaxes(placed, -1, -2) @ matrix @ placed)[1]
+    terms = xp.abs(vectors) * (xp.abs(matrix) @ xp.abs(vectors))
+    return xp.sum(vectors * (matrix @ vectors), axis=-2), vectors, xp.sum(terms, axis=-2)
 
 
 def expm(xp: Namespace, node: object, matrix: Array) -> Array:

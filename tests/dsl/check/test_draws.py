@@ -151,6 +151,8 @@ def command(tmp_path, monkeypatch, capsys):
         "run weights.dia --context gaussian(4,2)",
         "run points.dia --observe wasserstein(μ,gaussian(4,2))",
         "sweep weights.dia --over K=[eye(2),-eye(2)] --context gaussian(4,2) --observe mean(μ)",
+        "sweep none.dia --over Q=randn(3,2,2) --over K=randn(3,2,2) --context eye(2) --observe mean(μ)",
+        "sweep none.dia --over Q=randn(3,2,2) --context gaussian(4,2) --observe mean(μ)",
         "eval a-b --set a=randn(2) --set b=randn(2)",
         "eval Q-randn(2,2) --file none.dia --set Q=randn(2,2)",
     ],
@@ -174,6 +176,10 @@ def test_a_draw_may_replace_the_models_own(command, line, expected):
     status, output, error = command(f"{line} --json")
     assert status == 0, error
     assert_allclose(json.loads(output)["points"], expected)
+
+
+def test_swept_values_may_replace_the_models_draw(command):
+    assert command("sweep weights.dia --over Q=randn(3,2,2) --context eye(2) --observe mean(μ)")[0] == 0
 
 
 def test_at_the_repl(command):

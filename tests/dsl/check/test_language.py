@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg
 
 import dia
+from dia.interactive.stages import stage_rows
 
 POINTS = np.random.default_rng(0).normal(size=(5, 3))
 
@@ -215,6 +216,13 @@ def test_softmax_of_one_score_is_refused_for_the_clause():
         dia.loads("map main(μ, x) = mean(softmax(dot(x, y)) * y for y in μ)")
     assert dia.expr("softmax([3])").tolist() == [1]
     assert dia.loads("let softmax(z) = 2 * z  let a = softmax(3)")["a"] == 6
+
+
+@pytest.mark.parametrize(
+    ("text", "state"), [("(μ, x, s) => x + mean(μ) + s", "with positions:"), ("causal(center)", "causal:")]
+)
+def test_only_a_causal_map_is_shown_as_causal(text, state):
+    assert dict(stage_rows(dia.expr(text)))["state"].startswith(state)
 
 
 def test_a_seed_is_never_rounded():

@@ -1,5 +1,6 @@
 """`inv`, `sqrtm` and `entrywise`, and the spellings that could mean either a matrix function or an entrywise one."""
 
+import itertools
 import re
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, special
 
 import dia
+from dia.interactive.stages import stage_rows
 
 A, b = np.array([[2.0, 1], [1, 3]]), np.array([1.0, -2])
 POINTS = np.random.default_rng(0).normal(size=(9, 3))
@@ -150,6 +152,12 @@ def test_whitening_and_a_matrix_for_each_pair(backend, dtype):
     assert_allclose(pushed("sqrtm(outer(x, x))[0]"), rank_one, atol=tolerance)
 
 
+@pytest.mark.parametrize("units", list(itertools.permutations([1e-6, 1, 1e6])))
+def test_whitening_with_unlike_units(units):
+    white = dia.expr("(μ, x) => inv(sqrtm(cov(μ))) @ (x - mean(μ))").push(POINTS * units).points
+    assert_allclose(white.T @ white / len(white), np.eye(3), atol=1e-9)
+
+
 def test_units_make_no_matrix_singular():
     units = np.array([1e-30, 1e30])
     assert_allclose(dia.expr("inv(A)", A=A * units[:, None]), linalg.inv(A) / units)
@@ -177,8 +185,6 @@ def test_a_fault_names_the_function(matrix, message, backend):
 
 
 def test_inv_stays_in_a_kernel():
-    from dia.interactive.stages import stage_rows
-
     f = dia.expr("(μ, x) => mean(inv(eye(3) + outer(x, y)) @ y for y in μ)").using(backend="native")
     assert "kernel" in (stage := dict(stage_rows(f))["stage 1"]) and "array" not in stage
 
@@ -203,7 +209,13 @@ def test_gradients(text):
     assert "if" in text or torch.autograd.gradgradcheck(module, points, fast_mode=True)
 
 
-def test_verdicts_and_bounds():
+def test_bounds():
+    assert dia.stability(dia.expr("linear(inv(sqrtm(4 * eye(3))))"), 1).lx == pytest.approx(0.5)
+    # On the unit ball, x ↦ ‖x‖·x reaches the radius 1.
+    assert 1 <= dia.stability(dia.expr("x => sqrtm(outer(x, x)) @ x"), 1, dimension=3).radius < 2
+
+
+def test_verdicts():
     model = dia.loads("""
         dim d  param B : R^(d, d)  let C = B @ transpose(B) + eye(d)
         assert sqrtm(C) @ sqrtm(C) == C

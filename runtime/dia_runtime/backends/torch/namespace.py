@@ -20,7 +20,7 @@ class Torch:
         slogdet=lambda matrix: torch.linalg.slogdet(matrix.detach()),
         solve=lambda matrix, right: torch.linalg.solve_ex(matrix, right).result,
         matrix_exp=lambda matrix: torch.linalg.matrix_exp(matrix.contiguous()),
-        eigh=lambda matrix: torch.linalg.eigh(matrix.detach()),
+        eigh=torch.linalg.eigh,
         root_of=root_of,
         matrix_power=torch.linalg.matrix_power,
     )
