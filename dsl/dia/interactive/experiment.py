@@ -9,11 +9,10 @@ from functools import partial
 from typing import Any
 
 import attrs
-import numpy as np
 
-from dia.api.evaluation import evaluated, term_of
 from dia.api.map import Map
 from dia.api.model import Model
+from dia.api.observables import Observer, terms_of
 from dia.pictures import plot
 from dia.pictures.film import record
 from dia_runtime.errors import InputError, RunError
@@ -49,6 +48,7 @@ def experiment(
     if picture is None and not observe:
         return Outcome(map.lift(state))
     outcome = Outcome(state, {name: [] for name in observe})
+    observer = Observer(terms_of(model._module, observe, "observe").values(), map._settings)
     reads = str(map.type).partition(" with ")[2].split(", ")
 
     def frames(start: State) -> Iterator[Frame]:
@@ -57,8 +57,8 @@ def experiment(
             if observe:
                 outcome.steps.append(frame.step)
                 outcome.times.append(frame.time)
-            for name, text in observe.items():
-                outcome.observed[name].append(_observed(model, map, name, text, frame))
+                for series, value in zip(outcome.observed.values(), _observed(observer, frame), strict=True):
+                    series.append(value)
             yield frame
 
     if picture is None:
@@ -83,14 +83,8 @@ def _with_memories(model: Model, state: State, names: Sequence[str]) -> State:
     return State(state.context, state.query, state.query_positions, memory | dict(state.memory))
 
 
-def _observed(model: Model, map: Map, name: str, text: str, frame: Frame) -> Any:
-    names = ["μ"] if "mu" in model else ["μ", "mu"]
-    term = term_of(text, model._module, dict.fromkeys(names, frame.state.context), f"<observe {name}>")
+def _observed(observer: Observer, frame: Frame) -> list[Any]:
     try:
-        value = evaluated(term, map._settings)
+        return observer.values(frame.state.context)
     except RunError as error:
         raise RunError(error.message, error._labels, [*error._hints, f"at step {frame.step}"]) from None
-    if not isinstance(value, float | bool | np.ndarray):
-        hints = ["μ is the context at each frame, as in: mean(norm(y) for y in μ)"]
-        raise InputError(f"what is observed must be a number or an array, and {text} is not", hints=hints)
-    return value

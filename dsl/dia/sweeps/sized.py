@@ -10,9 +10,10 @@ import attrs
 import numpy as np
 
 from dia.api.model import bound, overridden
-from dia.check import elaborate, maps
+from dia.api.observables import observable, terms_of
+from dia.check import elaborate
 from dia.check.elaborate import Elaborated
-from dia.check.kinds import as_array, as_measure, as_truth, cloud, is_array, is_claim
+from dia.check.kinds import as_array, as_measure, cloud, is_array
 from dia.check.recipes import Given, Module, Term
 from dia.check.statements import Elaborator
 from dia.passes.lower import lowered, lowered_node
@@ -21,7 +22,6 @@ from dia.sweeps.study import Study
 from dia.syntax.builder import plain
 from dia.syntax.parser import source_of
 from dia_runtime.errors import CheckError, InputError, Span
-from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Loop, Node
@@ -141,7 +141,7 @@ def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
     if study.context != "context" and "context" in study.names_read[0]:
         module = overridden(module, "context", context if isinstance(study.context, str) else study.context)
     map = Term(source_of(study.map, "<map>"), module)
-    terms = {name: Term(source_of(text, f"<observable {name}>"), module) for name, text in study.observables.items()}
+    terms = terms_of(module, study.observables, "observable")
 
     elaborator, table, elaborated, observables = elaborate.with_sizes(
         lambda elaborator: _elaborated(elaborator, module, map, context, terms)
@@ -187,20 +187,10 @@ def _elaborated(
         raise elaborate.on_input(elaborator, value, width, error) if isinstance(width, int) else error from None
     widths = [width, *[elaborator.solver.resolve(stage.result.shape[0]) for stage in elaborated.stages]]
     observables = {
-        width: tuple(_observable(elaborator, module, term, width) for term in terms.values())
+        width: tuple(observable(elaborator, term, width)[0] for term in terms.values())
         for width in dict.fromkeys(widths)
     }
     return elaborator, table, elaborated, observables
-
-
-def _observable(elaborator: Elaborator, module: Module, term: Term, width: Any) -> Node:
-    measure = maps.placeholder(elaborator, width, frozenset())
-    scope = {"mu": measure, **elaborator.module(module), "μ": measure}
-    operand = elaborator.term_among(term, scope)
-    if is_claim(operand.value):
-        truth = as_truth(elaborator, operand, "an observable")
-        return build.apply(ops.SELECT, truth, build.constant(1), build.constant(0))
-    return as_array(elaborator, operand, "an observable")
 
 
 def _check_shapes(names: Iterable[str], observables: Mapping[int, tuple[Node, ...]]) -> None:

@@ -80,7 +80,8 @@ def run_batch(
 ) -> Outcome:
     """`table` (runs, rows, d) is the start, and its dtype the run's. `inputs` are as `batched` makes them."""
     with np.errstate(all="ignore"):
-        return _Batch(Program(pipeline, {}, settings), inputs, carrier, table, watches).outcome()
+        program = Program(pipeline, {}, settings, {watch.observables: None for watch in watches})
+        return _Batch(program, inputs, carrier, table, watches).outcome()
 
 
 def _arrays_in(value: Any) -> list[Array]:
@@ -161,8 +162,7 @@ class _Batch:
         return Outcome([self.values[watch] for watch in self.watches], self.table, self.faults)
 
     def _observe(self, watch: Watch, frames: slice | Array, run: SingleRun, runs: Array, table: Array) -> None:
-        scope = {**run.shared, build.incoming(table.shape[-1]): table}
-        for values, value in zip(self.values[watch], run.executor.evaluate(watch.observables, scope), strict=True):
+        for values, value in zip(self.values[watch], run.observed(watch.observables, table), strict=True):
             values[runs[:, None], np.arange(values.shape[1])[frames]] = value[:, None]
 
     def _stage(self, stage: Stage, living: Array, watch: Watch | None) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from dia_runtime import progress
 from dia_runtime.executor import Executor
+from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import CONTEXT, Loop, Node
@@ -70,6 +71,12 @@ class Run(ABC):
         scope = {**self.shared, stage.incoming: table}
         self.executor.follow(self.program.orders[stage], scope)
         return scope
+
+    def observed(self, observables: tuple[Node, ...], table: Array) -> list[Array]:
+        """The values of one of the program's groups of observables, where the table is the context."""
+        scope = {**self.shared, build.incoming(table.shape[-1]): table}
+        self.executor.follow(self.program.observing[observables], scope)
+        return [scope[node] for node in observables]
 
     def length(self, stage: Stage) -> int:
         """A loop's count of steps, which the whole batch must share. Any other stage goes from 0 to 1."""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from dia_runtime.executor import Executor
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
 from dia_runtime.ir.fatal import with_fatal_odes
-from dia_runtime.ir.node import CONTEXT
+from dia_runtime.ir.node import CONTEXT, Node
 from dia_runtime.ir.order import prologue, running_order
 from dia_runtime.ir.pipeline import Pipeline, Settings
+from dia_runtime.ir.walk import ordered
 from dia_runtime.state import Floats, Measure
 from dia_runtime.values import Carrier, Scope
 
@@ -27,18 +29,25 @@ def batched(values: Values) -> dict[str, Any]:
 
 
 class Program:
-    """It keeps what every call can share: the running orders, and the prologue, which reads no state."""
+    """It keeps what every call can share: the running orders, and the prologue, which reads no state.
 
-    def __init__(self, pipeline: Pipeline, values: Values, settings: Settings) -> None:
+    `observables` are groups of arrays over an incoming table. `Run.observed` computes a group at a frame.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, values: Values, settings: Settings, observables: Collection[tuple[Node, ...]] = ()
+    ) -> None:
         results = [stage.result for stage in pipeline.stages]
         self.pipeline, self.settings, self.inputs = pipeline, with_fatal_odes(settings, results), batched(values)
-        self.prologue = prologue(results)
+        self.prologue = prologue([*results, *[node for group in observables for node in group]])
         given = {*self.prologue, CONTEXT, *[stage.incoming for stage in pipeline.stages]}
         # The driver takes the steps of a stage that is a loop, so its order ends before the loop.
         self.orders = {
             stage: running_order(needs(stage.result) if stage.loop else [stage.result], given)
             for stage in pipeline.stages
         }
+        tables = {node for group in observables for node in ordered(group) if node.op is ops.INCOMING}
+        self.observing = {group: running_order(group, given | tables) for group in observables}
         self.calls = 0
         self._prologues: dict[Any, Scope] = {}
 
