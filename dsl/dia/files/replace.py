@@ -28,7 +28,7 @@ class _Draft:
     """A hidden file beside the `target`, which is the file that `path` leads to. `cleaning` removes it."""
 
     def __init__(self, path: _Name, cleaning: ExitStack) -> None:
-        self.path, self.target = path, Path(os.path.realpath(os.path.expanduser(path)))
+        self.path, self.target = path, _target(path)
         self.hidden = self.target.with_name(f".dia-{os.urandom(6).hex()}.part")
         if not self.target.parent.is_dir():
             raise InputError(f"can't write {path}: there is no folder {Path(path).parent}")
@@ -43,11 +43,16 @@ class _Draft:
         os.fsync(self.file.fileno())
         self.stream.close()
 
-    def check_target(self) -> None:
-        if self.target.exists() and not self.target.is_file():
-            raise OSError(f"it is {'a folder' if self.target.is_dir() else 'no ordinary file'}")
-        if self.target.exists() and not os.access(self.target, os.W_OK):
-            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+
+def _target(path: _Name) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def _check_replaceable(target: Path) -> None:
+    if target.exists() and not target.is_file():
+        raise OSError(f"it is {'a folder' if target.is_dir() else 'no ordinary file'}")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
 
 @contextmanager
@@ -61,8 +66,8 @@ def _writing(path: _Name) -> Iterator[None]:
 def check_writable(path: _Name) -> None:
     """Raise now what `replacing` would raise after a long run."""
     with unwinding_on_signals(), _writing(path), ExitStack() as cleaning:
-        draft = _Draft(path, cleaning)  # held until its file is closed, or its stream warns of being dropped
-        draft.check_target()
+        _check_replaceable(_target(path))
+        _Draft(path, cleaning).stream.close()
 
 
 @contextmanager
@@ -82,7 +87,7 @@ def replacing_all(paths: Sequence[_Name]) -> Iterator[Sequence[BinaryIO]]:
             draft.finish()
         try:
             for draft in drafts:
-                draft.check_target()
+                _check_replaceable(draft.target)
             for draft in drafts:
                 draft.hidden.replace(draft.target)
         except OSError as error:

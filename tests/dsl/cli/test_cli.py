@@ -143,7 +143,7 @@ def test_show_gives_the_state_and_the_cost_of_each_stage(dia):
         encoding="utf-8",
     )
     lines = [" ".join(line.split()) for line in dia("show", "s.dia", "--no-simplify").out.splitlines()]
-    assert lines[1].startswith("state causal and cross")
+    assert lines[1].startswith("state cross with positions")
     costs = [line[5:] for line in lines if line.startswith("cost")]
     assert costs == ["O(n)", "O(n²) for each of 5 steps", "O(n·|m|)", "O(n³)"]
     assert any(line.startswith("native kernel") for line in lines)
