@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
+import sys
+from collections import deque
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -11,8 +13,10 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from dia_runtime.columns import columns_of, coordinates, split_frame
+from dia_runtime.columns import Names
 from dia_runtime.errors import InputError
+from dia_runtime.frames import by_label, columns_of, names_of_row
+from dia_runtime.rounding import Residues, check_apart, residues_of
 from dia_runtime.summary import measure_html
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
@@ -28,19 +32,23 @@ def real_array(value: object, what: str, copy: bool = True) -> Floats:
 
     Without `copy`, an array that is so already is taken over.
     """
-    if (columns := columns_of(value)) is not None:
-        value = coordinates(columns, what)
+    if (columns := columns_of(value, what)) is not None:
+        value = columns.alone(what)
     elif hasattr(value, "detach"):  # a tensor, which may be recording gradients, on a GPU, or in bfloat16
         tensor = value.detach().cpu()
         value = tensor.double() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+    if _is_masked(value):
         raise InputError(f"{what} has masked entries", hints=["fill them, or give those tokens zero weight"])
     try:
         array = np.asarray(value)
-        if array.dtype.kind == "O" and all(isinstance(entry, numbers.Real) for entry in array.flat):
+        # The small floats of ml_dtypes, such as bfloat16, are of no kind that NumPy knows.
+        if array.dtype.type.__module__ == "ml_dtypes" or (array.dtype.kind == "O" and all(map(_is_real, array.flat))):
             array = array.astype(np.float64)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise InputError(f"{what} must be a rectangular array of numbers", hints=[str(error)]) from None
+    if array.dtype.kind in "Mm":
+        hints = ["count them from a start, in a unit of your choice: (times - times.min()) / numpy.timedelta64(1, 's')"]
+        raise InputError(f"{what} must be real numbers, not dates or durations", hints=hints)
     if array.dtype.kind not in "biuf":
         found = {"U": "text", "S": "bytes", "c": "complex numbers"}.get(array.dtype.kind)
         found = found or (type(value).__name__ if array.ndim == 0 else "other objects")
@@ -53,6 +61,27 @@ def real_array(value: object, what: str, copy: bool = True) -> Floats:
             f"{what} must be finite, but " + (f"entry {list(place)}" if place else "it") + f" is {array[place]}"
         )
     return frozen(array)
+
+
+def distinct_array(value: object, what: str, copy: bool = True) -> Floats:
+    """As `real_array`. A list of whole numbers may serve as positions or seeds, so no two may round to one."""
+    array = real_array(value, what, copy)
+    if array.ndim == 1:
+        check_apart(f"in {what},", (array, residues_of(value, array)))
+    return array
+
+
+def _is_real(entry: object) -> bool:
+    return isinstance(entry, numbers.Real) and not isinstance(entry, np.timedelta64)
+
+
+def _is_masked(value: object, depth: int = 0) -> bool:
+    """Whether an entry is masked, in an array or in lists of arrays, whose masks `numpy.asarray` drops."""
+    if "numpy.ma" not in sys.modules:  # then there is no masked array
+        return False
+    if isinstance(value, list | tuple | deque) and depth < 8:
+        return not set(map(type, value)) <= {float, int} and any(_is_masked(part, depth + 1) for part in value)
+    return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
 
 
 def _per_token(value: object, what: str, count: int) -> Floats:
@@ -83,31 +112,38 @@ class Measure:
     points: Floats
     weights: Floats
     positions: Floats
+    _names: Names | None
+    _residues: Residues
 
     def __init__(self, points: object, weights: object = None, positions: object = None) -> None:
-        if (columns := columns_of(points)) is not None:
-            points, weights, positions = split_frame(columns, weights, positions)
+        if isinstance(points, State):
+            hints = ["f.lift(state) moves a state, and state.context is its measure"]
+            raise InputError("a measure is needed here, and this is a State", hints=hints)
+        weights, positions = by_label(weights, points, "the weights"), by_label(positions, points, "the positions")
+        names = None
+        if (columns := columns_of(points, "the points")) is not None:
+            points, names = columns.points, columns.names
+            weights, positions = columns.beside("weight", weights), columns.beside("position", positions)
         rows = real_array(points, "the points")
         if rows.ndim not in (1, 2) or rows.size == 0:
             raise InputError(f"the points must be an array (n, d) with n, d ≥ 1, not one of shape {rows.shape}")
         count = len(rows)
-        _fill(
-            self,
-            points=rows.reshape(count, -1),
-            weights=frozen(np.full(count, 1 / count))
-            if weights is None
-            else _normalised(_per_token(weights, "weights", count)),
-            positions=frozen(np.arange(float(count)))
-            if positions is None
-            else _per_token(positions, "positions", count),
-        )
+        masses = np.full(count, 1 / count) if weights is None else _normalised(_per_token(weights, "weights", count))
+        places = np.arange(float(count)) if positions is None else _per_token(positions, "positions", count)
+        residues = None if positions is None else residues_of(positions, places)
+        check_apart("the positions", (places, residues))
+        _fill(self, points=rows.reshape(count, -1), weights=frozen(masses), positions=frozen(places))
+        _fill(self, _names=names, _residues=residues)
 
     @classmethod
-    def sample(cls, distribution: object, n: int, seed: int = 0) -> Measure:
-        """n independent draws from a frozen `scipy.stats` distribution, or from anything with `rvs`."""
+    def sample(cls, distribution: object, n: int, seed: int | None = None) -> Measure:
+        """n independent draws from a frozen `scipy.stats` distribution, or from anything with `rvs`.
+
+        Without a `seed`, each call draws afresh.
+        """
         if not hasattr(distribution, "rvs"):
             raise InputError(f"a distribution needs an rvs method, and {type(distribution).__name__} has none")
-        for name, number, least in ("n", n, 1), ("seed", seed, 0):
+        for name, number, least in ("n", n, 1), ("seed", 0 if seed is None else seed, 0):
             if not isinstance(number, numbers.Integral) or number < least:
                 raise InputError(f"{name} must be a whole number, at least {least}, not {number!r}")
         try:
@@ -119,16 +155,14 @@ class Measure:
         return cls(draws.reshape(n, -1))  # SciPy drops the first axis of a single draw
 
     def mean(self) -> Floats:
-        mean: Floats = self.weights @ self.points
-        return mean.astype(self.points.dtype)
+        return _mean(self).astype(self.points.dtype)
 
     def cov(self) -> Floats:
-        centered = self.points - self.weights @ self.points
-        covariance: Floats = (centered.T * self.weights) @ centered
-        return covariance.astype(self.points.dtype)
+        centered = self.points - _mean(self)
+        return _second_moment(centered, self.weights).astype(self.points.dtype)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Measure, (self.points, self.weights, self.positions)
+        return _restored, (self.points, self.weights, self.positions, self._names, self._residues)
 
     def __repr__(self) -> str:
         count, width = self.points.shape
@@ -137,6 +171,66 @@ class Measure:
 
     def _repr_html_(self) -> str:
         return measure_html(self)
+
+
+def _restored(points: Floats, weights: Floats, positions: Floats, names: Names | None, residues: Residues) -> Measure:
+    measure = Measure(points, weights, positions)
+    _fill(measure, _names=names, _residues=residues)
+    return measure
+
+
+def _mean(measure: Measure) -> Floats:
+    """In float64. NumPy sums pairwise only along a contiguous axis, and a matrix product never does."""
+    mean: Floats = np.multiply(measure.points.T, measure.weights, order="C").sum(axis=1)
+    return mean
+
+
+def _second_moment(rows: Floats, weights: Floats) -> Floats:
+    """Σ w x xᵀ, summed pairwise over short blocks."""
+    if len(rows) <= 64:
+        return (rows.T * weights) @ rows
+    half = len(rows) // 2
+    return _second_moment(rows[:half], weights[:half]) + _second_moment(rows[half:], weights[half:])
+
+
+def with_points(measure: Measure, points: Floats, names: Names | None) -> Measure:
+    """The same tokens at other points, which it takes over unchecked."""
+    result = object.__new__(Measure)
+    _fill(result, points=frozen(points), weights=measure.weights, positions=measure.positions)
+    _fill(result, _names=names, _residues=measure._residues)
+    return result
+
+
+def matched(measure: Measure, like: Measure, what: str) -> Measure:
+    """The measure with its coordinates in the order of the other's, where both have names for them."""
+    order = measure._names and measure._names.order_like(like._names, what)
+    return with_points(measure, measure.points.take(order, axis=1), like._names) if order else measure
+
+
+def all_matched(measures: Mapping[str, Measure], context: Measure | None = None) -> dict[str, Measure]:
+    """Each measure matched to the context, or else to the first of its width that has names."""
+    result = dict(measures)
+    leaders = {context.points.shape[1]: context} if context is not None and context._names else {}
+    for key, measure in measures.items():
+        if measure._names:
+            result[key] = matched(measure, leaders.setdefault(measure.points.shape[1], measure), key)
+    return result
+
+
+def named_after(value: Any, sources: Mapping[str, Measure]) -> Any:
+    """A measure computed from others keeps what they know of its columns' names and of its positions' digits."""
+    for source in reversed(list(sources.values())) if isinstance(value, Measure) else ():
+        if source._names and source.points.shape[1] == value.points.shape[1]:
+            _fill(value, _names=source._names)
+        if source._residues is not None and np.array_equal(source.positions, value.positions):
+            _fill(value, _residues=source._residues)
+    return value
+
+
+def check_positions(measures: Sequence[Measure], *more: tuple[Floats, Residues]) -> None:
+    """Refuse positions of different measures that round to one number."""
+    if len(measures) + len(more) > 1:
+        check_apart("the positions", *[(measure.positions, measure._residues) for measure in measures], *more)
 
 
 def as_measure(value: object) -> Measure:
@@ -156,21 +250,30 @@ class State:
         self, context: object, query: object = None, query_positions: object = None, memory: object = None
     ) -> None:
         context = as_measure(context)
+        query_positions = by_label(query_positions, query, "the query positions")
         points = None if query is None else _queries(query, context)
-        _fill(
-            self,
-            context=context,
-            query=points,
-            query_positions=None if query_positions is None else _query_positions(query_positions, points),
-            memory=_memories(memory),
-        )
+        places = None if query_positions is None else _query_positions(query_positions, points)
+        memories = _memories(memory, context)
+        queried = [] if places is None else [(places, residues_of(query_positions, places))]
+        check_positions([context, *memories.values()], *queried)
+        _fill(self, context=context, query=points, query_positions=places, memory=memories)
 
     def __reduce__(self) -> tuple[object, ...]:
         return State, (self.context, self.query, self.query_positions, dict(self.memory))
 
 
+def matched_query(query: object, context: Measure) -> object:
+    """The query in the order of the context's coordinates, where both have names for them."""
+    if isinstance(query, Measure):
+        return matched(query, context, "the query").points
+    columns = columns_of(query, "the query")
+    query, names = (query, names_of_row(query)) if columns is None else (columns.alone("the query"), columns.names)
+    order = names and names.order_like(context._names, "the query")
+    return np.asarray(query).take(order, axis=-1) if order else query
+
+
 def _queries(query: object, context: Measure) -> Floats:
-    points, width = real_array(query, "the query"), context.points.shape[1]
+    points, width = real_array(matched_query(query, context), "the query"), context.points.shape[1]
     if points.ndim not in (1, 2) or points.shape[-1] != width:
         raise InputError(
             f"the context is in R^{width}, but the query has shape {points.shape}",
@@ -195,7 +298,7 @@ def _query_positions(positions: object, query: Floats | None) -> Floats:
 _NO_MEMORY: Mapping[str, Measure] = MappingProxyType({})
 
 
-def _memories(memory: object) -> Mapping[str, Measure]:
+def _memories(memory: object, context: Measure) -> Mapping[str, Measure]:
     if memory is None:
         return _NO_MEMORY
     if not isinstance(memory, Mapping) or not all(isinstance(name, str) for name in memory):
@@ -203,7 +306,7 @@ def _memories(memory: object) -> Mapping[str, Measure]:
             f"memory must map names to measures, not be a {type(memory).__name__}",
             hints=['write memory={"source": points}'],
         )
-    return MappingProxyType({name: as_measure(measure) for name, measure in memory.items()})
+    return MappingProxyType(all_matched({name: as_measure(value) for name, value in memory.items()}, context))
 
 
 def _fill(instance: object, **fields: object) -> None:
@@ -220,9 +323,9 @@ def stacked(state: State) -> Floats:
 
 def moved(state: State, rows: Floats) -> State:
     """The state whose stacked rows are `rows`, which it takes over unchecked."""
-    count, context, result = len(state.context.points), object.__new__(Measure), object.__new__(State)
-    frozen(rows)
-    _fill(context, points=rows[:count], weights=state.context.weights, positions=state.context.positions)
+    count, result = len(state.context.points), object.__new__(State)
+    names = state.context._names if rows.shape[1] == state.context.points.shape[1] else None
+    context = with_points(state.context, frozen(rows)[:count], names)
     query = None if state.query is None else rows[count:] if state.query.ndim == 2 else rows[count]
     _fill(result, context=context, query=query, query_positions=state.query_positions, memory=state.memory)
     return result

@@ -23,7 +23,7 @@ from dia_runtime.errors import CheckError, Label, RunError
 from dia_runtime.ir.node import Kind, Node
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.run.closed import array_of, measure_of
-from dia_runtime.state import Measure
+from dia_runtime.state import Measure, all_matched, check_positions, named_after
 
 
 class Function(Expression):
@@ -123,15 +123,20 @@ def evaluated(term: Term, settings: Settings | None = None, dtype: Any = None) -
     if dtype is None:
         kinds = {given.points.dtype for given in elaborator.values.values() if isinstance(given, Measure)}
         dtype = kinds.pop() if len(kinds) == 1 else np.float64
-    how, counts = (elaborator.values, np.dtype(dtype), settings, [Label(operand.span)]), counts_in(elaborator)
+    measures = all_matched(elaborate.measures_read(elaborator.inputs, elaborator.values, [node]))
+    check_positions(list(measures.values()))
+    how, counts = (
+        ({**elaborator.values, **measures}, np.dtype(dtype), settings, [Label(operand.span)]),
+        counts_in(elaborator),
+    )
     with within_memory():
         try:
-            return _value(lowered_node(node, settings.simplify, counts), *how)
+            return named_after(_value(lowered_node(node, settings.simplify, counts), *how), measures)
         except RunError:
             # A closed form may overflow where the steps don't, and can't say which operation did.
             if not settings.simplify or not is_worth_stepping(node, counts):
                 raise
-        return _value(lowered_node(node, simplify=False), *how)
+        return named_after(_value(lowered_node(node, simplify=False), *how), measures)
 
 
 def _value(node: Node, *how: Any) -> Any:

@@ -12,7 +12,7 @@ from dia.syntax.parser import source_of
 from dia.syntax.words import RESERVED
 from dia_runtime.errors import InputError
 from dia_runtime.ir.pipeline import Settings
-from dia_runtime.state import Measure, real_array
+from dia_runtime.state import Measure, distinct_array
 
 if TYPE_CHECKING:
     from dia.api.map import Map
@@ -124,7 +124,7 @@ def given(value: object, what: str) -> Given | Term:
         raise InputError(
             f"{what} is a Python function, which dia can't compile", hints=['write it in dia: dia.expr("x => …")']
         )
-    array = real_array(value.array, what, copy=False) if isinstance(value, Unshared) else real_array(value, what)
+    array = distinct_array(value.array, what, False) if isinstance(value, Unshared) else distinct_array(value, what)
     if not array.size:
         raise InputError(f"{what} is empty")
     return array

@@ -25,7 +25,7 @@ from dia_runtime.ir.size import Size
 from dia_runtime.run.frame import Frame
 from dia_runtime.run.program import Program
 from dia_runtime.run.single import lift
-from dia_runtime.state import Floats, Measure, State, as_measure, real_array
+from dia_runtime.state import Floats, Measure, State, all_matched, as_measure, real_array
 
 _KEPT_PROGRAMS = 64
 _Part: TypeAlias = tuple[int, int] | None
@@ -196,7 +196,7 @@ def compiled_for(map: Map, state: State, part: _Part = None, width: int | None =
     """`width` is that of the whole map's input, where the state is the input of a later `part`."""
     found = state.context.points.shape[1]
     widths = {name: measure.points.shape[1] for name, measure in state.memory.items()}
-    key = (found, part, *widths.items())
+    key = (found, part, state.context._names, *widths.items())
     compiled = map._programs.get(key)
     if compiled is None:
         elaborated = elaborate.concrete(map._term, width or found, widths)
@@ -212,6 +212,8 @@ def compiled_for(map: Map, state: State, part: _Part = None, width: int | None =
             lowering = lowered(simplified_within(stages), simplify=False)
         else:
             lowering = lowered(stages, map._settings.simplify, counts_in(elaborated))
+        measures = elaborate.measures_read(elaborated.inputs, elaborated.values, [stage.result for stage in stages])
+        elaborated = attrs.evolve(elaborated, values={**elaborated.values, **all_matched(measures, state.context)})
         program = Program(lowering, elaborated.values, map._settings)
         compiled = Compiled(elaborated, program, tuple(name for name in declared if name in widths))
         if len(map._programs) >= _KEPT_PROGRAMS:

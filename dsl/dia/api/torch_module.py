@@ -13,9 +13,10 @@ from dia.api.map import Compiled, Map, compiled_for
 from dia.api.trainable import check_no_size
 from dia.passes.simplify import FLOW, is_worth_retracing
 from dia_runtime.backends.torch.state import TensorState, tensor_state
+from dia_runtime.columns import Names
 from dia_runtime.errors import InputError, RunError
 from dia_runtime.run.torch import TorchProgram
-from dia_runtime.state import Floats, State
+from dia_runtime.state import Floats, Measure, State, with_points
 
 
 @attrs.define(eq=False)
@@ -29,7 +30,7 @@ class _Lowering:
 
     def __call__(self, state: TensorState, positioned: bool, parameters: Mapping[str, Tensor]) -> Tensor:
         widths = {name: table.shape[-1] for name, (_, table) in state.memory.items()}
-        compiled, program = self._program(state.table.shape[-1], widths)
+        compiled, program = self._program(state.table.shape[-1], widths, state.names)
         if state.has_query and not positioned and compiled.elaborated.signature.position:
             hints = ["give query_positions=…; the context's are 0, 1, 2, … unless it was given others"]
             raise InputError("this map reads the query's position, and the query has none", hints=hints)
@@ -49,11 +50,12 @@ class _Lowering:
         self.stepwise = self.stepwise or _Lowering(self.map._stepwise, self.keys)
         return self.stepwise(state, positioned, parameters)
 
-    def _program(self, width: int, widths: Mapping[str, int]) -> tuple[Compiled, TorchProgram]:
-        key = (width, *widths.items())
+    def _program(self, width: int, widths: Mapping[str, int], names: Names | None) -> tuple[Compiled, TorchProgram]:
+        key = (width, names, *widths.items())
         if key not in self.programs:
             memory = {name: [[0] * size] for name, size in widths.items()}
-            compiled = compiled_for(self.map, State([[0] * width], memory=memory))  # only the widths matter
+            context = Measure([[0] * width])  # only the widths and the names matter
+            compiled = compiled_for(self.map, State(with_points(context, context.points, names), memory=memory))
             check_no_size(self.keys, compiled.elaborated)
             self.programs[key] = compiled, TorchProgram(compiled.program.pipeline, compiled.elaborated.values)
         return self.programs[key]

@@ -29,6 +29,7 @@ from dia_runtime.ir.node import Node
 from dia_runtime.ir.pipeline import Stage
 from dia_runtime.ir.size import Size, Symbol, space
 from dia_runtime.ir.walk import ordered
+from dia_runtime.state import Measure
 
 _Result = TypeVar("_Result")
 _lock = threading.RLock()
@@ -234,6 +235,15 @@ def draws_of(terms: Sequence[Term]) -> list[Draw]:
                     elaborator.signature(value, elaborator.solver.fresh("d"))
         elaborator.check_draws()
     return [draw for draw in elaborator.draws if any(draw.trail[0] is term.expression for term in terms)]
+
+
+def measures_read(
+    inputs: Mapping[str, Input], values: Mapping[str, Given], roots: Iterable[Node]
+) -> dict[str, Measure]:
+    """The measures from outside whose points the roots read."""
+    measures = {key: value for key, value in values.items() if isinstance(value, Measure)}
+    nodes = set(ordered(roots)) if measures else set()
+    return {key: measure for key, measure in measures.items() if inputs[key].node in nodes}
 
 
 def check_memories(inputs: Mapping[str, Input], given: Iterable[str], roots: Iterable[Node]) -> None:

@@ -11,6 +11,7 @@ from dia.api.evaluation import Function, Pointwise, evaluated, term_of
 from dia.api.map import Map
 from dia.cli.console import notify, say
 from dia.cli.progress import progress_bar
+from dia_runtime.errors import DiaError
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.state import Measure
 from dia_runtime.summary import array_text, measure_rows, number_text, rows_text, size_text
@@ -45,8 +46,14 @@ def value_of(text: str, model: Model | None = None, settings: Settings | None = 
             measure, notices = files.read_measure(text)
             notify(notices)
             return measure
-    with progress_bar():
-        return evaluated(term_of(text, None if model is None else model._module, {}), settings, dtype)
+    try:
+        with progress_bar():
+            return evaluated(term_of(text, None if model is None else model._module, {}), settings, dtype)
+    except DiaError:
+        from dia.files import unless_a_file
+
+        with unless_a_file(text):
+            raise
 
 
 def report_verdicts(verdicts: Iterable[Verdict]) -> bool:

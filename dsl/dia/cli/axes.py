@@ -27,9 +27,10 @@ def values_of(
         return noted(files.read_array(text, None if declared_rank(declarations[name][1]) else 1, name), notices)
 
     def value(part: str) -> float | np.ndarray:
-        check_fixed(model, "--over", name, part, swept, context)
-        module = Inputs(model, notices=notices).model_for(part, context)._module
-        found = evaluated(term_of(part, module, {}, f"<values of {name}>"))
+        with files.unless_a_file(text):
+            check_fixed(model, "--over", name, part, swept, context)
+            module = Inputs(model, notices=notices).model_for(part, context)._module
+            found = evaluated(term_of(part, module, {}, f"<values of {name}>"))
         if not isinstance(found, float | np.ndarray):
             raise InputError(f"the values of {name} must be numbers, and {part.strip()} is not")
         return found

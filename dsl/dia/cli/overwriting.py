@@ -39,13 +39,9 @@ def inputs_of(
     """The files that a command reads. `values` are by flag, and `named` are the flags that take NAME=VALUE."""
     texts = [(flag, text) for flag, text in values.items() if text is not None]
     texts += [(flag, text) for flag, pairs in named.items() for _, text in options.assignments(flag, pairs)]
-    whole = [("", file.source.name) for file in files_of(model._module)] + [("--params", path) for path in params or ()]
-    inputs = [Input(flag, text, Path(text)) for flag, text in whole]
-    return inputs + [Input(flag, text, _path_in(text)) for flag, text in texts if files.names_file(text)]
-
-
-def _path_in(text: str) -> Path:
-    return Path(re.sub(r"\[[^\[\]]*\]\s*$", "", text))
+    texts += [("--params", text) for text in params or ()]
+    inputs = [Input("", file.source.name, Path(file.source.name)) for file in files_of(model._module)]
+    return inputs + [Input(flag, text, files.Selection.of(text).path) for flag, text in texts if files.names_file(text)]
 
 
 def _is_same(first: str | Path, second: str | Path) -> bool:
@@ -87,7 +83,7 @@ def check_result(out: str | None, start: State, inputs: list[Input]) -> None:
 def _check_nothing_more(own: Input, start: State) -> None:
     """Refuses a file that holds something which the result would lack."""
     path, suffix = own.path.expanduser(), own.path.suffix.lower()
-    lost = ["the columns that weren't chosen"] * (own.path != Path(own.text))
+    lost = ["the columns that weren't chosen"] * (files.Selection.of(own.text) != files.Selection(own.path))
     if suffix == ".npz" and not lost:
         held, notices = files.read_state(path)
         lost += ["the arrays that weren't read"] * bool(notices)

@@ -72,7 +72,7 @@ def command(
     for flag, pairs in fixed.items():
         for name, text in pairs:
             check_fixed(model, flag, name, text, swept, context)
-    with noticing() as notices, progress_bar():
+    with noticing() as notices, progress_bar(), files.unless_a_file(context or ""):
         values = {name: values_of(model, name, text, swept, context, notices) for name, text in swept.items()}
         check_draws(model, swept, values, [map or "main", context or "context", *observed.values()])
         start = noted(files.read_measure(context), notices) if context and files.names_file(context) else context

@@ -38,10 +38,16 @@ def check_fits(path: Path, size: int) -> None:
         raise InputError(f"{path} needs {size / 1e9:,.1f} GB, and this computer has {memory / 1e9:,.1f} GB of memory")
 
 
-def _array(stream: IO[bytes], size: int, what: str) -> NDArray[Any]:
+def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    stream.seek(0)
     version = np.lib.format.read_magic(stream)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, _, dtype = read_header(stream)
+    return shape, dtype
+
+
+def _array(stream: IO[bytes], size: int, what: str) -> NDArray[Any]:
+    shape, dtype = _header(stream)
     if dtype.hasobject:
         raise InputError(
             f"{what} holds pickled objects, which are never loaded",
@@ -61,19 +67,28 @@ def read_npy(path: Path) -> NDArray[Any]:
         return _array(stream, size, str(path))
 
 
-def read_npz(path: Path) -> dict[str, NDArray[Any]]:
+def read_npz(path: Path, notes: bool = True) -> dict[str, NDArray[Any]]:
+    """Its arrays, but no other file in it. Without `notes`, a single text or object is left out too."""
     arrays = {}
     with _decoding(path), zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
         check_fits(path, size)
-        if size > _DEFLATE_RATIO * path.stat().st_size:
+        deflated = sum(
+            member.file_size for member in archive.infolist() if member.compress_type <= zipfile.ZIP_DEFLATED
+        )
+        if deflated > _DEFLATE_RATIO * path.stat().st_size:
             raise InputError(f"{path} is damaged: it claims {size:,} bytes, more than a file of its size can hold")
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
-            if name in arrays or member.comment:  # a spoilt length hides the next arrays in a comment
+            if name in arrays or b"PK\x01\x02" in member.comment:  # a spoilt length hides the next arrays in a comment
                 raise InputError(f"{path} is damaged: its entry for {name!r} is repeated or spoilt")
             with archive.open(member) as stream:
-                arrays[name] = _array(stream, member.file_size, f"{name!r} in {path}")
+                magic = stream.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
+                if not magic and (name == member.filename or name.startswith("__MACOSX/")):
+                    continue
+                shape, dtype = _header(stream)
+                if notes or shape or dtype.kind not in "OSU":
+                    arrays[name] = _array(stream, member.file_size, f"{name!r} in {path}")
     return arrays
 
 

@@ -1,208 +1,222 @@
-"""A text table as numbers. Each row and column is read, skipped with a notice, or refused."""
+"""A text table as numbers. What has one reading is read, and what has two is refused with the words for each."""
 
 from __future__ import annotations
 
+import csv
 import re
-from itertools import zip_longest
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
-from dia.files.cells import Kind, is_whole, kind, marks, quoted, value
-from dia.files.header import LABEL_NAMES, counts_rows, find_header
-from dia.files.rows import Row, Sheet, read_sheet
-from dia_runtime.columns import INDEX_NAMES, is_saved_index, role
+from dia.files.cells import MISSING, is_whole, plain, quoted, value
+from dia.files.layout import lay_out
+from dia.files.selection import Selection, entries_for
+from dia.files.sheet import Body, Sheet, is_comment
+from dia_runtime.columns import Names, counts_rows, folded, is_component, is_label, meanings, role
 from dia_runtime.errors import InputError
+from dia_runtime.rounding import EXACT_BELOW
 from dia_runtime.state import Floats
 
-_PLAIN = re.compile(r"[-+0-9.eE]*")
-_MOST_NOTICES = 8
+ROLES = ("weight", "position")
+_RESULT_HEADINGS = ("x0", "position")  # what `--out` writes has no totals
+_TRUTH = {"true": 1.0, "false": 0.0}
+_WORD = re.compile(rf"^(?!(?:{MISSING}|true|false)$).+", re.IGNORECASE | re.MULTILINE)
+_WITH_DIGIT = re.compile(r"(?m)^[^\d\n]*+\d")
+_SUMMARY = re.compile(r"(?im)^((grand |sub-?)?totals?|sum|summe|gesamt|all|overall|average|avg|mean|median)\b.{0,20}$")
 
 
 @attrs.frozen
 class Table:
+    """`positions` hold Python's own whole numbers where float64 might round them, and so does the `only` column."""
+
     coordinates: Floats
-    weights: Floats | None
-    positions: Floats | None
-    notices: list[str]
+    weights: Floats | None = None
+    positions: Floats | list[int | float] | None = None
+    names: Names | None = None
+    notices: list[str] = attrs.Factory(list)
+    only: Floats | list[int | float] | None = None
 
 
-@attrs.define
-class _Column:
-    index: int
-    name: str
-    cells: tuple[str, ...]
-    plain: Floats | None = None  # its numbers, if all are written as Python writes them
+def read_table(file: Selection, text: str) -> Table:
+    file.allow(*ROLES, "skip", "keep", "decimal")
+    sheet = Sheet(file, text)
+    try:
+        lay_out(sheet)
+        return _Columns(sheet).table()
+    except csv.Error as error:
+        raise InputError(f"{file.path} is no table: {error}", hints=["is a quote left open?"]) from None
 
-    def __str__(self) -> str:
-        return f"column {quoted(self.name) if self.name else self.index + 1}"
+
+def picked_columns(file: Selection, names: Sequence[str]) -> tuple[list[int], dict[str, int]]:
+    """The places of the coordinates that the brackets name, and of the weights and the positions."""
+    roles = {}
+    for key in ROLES:
+        if (entry := file.get(key)) is not None:
+            roles[key], *more = file.columns(entry, names)
+            if more:
+                raise InputError(f"in {file.path}[…], {key}= takes one column")
+    return [place for entry in file.picked for place in file.columns(entry, names)], roles
 
 
-def read_table(path: Path) -> Table:
-    sheet = read_sheet(path)
-    header, body = find_header(sheet)
-    columns = [column for column in _columns(sheet, header, body) if _holds_numbers(sheet, column, body)]
-    columns = [column for column in columns if not _is_index(sheet, column, columns, header, body)]
-    mark = _decimal_mark(sheet, columns, body)
-    coordinates: list[Floats] = []
-    special: dict[str | None, Floats] = {}
-    for column in columns:
-        numbers, meaning = _numbers(sheet, column, mark, body), role(column.name)
-        if meaning is None:
-            coordinates.append(numbers)
-            if re.search(r"\b(weight|position)|^(label|class)$", column.name, re.IGNORECASE):
-                sheet.notice(f"read {column} as a coordinate; only columns headed weight and position are not")
-        elif meaning in special:
-            raise sheet.error((header or body[0]).line, f"two columns are headed {meaning}", "rename or delete one")
-        elif meaning == "weight" and (numbers < 0).any():
-            place = int(np.argmax(numbers < 0))
-            raise sheet.error(body[place].line, f"the weight {column.cells[place]} is negative")
+class _Columns:
+    def __init__(self, sheet: Sheet) -> None:
+        self.sheet, self.names = sheet, sheet.names
+        self.body: Body = sheet.body(sheet.numeric, sorted(set(range(len(self.names))) - set(sheet.numeric)))
+        self.places = {column: place for place, column in enumerate(sheet.numeric)}
+
+    def table(self) -> Table:
+        sheet = self.sheet
+        coordinates, roles = picked_columns(sheet.file, self.names)
+        if not coordinates:
+            coordinates, roles = self.by_their_names(roles)
+        points = self.body.numbers
+        if coordinates != sheet.numeric or not np.isfinite(points).all():
+            points = np.stack([self.numbers(column) for column in coordinates], axis=1)
+        weights, positions = (self.numbers(roles[key]) if key in roles else None for key in ROLES)
+        if weights is not None and (weights < 0).any():
+            line = int(self.body.lines[np.argmax(weights < 0)])
+            raise sheet.error(line, f"the weight {weights[weights < 0][0]:g} is negative", sheet.skipping(line))
+        self.check_rows(points)
+        words = tuple(self.names[column] for column in coordinates)
+        chosen = bool(sheet.file.picked) or sheet.header is None or is_comment(sheet.header.text)
+        names = None if any(word.startswith("@") for word in words) else Names(words, chosen)
+        exact = positions if positions is None else self.exactly(roles["position"], positions)
+        if len(sheet.notices) > 8:
+            sheet.notices[2:-5] = [f"{sheet.file.path}: {len(sheet.notices) - 7} more notices are left out"]
+        only = self.exactly(coordinates[0], points[:, 0]) if len(coordinates) == 1 else None
+        return Table(points, weights, exact, names, sheet.notices, only)
+
+    def called(self, column: int) -> str:
+        name = self.names[column]
+        return f"column {column + 1 if not name or name.startswith('@') else quoted(name)}"
+
+    def cells(self, column: int) -> list[str]:
+        texts = self.body.texts if column in self.body.texts else self.sheet.body([], [column]).texts
+        return texts[column].split("\n")
+
+    def numbers(self, column: int) -> Floats:
+        """A column whose every cell must be a finite number."""
+        if column in self.places:
+            numbers = self.body.numbers[:, self.places[column]]
         else:
-            special[meaning] = numbers
-    if not columns:
-        raise InputError(f"{path} has no column of numbers, but for an index or labels")
-    axes = [column.name for column in columns if column.name.casefold() in ("x", "y", "z")]
-    if axes != sorted(axes, key=str.casefold):
-        sheet.notice(f"read the coordinates in the file's order: {', '.join(axes)}")
-    points = np.stack(coordinates, axis=1) if coordinates else np.empty((len(body), 0))
-    _refuse_totals(sheet, points, body[-1])
-    if len(sheet.notices) > _MOST_NOTICES:  # the last are about columns, and matter most
-        sheet.notices[2:-5] = [f"{path}: {len(sheet.notices) - 7} more notices are left out"]
-    return Table(points, special.get("weight"), special.get("position"), sheet.notices)
-
-
-def _columns(sheet: Sheet, header: Row | None, body: list[Row]) -> list[_Column]:
-    width = len((header or body[0]).cells)
-    for row in body:
-        if len(row.cells) == width:
-            continue
-        if sheet.separator != " " and len(row.cells) < width + 2:  # between spaces, no cell can be empty
-            surplus = row.cells[width:] or (header or body[0]).cells[len(row.cells) :]
-            if len(row.cells) < width if header else all(kind(text) is Kind.TEXT for text in surplus):
-                continue  # it may lack only a label; its column is checked later
-        cells = f"{len(row.cells)} filled cell{'s' * (len(row.cells) > 1)}"
-        commas = len(row.cells) > width and sheet.separator == ","
-        hints = ["a number with a comma in it needs quotes, or semicolons between the cells"] * commas
-        raise sheet.error(row.line, f"it has {cells}, but row {(header or body[0]).line} has {width}", *hints)
-    if header is None and sheet.padded:
-        sheet.notice(f"skipped column {width + 1}, which is empty")
-    filled = sum(len(row.cells) for row in body)
-    if width * len(body) > 4 * filled + 1000:
-        row = min(body, key=lambda row: len(row.cells))
-        raise sheet.error(row.line, f"it fills {len(row.cells)} of {width} cells")
-    names = header.cells if header else []
-    columns = zip_longest(names, zip_longest(*(row.cells for row in body), fillvalue=""))
-    return [_Column(index, name or "", cells or ("",) * len(body)) for index, (name, cells) in enumerate(columns)]
-
-
-def _holds_numbers(sheet: Sheet, column: _Column, body: list[Row]) -> bool:
-    """False for a column of labels, or one with nothing in it; an error for one that is partly numbers."""
-    if _PLAIN.fullmatch("".join(column.cells)):
-        try:
-            column.plain = np.array(list(map(float, column.cells)))
-        except ValueError:
-            pass
-        else:
-            return True
-    kinds = [kind(text) for text in column.cells]
-    found = set(kinds)
-    if found == {Kind.NUMBER}:
-        return True
-    labels = column.name.casefold() in LABEL_NAMES
-    if found == {Kind.EMPTY} and (labels or not column.name):
-        sheet.notice(f"skipped {column}, which is empty")
-        return False
-    named_rows = column.name.casefold() in INDEX_NAMES and Kind.NUMBER not in found
-    mostly_text = Kind.NUMBER not in found and kinds.count(Kind.TEXT) > kinds.count(Kind.DAMAGED)
-    if not role(column.name) and (labels or named_rows or mostly_text):
-        sheet.notice(f"skipped {column}, which holds text such as {quoted(next(filter(None, column.cells)))}")
-        return False
-    place = next(place for place, found_kind in enumerate(kinds) if found_kind is not Kind.NUMBER)
-    text, line = column.cells[place], body[place].line
-    if kinds[place] is Kind.EMPTY:
-        raise sheet.error(line, f"{column} is empty", "fill the cell, or delete the row")
-    cause = f"{column} holds {quoted(text)}, which is not a {'finite ' * (kinds[place] is Kind.MISSING)}number"
-    hints = ["if this is a column of labels, head it label"] * (
-        2 * kinds.count(Kind.NUMBER) < len(kinds) and not role(column.name)
-    )
-    raise sheet.error(line, cause, *hints)
-
-
-def _is_index(sheet: Sheet, column: _Column, columns: list[_Column], header: Row | None, body: list[Row]) -> bool:
-    if header is not None:
-        distinct = all(map(is_whole, column.cells)) and len(set(column.cells)) == len(column.cells)
-        if (
-            (column.index == 0 and not column.name)
-            or is_saved_index(column.name)
-            or (column.name.casefold() in INDEX_NAMES and (distinct or column.name == "index"))
-        ):
-            sheet.notice(f"skipped {column}, which is an index")
-            return True
-        if not column.name:
-            raise sheet.error(
-                header.line, f"{column} holds numbers, but has no name in the header", "name it, or delete it"
-            )
-    if column.index or len(columns) == 1 or len(body) == 1 or role(column.name) or not counts_rows(column.cells):
-        return False
-    fractional = not all(is_whole(text) for other in columns for text in other.cells)
-    if header is None and fractional and len(body) > 2:
-        cause = f"the first column counts {', '.join(column.cells[:3])}, …, so it may be an index or a coordinate"
-        raise sheet.error(body[0].line, cause, "add a header that says which: index,x,y or x,y,z")
-    if (fractional or len(body) > 2) and column.name.casefold() not in ("x", "x0", "x1"):
-        sheet.notice(f"read {column} as a coordinate; if it only counts the rows, head it index")
-    return False
-
-
-def _decimal_mark(sheet: Sheet, columns: list[_Column], body: list[Row]) -> str:
-    """One mark for the whole table, which the cells that can be read in only one way decide."""
-    if all(column.plain is not None for column in columns) and sheet.separator != ";":
-        return "."
-    witnesses: dict[str, tuple[int, str]] = {}
-    doubtful: dict[str, tuple[int, str]] = {}  # 1,234 and 1.234, by the sign in them
-    grouped = False
-    for column in columns:
-        for row, text in zip(body, column.cells, strict=True):
-            if len(possible := marks(text)) == 1:
-                witnesses.setdefault(possible, (row.line, text))
-                grouped = grouped or ("," if possible == "." else ".") in text
-            elif sign := "," * ("," in text) or "." * ("." in text):
-                doubtful.setdefault(sign, (row.line, text))
-    if len(witnesses) == 2:
-        (first, one), (line, other) = sorted(witnesses.values())
-        raise sheet.error(
-            line,
-            f"{quoted(other)} and {quoted(one)} in row {first} have different decimal marks",
-            "use one mark throughout",
-        )
-    mark = next(iter(witnesses), "," if sheet.separator == ";" and "," in doubtful else ".")
-    thousands = "," if mark == "." else "."
-    if thousands in doubtful and not grouped:
-        line, text = doubtful[thousands]
-        raise sheet.error(
-            line,
-            f"in {quoted(text)}, the {thousands!r} may mark decimals or thousands",
-            "write the numbers with a decimal point and no grouping",
-        )
-    return mark
-
-
-def _numbers(sheet: Sheet, column: _Column, mark: str, body: list[Row]) -> Floats:
-    numbers = (
-        column.plain
-        if column.plain is not None and mark == "."
-        else np.array([value(text, mark) for text in column.cells])
-    )
-    if not np.isfinite(numbers).all():
+            numbers = np.array([_TRUTH.get(cell.lower(), value(cell, self.sheet.mark)) for cell in self.cells(column)])
+        if np.isfinite(numbers).all():
+            return numbers
         place = int(np.argmin(np.isfinite(numbers)))
-        raise sheet.error(
-            body[place].line, f"{column} holds {quoted(column.cells[place])}, which is too large to be finite"
-        )
-    return numbers
+        cell, line = self.cells(column)[place], int(self.body.lines[place])
+        hints = ["correct the cell", self.sheet.skipping(line)]
+        if others := [other for other in self.sheet.numeric if other != column and not self.sheet.file.picked]:
+            hints.append(f"or name the columns to take, as in {self.sheet.file.words(entries_for(others, self.names))}")
+        cause = f"holds {quoted(cell)}, which is not a finite number" if cell else "is empty"
+        raise self.sheet.error(line, f"{self.called(column)} {cause}", *hints)
 
+    def exactly(self, column: int, numbers: Floats) -> Floats | list[int | float]:
+        if np.abs(numbers).max() < EXACT_BELOW:
+            return numbers
+        cells = [plain(cell, self.sheet.mark) for cell in self.cells(column)]
+        return [int(cell) if is_whole(cell) and len(cell) < 400 else float(cell) for cell in cells]
 
-def _refuse_totals(sheet: Sheet, points: Floats, last: Row) -> None:
-    label = next((text for text in last.cells if re.fullmatch(r"(grand )?totals?:?|sum:?", text, re.IGNORECASE)), None)
-    with np.errstate(all="ignore"):
-        if label and len(points) > 2 and np.isclose(points[:-1].sum(axis=0), points[-1], rtol=1e-2).any():
-            raise sheet.error(last.line, f"{quoted(label)} is the sum of the rows above, not a point", "delete the row")
+    def by_their_names(self, roles: dict[str, int]) -> tuple[list[int], dict[str, int]]:
+        """The coordinates and the roles, where the brackets name no coordinates."""
+        sheet = self.sheet
+        free = [column for column in range(len(self.names)) if column not in roles.values() and self.counts(column)]
+        numeric = [column for column in free if column in self.places]
+        found = meanings([self.names[column] for column in numeric], list(map(self.numbers, numeric)))
+        meant = dict(zip(numeric, found, strict=True))
+        own = {meaning: column for column, meaning in meant.items() if meaning in ROLES and meaning not in roles}
+        coordinates = [column for column in numeric if meant[column] == "coordinate"]
+        unclear = [column for column in numeric if meant[column] in ("unclear", *roles)]
+        for column in (column for column in free if column not in self.places):
+            self.refuse_text(column, coordinates + unclear, own)
+        if sheet.header:
+            unclear += [column for column in coordinates if self.names[column].startswith("@")]
+        elif ".xyz" in sheet.file.path.name.lower():  # colours or normals may follow
+            unclear = coordinates[3:]
+        if unclear or (len(coordinates) > 1 and self.may_count_rows(coordinates[0])):
+            cause = "may be a coordinate, or not" if unclear else "counts the rows: it may be an index or a coordinate"
+            raise self.question(unclear or coordinates[:1], cause, coordinates, own)
+        for column in (column for column in numeric if meant[column] == "index"):
+            sheet.notice(f"skipped {self.called(column)}, which is an index")
+        if not coordinates:
+            hints = [f"name those to take, as in {self.words(sheet.numeric, {})}"]
+            raise InputError(f"{sheet.file.path} has no column of coordinates", hints=hints)
+        return coordinates, roles | own
+
+    def counts(self, column: int) -> bool:
+        """False for a column of words or labels, and for an empty one without a name."""
+        sheet, name = self.sheet, self.names[column]
+        if column in self.places:
+            skipped = name and is_label(name) and not np.isfinite(self.body.numbers[:, self.places[column]]).all()
+        elif not (text := self.body.texts[column]).strip():
+            return not is_label(name) and not name.startswith("@")
+        else:
+            digits = len(_WITH_DIGIT.findall(text))
+            # Word vectors have no header, and some of their words are numbers.
+            most = len(self.body.lines) // 2 if not column and not sheet.header and sheet.separator in " \t" else 0
+            skipped = is_label(name) or bool(digits <= most and _WORD.search(text) and not role(name))
+        if skipped:
+            sheet.notice(f"skipped {self.called(column)}, which holds text")
+        return not skipped
+
+    def refuse_text(self, column: int, others: list[int], roles: dict[str, int]) -> NoReturn:
+        cells = self.cells(column)
+        cell = next(filter(_WITH_DIGIT.match, cells), next(filter(None, cells), ""))
+        if cell.lower() in _TRUTH:
+            raise self.question([column], "holds truth values: it may be a coordinate, or not", others, roles)
+        cause = f"holds {quoted(cell)}, and so is neither numbers nor words" if cell else "is empty"
+        hints = "if it is numbers, write each as a plain one", f"to leave it out: {self.words(others, roles)}"
+        raise self.sheet.error(int(self.body.lines[cells.index(cell)]), f"{self.called(column)} {cause}", *hints)
+
+    def may_count_rows(self, column: int) -> bool:
+        """A few whole numbers, or a column called x or t, count the rows by chance."""
+        numbers, name = self.body.numbers, self.names[column]
+        if column != self.sheet.numeric[0] or len(numbers) < 3 or is_component(name) or not counts_rows(numbers[:, 0]):
+            return False
+        return not name.startswith("@") or len(numbers) > 4 or bool((numbers != np.round(numbers)).any())
+
+    def words(self, coordinates: list[int], roles: dict[str, int]) -> str:
+        more = {key: entries_for([column], self.names)[0] for key, column in roles.items()}
+        return self.sheet.file.words(entries_for(sorted(set(coordinates)), self.names), **more)
+
+    def question(self, unclear: list[int], cause: str, coordinates: list[int], roles: dict[str, int]) -> InputError:
+        """About the first of the unclear columns, with the words for each answer."""
+        column, name = unclear[0], folded(self.names[unclear[0]])
+        hints = [f"to take it as one: {self.words(coordinates + unclear, roles)}"]
+        if rest := [other for other in coordinates if other not in unclear] or unclear[1:]:
+            key = "position" if re.search("position|date|time|day|year", name) or "counts" in cause else "weight"
+            if key not in roles and not self.sheet.file.get(key) and not re.search("label|class|cluster", name):
+                hints.append(f"if it holds the {key}s: {self.words(rest, roles | {key: column})}")
+            hints.append(f"to leave it out: {self.words(rest, roles)}")
+        line = self.sheet.header.line if self.sheet.header else int(self.body.lines[0])
+        return self.sheet.error(line, f"{self.called(column)} {cause}", *hints)
+
+    def labelled(self, pattern: re.Pattern[str], columns: Iterable[int]) -> NDArray[np.bool_]:
+        """The rows in which a cell of text matches."""
+        found = np.zeros(len(self.body.lines), bool)
+        for column in columns:
+            if pattern.search(self.body.texts.get(column, "")):
+                found |= [bool(pattern.match(cell)) for cell in self.cells(column)]
+        return found
+
+    def check_rows(self, points: Floats) -> None:
+        """Refuse a row that may be no point: one that sums up the others, or one such as `#Bonn,4,5`."""
+        sheet, summaries = self.sheet, self.labelled(_SUMMARY, self.body.texts)
+        others, sums = (points[~summaries] if summaries.any() else points[:-1]), np.zeros(len(points), bool)
+        with np.errstate(all="ignore"):
+            if summaries.any() and len(others) > 1:
+                wanted = np.array([others.sum(axis=0), others.mean(axis=0), np.median(others, axis=0)])[:, None]
+                near = np.abs(points[summaries] - wanted) <= 0.01 * np.abs(wanted) + 0.02 * others.std(axis=0)
+                sums[summaries] = near.any(axis=0).mean(axis=1) >= 0.5
+            elif len(others) > 2 and others.size > 5 and points[-1].all() and sheet.names[0] not in _RESULT_HEADINGS:
+                sums[-1] = np.allclose(others.sum(axis=0), points[-1], 1e-12, 0)
+        tokens = folded(sheet.names[0]) in ("token", "word") or (sheet.separator in " \t" and not sheet.header)
+        hashed = self.labelled(re.compile(r"(?m)^#\w"), [] if tokens else [0])
+        for place in np.flatnonzero(sums if hashed.all() else sums | hashed):
+            if not sheet.keeps(line := int(self.body.lines[place])):
+                cause = "it may be a point, or " + (
+                    "a total or an average of the others" if sums[place] else "a comment"
+                )
+                raise sheet.error(line, cause, sheet.keeping(line), sheet.skipping(line))

@@ -23,7 +23,7 @@ from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia_runtime.errors import InputError, ParseError
 from dia_runtime.ir.pipeline import Settings
-from dia_runtime.state import Measure, State, as_measure, real_array
+from dia_runtime.state import Measure, State, as_measure, real_array, with_points
 
 
 def with_values(
@@ -47,12 +47,13 @@ def with_values(
         elif files.names_file(text):
             value = _read_for(declaration, name, text, notices)
         else:
-            term = _term(text, None, f"value of {name}")
-            # Only where it must be is the model checked before all its values are there.
-            if any(used in Model(module) or used in ("context", "query") for used in uses(term.expression)):
-                inputs = Inputs(Model(elaborate.checked(module)), notices=notices)
-                term = attrs.evolve(term, module=inputs.model_for(text, context, query)._module)
-            value, drawn = evaluated(term), elaborate.draws_of([term])
+            with files.unless_a_file(text):
+                term = _term(text, None, f"value of {name}")
+                # Only where it must be is the model checked before all its values are there.
+                if any(used in Model(module) or used in ("context", "query") for used in uses(term.expression)):
+                    inputs = Inputs(Model(elaborate.checked(module)), notices=notices)
+                    term = attrs.evolve(term, module=inputs.model_for(text, context, query)._module)
+                value, drawn = evaluated(term), elaborate.draws_of([term])
         module = bound(module, {name: value})
         if drawn:
             module = draws.with_set(module, name, drawn[0])
@@ -81,7 +82,8 @@ def used_by_value(text: str, what: str) -> list[str]:
 
 def _term(text: str, module: Module | None, what: str) -> Term:
     try:
-        return term_of(text, module, {}, f"<{what}>")
+        with files.unless_a_file(text):
+            return term_of(text, module, {}, f"<{what}>")
     except ParseError as error:
         if not re.fullmatch(r"[-\d.]+([,\s]+[-\d.]+)+", text.strip()):
             raise
@@ -90,7 +92,7 @@ def _term(text: str, module: Module | None, what: str) -> Term:
 
 def _read_for(declaration: tree.Statement, name: str, path: str, notices: list[str]) -> object:
     if isinstance(declaration, tree.Memory):
-        return noted(files.read_measure(path), notices)
+        return noted(files.read_measure(path, matched=True), notices)
     return noted(files.read_array(path, declared_rank(declaration), name), notices)
 
 
@@ -177,19 +179,20 @@ class Inputs:
             raise InputError("there is no context to move", hints=hints)
         start = self.start("context" if context is None else context)
         given = {} if context is None else {"context": start.context}
-        points, places = start.query, start.query_positions
+        points: Any = start.query
+        places: object = start.query_positions
         if query is not None and files.names_file(query):
             points, places = noted(files.read_query(query), self.notices)
         elif query is not None or (points is None and "query" in self.model):
             value = self._value(query or "query", "query", given)
-            points, places = value.points if isinstance(value, Measure) else np.atleast_1d(value), None
+            points, places = value if isinstance(value, Measure) else np.atleast_1d(value), None
             if query is None and positions is None and "query_positions" in self.model:
                 positions = "query_positions"
         if positions is not None and files.names_file(positions):
-            places = noted(files.read_array(positions, 1, "query_positions"), self.notices)
+            places = noted(files.read_positions(positions), self.notices)
         elif positions is not None:
             places = self._value(positions, "query positions", given)
-        if points is not None and points.ndim == start.context.points.shape[1] == 1 and len(points) > 1:
+        if isinstance(points, np.ndarray) and points.ndim == start.context.points.shape[1] == 1 and len(points) > 1:
             points = points[:, None]  # as for a context, a list of numbers is so many points on the line
         return State(self._cast(start.context), points, places)
 
@@ -202,7 +205,8 @@ class Inputs:
         return State(as_measure(self._value(context, "context", {})))
 
     def _value(self, text: str, what: str, given: Mapping[str, Given]) -> Any:
-        value = evaluated(_term(text, self._seeing({what: text}, given)._module, what), self.settings)
+        with files.unless_a_file(text):
+            value = evaluated(_term(text, self._seeing({what: text}, given)._module, what), self.settings)
         if isinstance(value, Expression | bool):
             found = "a truth value" if isinstance(value, bool) else "a map or a function"
             raise InputError(f"the {what} must be numbers, but {text} is {found}")
@@ -213,4 +217,4 @@ class Inputs:
             return measure
         with np.errstate(over="ignore"):
             points = real_array(measure.points.astype(self.dtype), f"the context, in {self.dtype},")
-        return Measure(points, measure.weights, measure.positions)
+        return with_points(measure, points, measure._names)

@@ -31,6 +31,7 @@ from dia_runtime.ir.walk import ordered
 from dia_runtime.run.batch import Watch
 from dia_runtime.run.closed import array_of
 from dia_runtime.run.trace import EQUAL_STEPS
+from dia_runtime.state import all_matched
 
 
 @attrs.frozen(eq=False)
@@ -167,7 +168,9 @@ def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
         index for index in range(len(study.axes)) if index not in keys or keys[index] in elaborator.size_keys
     )
     span = context.expression.span
-    return Sized(study, table, span, elaborated.stages, observables, elaborator.values, keys, baked)
+    first, read = (elaborate.measures_read(elaborator.inputs, elaborator.values, part) for part in ([table], roots))
+    given = {**elaborator.values, **all_matched(first | read)}
+    return Sized(study, table, span, elaborated.stages, observables, given, keys, baked)
 
 
 def _elaborated(

@@ -22,7 +22,7 @@ from dia_runtime.backends.choice import has_llvm
 from dia_runtime.errors import InputError
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.pipeline import Settings
-from dia_runtime.state import Floats, Measure, as_measure, real_array
+from dia_runtime.state import Floats, Measure, as_measure, distinct_array
 
 MAX_VALUES = 10**7
 MAX_RUNS = 10**12
@@ -153,7 +153,7 @@ def _values(name: str, given: Any) -> tuple[Floats, bool]:
         raise InputError(f"the values of {name} must be numbers, not text", hints=[f"dia.expr({given!r}) evaluates it"])
     if isinstance(given, Iterable) and not isinstance(given, Sized):
         raise InputError(f"the values of {name} must be a list, a range or an array, not a {type(given).__name__}")
-    values = np.atleast_1d(real_array(given, f"the values of {name}"))
+    values = np.atleast_1d(distinct_array(given, f"the values of {name}"))
     if not values.size:
         raise InputError(f"{name} has no values")
     if len(values) > MAX_VALUES:

@@ -8,7 +8,7 @@ from dia_runtime.distances.clusters import joined
 from dia_runtime.distances.plans import Plan, cheapest_plan, unserved
 from dia_runtime.errors import InputError, RunError
 from dia_runtime.ir.array_forms import Array
-from dia_runtime.state import as_measure
+from dia_runtime.state import as_measure, matched
 
 MAX_PAIRS = 10**8
 _BYTES_PER_PAIR = 56  # the costs twice, the plan and the simplex's arcs
@@ -23,6 +23,7 @@ def wasserstein(mu: object, nu: object) -> float:
         raise InputError(
             f"the measures are in different spaces, R^{first.points.shape[1]} and R^{second.points.shape[1]}"
         )
+    second = matched(second, first, "the second measure")
     return transport_cost(first.points, first.weights, second.points, second.weights)
 
 

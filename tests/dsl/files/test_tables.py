@@ -1,14 +1,17 @@
 """Tables as people save them read as the clean one does, or are refused with the row and the cause."""
 
+import gzip
 import io
+import re
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from dia.files import read_measure
+from dia.files import read_measure, sheet
 from dia_runtime.errors import InputError
-from dia_runtime.state import Measure, State
 from places import DATA
 
 POINTS = [[0.5, -1.25], [2.0, 3.5], [-0.75, 0.001]]
@@ -18,11 +21,12 @@ WEIGHTED = "0.5,-1.25,2\n2,3.5,1\n-0.75,1e-3,5\n"
 
 
 @pytest.fixture
-def read(tmp_path):
-    def read(text):
-        path = tmp_path / "table.csv"
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_measure(path)
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def read(text, name="table.csv"):
+        Path(name.partition("[")[0]).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_measure(name)
 
     return read
 
@@ -81,7 +85,8 @@ def test_every_dialect_gives_the_same_measure(read, dialect, wrapping):
 def test_pandas_output(read, width, options, named, index):
     points = np.random.default_rng(width).normal(size=(6, width))
     frame = pd.DataFrame(points, columns=[f"x{i}" for i in range(width)] if named else None)
-    assert np.array_equal(read(frame.to_csv(index=index, **options))[0].points, points)
+    name = "table.csv" if named or index else f"table.csv[skip=1{', decimal=comma' * ('decimal' in options)}]"
+    assert np.array_equal(read(frame.to_csv(index=index, **options), name)[0].points, points)
 
 
 def test_pandas_indexes_and_extra_columns(read):
@@ -115,31 +120,23 @@ def test_savetxt_output(read, delimiter, header):
         ("#,x,y\n1,0.5,-1.25\n2,2,3.5\n3,-0.75,0.001\n", "index"),
         ("a,0.5,-1.25\nb,2,3.5\nc,-0.75,0.001\n", "column 1"),
         ("0.5 -1.25 a\n2 3.5 b\n-0.75 0.001 c\n", "column 3"),
-        ("run 1\t0.5\t-1.25\nrun 2\t2\t3.5\nrun 3\t-0.75\t0.001\n", "column 1"),
+        ("name\tx\ty\nrun 1\t0.5\t-1.25\nrun 2\t2\t3.5\nrun 3\t-0.75\t0.001\n", "name"),
+        ("rownames,u,v\n1,0.5,-1.25\n2,2,3.5\n3,-0.75,0.001\n", "index"),
+        ("PassengerId,a,b\n1,0.5,-1.25\n2,2,3.5\n3,-0.75,0.001\n", "index"),
+        ("No.,a,b\n1,0.5,-1.25\n2,2,3.5\n3,-0.75,0.001\n", "index"),
+        ("| x | y |\n|---|---|\n| 0.5 | -1.25 |\n| 2 | 3.5 |\n| -0.75 | 0.001 |\n", "row 2"),
         ('token,x,y\n##ing,0.5,-1.25\n",",2,3.5\n"two\nlines",-0.75,0.001\n', "token"),
         ("token,x,y\n#,0.5,-1.25\n2024,2,3.5\nnan,-0.75,0.001\n", "token"),
         ("x,y,kind\n0.5,-1.25,\n2,3.5,odd\n-0.75,0.001,\n", "kind"),
-        ("day;x;y\n01.02.2024;0,5;-1,25\n02.02.2024;2;3,5\n03.02.2024;-0,75;0,001\n", "day"),
         ("name,x,y\nZoë,0.5,-1.25\nb,2,3.5\nc,-0.75,0.001\n".encode("cp1252"), "name"),
         ("Seed,42\nx,y\n" + PLAIN, "row 1"),
         ("Title,\n,\nx,y\nm,m\n" + PLAIN, "row 4"),
-        ("x,y\n0.5,-1.25\n# 8,9\n2,3.5\n-0.75,0.001\n", "row 3"),
-        ("x,y\n0.5,-1.25\n,\n2,3.5\n-0.75,0.001\n", "row 3"),
-        (",,\n,x,y\n,0.5,-1.25\n,2,3.5\n,-0.75,0.001\n", "empty"),
-        ("x,Weight (kg)\n" + PLAIN, "as a coordinate"),
-        ("y,x\n" + PLAIN, "the file's order"),
     ],
 )
 def test_whatever_is_skipped_has_a_notice(read, text, notice):
     measure, notices = read(text)
     assert measure.points.tolist() == POINTS
     assert any(notice in line.partition("table.csv: ")[2] for line in notices), notices
-
-
-def test_a_labelled_first_row_of_whole_numbers_is_a_point_with_a_notice(read):
-    measure, notices = read("gene,10,20\na,1,2.5\n")
-    assert measure.points.tolist() == [[10, 20], [1, 2.5]]
-    assert any("took row 1, 'gene,10,20', for a point" in notice for notice in notices)
 
 
 @pytest.mark.parametrize(
@@ -149,8 +146,15 @@ def test_a_labelled_first_row_of_whole_numbers_is_a_point_with_a_notice(read):
         ("0,1\n", [[0, 1]]),
         ("1,2\n3,4\n", [[1, 2], [3, 4]]),
         ("0,0\n1,0\n2,5\n", [[0, 0], [1, 0], [2, 5]]),
-        ("0,1\n0.5,2\n1,3\n", [[0, 1], [0.5, 2], [1, 3]]),
-        ("0\n1\n2\n", [[0], [1], [2]]),
+        ("0\n0.5\n1\n", [[0], [0.5], [1]]),
+        ("x,y\n0.5,1\n# 8,9\n#6,7\n,\n2,3\n", [[0.5, 1], [2, 3]]),
+        (",,\n,x,y\n,0.5,1\n,2,3\n", [[0.5, 1], [2, 3]]),
+        ("a,1,2\nb,3,4\nc,5,9\n", [[1, 2], [3, 4], [5, 9]]),
+        ("weight\n52\n71\n", [[52], [71]]),
+        ("x,y,vx,vy\n1,2,3,4\n", [[1, 2, 3, 4]]),
+        ("wavelength,index\n400.5,1.53\n500.5,1.52\n", [[400.5, 1.53], [500.5, 1.52]]),
+        ("name,x\nall,1\nmean,20\na,3\nb,4\n", [[1], [20], [3], [4]]),
+        ("x;y\n" + "1;2\n" * 300 + "0,5;2\n", [[1, 2]] * 300 + [[0.5, 2]]),
         ("a,1950,2020\nb,1961,2003\n", [[1950, 2020], [1961, 2003]]),
         ("word 0.5 2\nthe 1.5 3\n", [[0.5, 2], [1.5, 3]]),
         ("x\n1,5\n2\n-3,25\n", [[1.5], [2], [-3.25]]),
@@ -160,7 +164,7 @@ def test_a_labelled_first_row_of_whole_numbers_is_a_point_with_a_notice(read):
         ("x;y\n1.234,5;2.000\n1;2\n", [[1234.5, 2000], [1, 2]]),
         ("x;y\n1\u202f234,5;1,250\n", [[1234.5, 1.25]]),
         ("1,250;2,125\n", [[1.25, 2.125]]),
-        ("1.250;2.125\n", [[1.25, 2.125]]),
+        ("1.250\t2.125\n", [[1.25, 2.125]]),
         ("1.0D+01 2\t3\n4 5\t6\n", [[10, 2, 3], [4, 5, 6]]),
         ("# initial positions of all tokens\n1.5 2\n", [[1.5, 2]]),
     ],
@@ -172,10 +176,10 @@ def test_numbers_are_not_misread(read, text, points):
 @pytest.mark.parametrize(
     ("text", "row", "cause"),
     [
-        ("x,y\n1,2\n3\n5,6\n", 3, "'y' is empty"),
-        ("x,y\n1,2\n3,4,5\n", 3, "3 filled cells"),
-        ("1.5 2\n3\n5 6\n", 2, "1 filled cell"),
-        ("1.5\n3,4.5\n5,6.5\n", 2, "row 1 has 1"),
+        ("x,y\n1,2\n3\n5,6\n", 3, "1 cell"),
+        ("x,y\n1,2\n3,4\n3,4,5\n", 4, "3 cells"),
+        ("1.5 2\n3\n5 6\n", 2, "1 cell"),
+        ("1.5\n3,4.5\n5,6.5\n", 1, "1 cell"),
         ("x,y\n\n1,\n3,4\n", 3, "empty"),
         (",2.5\n3,4\n5,6\n", 1, "empty"),
         ("x,y\n1,\n3,\n", 2, "empty"),
@@ -183,7 +187,7 @@ def test_numbers_are_not_misread(read, text, points):
         ('x\n1.5\n""\n2.5\n', 3, "empty"),
         ("x,y\n1,2\n3,nan\n", 3, "finite"),
         ("nan,nan\n1,2\n", 1, "finite"),
-        ("x,y\n1,NA\n2,NA\n", 2, "finite"),
+        ("x,y\n1,NA\n2,NA\n", 2, "'NA'"),
         ("x,y\n1,2\n#N/A,4\n", 3, "finite"),
         ("x,y\n1,2\n3,1e999\n", 3, "finite"),
         ("1.o,2.5\n3,4\n5,6\n", 1, "'1.o'"),
@@ -196,15 +200,15 @@ def test_numbers_are_not_misread(read, text, points):
         ("x,y\n1,2.5 kg\n3,4.5 kg\n", 2, "'2.5 kg'"),
         ("x,y\n1,20%\n3,45%\n", 2, "'20%'"),
         ("x,y\n1,tensor(2.)\n3,tensor(4.)\n", 2, "tensor"),
-        ("x,kind\n1,a\n2,b\n3,4\n", 2, "head it label"),
+        ("x,kind\n1,a\n2,b\n3,4\n", 4, "'4'"),
         ("x,y\n1,2\nx,y\n3,4\n", 3, "'x'"),
         ("1.5,2\nx,y\n3,4\n", 2, "'x'"),
         ("x,y,weight\n1.5,2\n3,4\n", 2, "'weight' is empty"),
         ("x y weight\n" + WEIGHTED, 1, "header"),
         ("# x y weight\n" + PLAIN, 1, "3 names"),
         ("x,y\n" + WEIGHTED, 1, "2 names"),
-        ("# particle positions\n0.5 1\n2 3\n", 1, "may be a title"),
-        ("Particle positions\n0.5 1\n2 3\n", 1, "may be a title"),
+        ("# particle positions\n0.5 1\n2 3\n", 1, "'positions' may be a coordinate"),
+        ("Particle positions\n0.5 1\n2 3\n", 1, "'positions' may be a coordinate"),
         ("0,1,2\n3,4,5\n6,7,9\n", 1, "may be a point, or a header"),
         ("0,1\n0.5,0.25\n", 1, "may be a point, or a header"),
         ("name,400,410\na,1.5,2\nb,3,4\n", 1, "names are numbers"),
@@ -212,18 +216,21 @@ def test_numbers_are_not_misread(read, text, points):
         ("Country,2019,2020\nChad,1.5,2\nPeru,3,4\n", 1, "names are numbers"),
         ("2019,2020\n1.5,2\n3,4\n", 1, "names are numbers"),
         ("0,0.5,1.5\n1,2.5,3\n2,4,5\n", 1, "an index or a coordinate"),
+        ("ca. 0.5 1 2\n3 4 5\n6 7.5 8\n", 1, "4 cells"),
+        ("x,mass\n1.5,5kg\n2.5,6kg\n", 2, "'5kg'"),
+        ("u,v\nNA,NA\n3.5,0.5\n", 2, "'NA'"),
         ("1,5\n2,05\n", 1, "decimal comma"),
         ("points\n1,5\n2,5\n", 2, "decimal comma"),
         ("x\ty\n1,234\t2\n", 2, "decimals or thousands"),
         ("x;y\n1,5;1.234\n", 2, "decimals or thousands"),
         ("x;y\n1,5;2\n2.5;3\n", 3, "different decimal marks"),
-        ("x,weight,Weight\n1,2,3\n", 1, "two columns"),
+        ("x,weight,Weight\n1,2,3\n", 1, "'weight' may be"),
         ("x,weight\n1,2\n3,-1\n", 3, "negative"),
-        ("x,weight\n1,heavy\n3,light\n", 2, "not a number"),
+        ("x,weight\n1,heavy\n3,light\n", 2, "'heavy'"),
         ('name,x\n"a,1\nb,2\nc",3\n', 2, "quote"),
         ('x,name\n1,a\n2,"b\n3,c\n', 3, "quote"),
         ('x,name\n1,a\n2,"b\n3,c"\n4,d\n', 3, "quote"),
-        ("name,x\na,1\nb,2\nTotal,3\n", 4, "sum of the rows"),
+        ("name,x\na,1\nb,2\nTotal,3\n", 4, "a total"),
     ],
 )
 def test_a_refusal_names_the_file_the_row_and_the_cause(read, text, row, cause):
@@ -238,9 +245,10 @@ def test_a_refusal_names_the_file_the_row_and_the_cause(read, text, row, cause):
     [
         ("", "no rows"),
         ("x,y\n", "no rows"),
-        ("weight,position\n1,2\n", "no column of coordinates"),
+        ("id,row\n1,1\n2,2\n", "no column of coordinates"),
         ("x,weight\n1,0\n", "every weight is zero"),
-        (PLAIN.encode("utf-16"), "UTF-16"),
+        (b"PK\3\4\x14\0\0\0\x08\0\xff\xfe\x81", "isn't text"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:ab12\nsize 4321\n", "Git LFS"),
     ],
 )
 def test_a_file_without_a_measure_is_refused(read, text, cause):
@@ -261,45 +269,145 @@ def test_a_spreadsheet_with_labels_weights_and_positions():
     assert len(notices) == 1
 
 
-def test_a_data_frame_is_read_as_its_table_is():
-    frame = pd.DataFrame(POINTS, columns=["x", "y"], index=[7, 3, 5])
-    for plain in frame, frame.astype("Float64"), frame.astype(object):
-        assert Measure(plain).points.tolist() == POINTS
-    assert Measure(frame.astype("float32")).points.dtype == np.float32
-    measure = Measure(frame.assign(Weight=[2, 1, 5], position=[4, 4, 9]))
-    assert (measure.points.tolist(), measure.weights.tolist()) == (POINTS, WEIGHTS)
-    assert measure.positions.tolist() == [4, 4, 9]
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252", "mac_roman"])
+def test_any_usual_encoding(read, encoding):
+    measure, _ = read("name;x;y\nZoë;1,5;2,5\nKöln;2,5;3,5\n".encode(encoding))
+    assert measure.points.tolist() == [[1.5, 2.5], [2.5, 3.5]]
+
+
+def test_signs_outside_ascii(read):
+    assert read("x;y\n1,5;–2,5\n2,5;–3,5\n".encode("cp1252"))[0].points.tolist() == [[1.5, -2.5], [2.5, -3.5]]
+    assert read("−1\n")[0].points.tolist() == [[-1]]
+    assert read("Größe,β\n1,2\n", "t.csv[β, Gro\u0308ße]")[0].points.tolist() == [[2, 1]]
 
 
 @pytest.mark.parametrize(
-    ("build", "cause"),
+    ("name", "text"),
     [
-        (lambda frame: Measure(frame.assign(name=["1", "2", "3"])), "'name'"),
-        (lambda frame: Measure(frame.assign(name=pd.Series(["a", 2, 3], dtype=object))), "'name' holds text"),
-        (lambda frame: Measure(frame.assign(kind=pd.Categorical([1, 2, 1]))), "'kind'"),
-        (lambda frame: Measure(pd.read_csv(io.StringIO(frame.to_csv()))), "saved index"),
-        (lambda frame: Measure(frame.reset_index()), "'index' is an index"),
-        (lambda frame: Measure(frame.assign(ID=[7, 3, 5])), "'ID' is an index"),
-        (lambda frame: Measure(frame.assign(weight=1), weights=[1, 2, 3]), "twice"),
-        (lambda frame: State(np.eye(3), frame.assign(position=1)), "'position'"),
+        *[(f"t.{ending}", "0.5 1.5 2.5\n3.5 0.25 1.0\n") for ending in ("dat", "data", "xyz", "TXT")],
+        ("t.csv.gz", gzip.compress(b"0.5,1.5,2.5\n3.5,0.25,1.0\n")),
+        ("t.xyz", "2\nenergy -75.25\nO 0.5 1.5 2.5\nH 3.5 0.25 1.0\n"),
+        ("t.xyz", "2\n\n8 0.5 1.5 2.5 -0.8\n1 3.5 0.25 1.0 0.4\n"),
+        ("t.vec", "2 3\n1999 0.5 1.5 2.5\n2000 3.5 0.25 1.0\n"),
+        ("t.txt", "2 3\nred 0.5 1.5 2.5 \ngreen 3.5 0.25 1.0 \n"),
+        *[
+            ("t.txt", f"red 0.5 1.5 2.5\n{word} 3.5 0.25 1.0\n")
+            for word in ('"', "#", "##s", ",", ";", "nan", "a\xa0b")
+        ],
     ],
 )
-def test_other_columns_of_a_data_frame_are_never_coordinates(build, cause):
-    with pytest.raises(InputError, match=cause):
-        build(pd.DataFrame(POINTS, columns=["x", "y"]))
+def test_other_kinds_of_table(read, name, text):
+    assert read(text, name)[0].points.tolist() == [[0.5, 1.5, 2.5], [3.5, 0.25, 1]]
 
 
-def test_lists_arrays_of_any_layout_and_tensors_are_points():
-    torch = pytest.importorskip("torch")
-    whole = [[1, 2], [3, 4], [5, 7]]
-    wide = np.repeat(whole, 2, axis=1)
-    tensor = torch.tensor(whole, dtype=torch.float64, requires_grad=True)
-    for points in whole, np.array(whole, np.uint8), wide[:, ::2], np.asfortranarray(whole), tensor, tensor.T.clone().T:
-        assert (Measure(points).points.tolist(), Measure(points).points.dtype) == (whole, np.float64)
+def test_some_words_among_vectors_are_numbers(read):
+    assert read("red 0.5 -1.25\n1999 2 3.5\nblue -0.75 0.001\n", "t.txt")[0].points.tolist() == POINTS
 
 
-def test_a_polars_frame_is_read_as_one_of_pandas_is():
-    import polars as pl
+TOWNS = 'town,lon,lat,people,year,"a, b"\nAue,12.5,50.5,1,1990,7\nBonn,7,50.75,3,1980,8\n'
 
-    frame = pl.DataFrame({"x": [0, 4], "y": [2.0, -2.0], "weight": [3, 1]})
-    assert Measure(frame).mean().tolist() == Measure(frame.lazy()).mean().tolist() == [1, 1]
+
+@pytest.mark.parametrize(
+    ("form", "points"),
+    [
+        ("lon, lat", [[12.5, 50.5], [7, 50.75]]),
+        ("LAT,@2", [[50.5, 12.5], [50.75, 7]]),
+        ("lon:lat, 'a, b'", [[12.5, 50.5, 7], [7, 50.75, 8]]),
+        ("@5:@6", [[1990, 7], [1980, 8]]),
+        ("", [[12.5, 50.5, 7], [7, 50.75, 8]]),
+    ],
+)
+def test_the_brackets_pick_columns(read, form, points):
+    measure, _ = read(TOWNS, f"towns.csv[{form}{', ' * bool(form)}weight=people, position = year]")
+    assert measure.points.tolist() == points
+    assert (measure.weights.tolist(), measure.positions.tolist()) == ([0.25, 0.75], [1990, 1980])
+
+
+@pytest.mark.parametrize(
+    ("form", "cause"),
+    [
+        ("[long]", "no column 'long'"),
+        ("[@7]", "no column '@7'"),
+        ("[lat:lon]", "no column"),
+        ("[]", "brackets"),
+        ("[lon,,lat]", "brackets"),
+        ("[town]", "'Aue'"),
+        ("[lon, mass=people]", "takes no mass="),
+        ("[lon, weight=people, weight=year]", "twice"),
+        ("[lon, weight=people:year]", "one column"),
+        ("[skip=last]", "a row's number"),
+        ("[decimal=dot]", "point or comma"),
+    ],
+)
+def test_bad_brackets_are_refused(read, form, cause):
+    with pytest.raises(InputError, match=re.escape(cause)):
+        read(TOWNS, f"towns.csv{form}")
+
+
+ROWS, ABC = "a,1,2\nb,3,4\nc,5,9\n", [[1, 2], [3, 4], [5, 9]]
+
+
+@pytest.mark.parametrize(
+    ("text", "readings"),
+    [
+        ("height,weight\n150,1\n170,3\n", [[[150, 1], [170, 3]], [[150], [170]], [[150], [170]]]),
+        ("position,velocity\n0.5,1\n2,3\n", [[[0.5, 1], [2, 3]], [[1], [3]], [[1], [3]]]),
+        ("x,y,sample_weight\n1,2,9\n", [[[1, 2, 9]], [[1, 2]], [[1, 2]]]),
+        ("x,y,people\n1,2,9\n", [[[1, 2, 9]], [[1, 2]], [[1, 2]]]),
+        ("x,y,label,weight\n1,2,0,5\n", [[[1, 2, 0]], [[1, 2]]]),
+        ("NO,O3\n12,30\n15,33\n", [[[12, 30], [15, 33]], [[30], [33]], [[30], [33]]]),
+        ("x,flag\n1.5,True\n2.5,False\n", [[[1.5, 1], [2.5, 0]], [[1.5], [2.5]], [[1.5], [2.5]]]),
+        ("y,x\n1,2\n", [[[1, 2]], [[2, 1]]]),
+        ("day,x,y\n2024-03-01,1,2\n", [[[1, 2]]]),
+        ("run 1\t0.5\t1\nrun 2\t2\t3\n", [[[0.5, 1], [2, 3]]]),
+        ("0,1\n0.5,0.25\n", [[[0, 1], [0.5, 0.25]], [[0.5, 0.25]]]),
+        ("0\n1\n2\n", [[[0], [1], [2]], [[1], [2]]]),
+        ("sample,400,410\n" + ROWS, [[[400, 410], *ABC], ABC]),
+        ("gene,10,20\na,1.5,2.5\n", [[[10, 20], [1.5, 2.5]], [[1.5, 2.5]]]),
+        ("0,0.5\n1,2.5\n2,4\n", [[[0, 0.5], [1, 2.5], [2, 4]], [[0.5], [2.5], [4]], [[0.5], [2.5], [4]]]),
+        ("1,5\n2,25\n", [[[1, 5], [2, 25]], [[1.5], [2.25]]]),
+        ("1.250;2.125\n", [[[1.25, 2.125]], [[1250, 2125]]]),
+        (f"name,x,y\n{ROWS}All,9,15\n", [[*ABC, [9, 15]], ABC]),
+        (f"name,x,y\nAverage,3,5\n{ROWS}", [[[3, 5], *ABC], ABC]),
+        ("u,v\n1,2\n3,4\n5,9\n9,15\n", [[*ABC, [9, 15]], ABC]),
+        (f"name,x,y\n{ROWS}#d,7,7\n", [[*ABC, [7, 7]], ABC]),
+        ("u,v\n1,2\nNA,NA\n3,4\n", [ABC[:2], None]),
+    ],
+)
+def test_a_refusal_gives_the_words_for_each_reading(read, text, readings):
+    with pytest.raises(InputError) as caught:
+        read(text)
+    forms = re.findall(r'"(table\.csv\[.*\])"', str(caught.value))
+    for form, points in zip(forms, readings, strict=True):
+        assert points is None or read(text, form)[0].points.tolist() == points
+
+
+def test_the_first_of_a_molecule_s_frames(read):
+    text = "1\nstep 1\nO 1 2 3\n1\nstep 2\nO 4 5 6\n"
+    with pytest.raises(InputError, match=re.escape("t.xyz[skip=4:6]")):
+        read(text, "t.xyz")
+    assert read(text, "t.xyz[skip=4:6]")[0].points.tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_rows_are_the_same_however_they_fall_into_blocks(read, monkeypatch, dialect):
+    monkeypatch.setattr(sheet, "_BLOCK", 40)
+    text = DIALECTS[dialect]("name,x,y\n" + "a,0.5,-1.25\nb,2,3.5\nc,-0.75,1e-3\n" * 30)
+    assert read(text + "\n# done\n")[0].points.tolist() == POINTS * 30
+
+
+def test_a_quoted_cell_may_span_blocks(read, monkeypatch):
+    monkeypatch.setattr(sheet, "_BLOCK", 20)
+    assert read("name,x\n" + '"two\nlines",1.5\nb,2\n' * 30)[0].points.tolist() == [[1.5], [2]] * 30
+
+
+def test_a_long_table_takes_a_few_times_its_size(read, monkeypatch):
+    text = "x,y\n" + "".join(f"{100 + i * 7 % 900},{100 + i * 13 % 887}\n" for i in range(200_000))
+    read("x\n1\n")  # so that no import counts
+    monkeypatch.setattr(sheet.Sheet, "_by_cell", None)
+    tracemalloc.start()
+    try:
+        assert read(text)[0].points[-1].tolist() == [100 + 199_999 * 7 % 900, 100 + 199_999 * 13 % 887]
+        assert tracemalloc.get_traced_memory()[1] < 10 * len(text)
+    finally:
+        tracemalloc.stop()

@@ -208,7 +208,7 @@ def test_a_sample_is_seeded_and_nears_its_law():
     np.testing.assert_array_equal(sample.points, dia.Measure.sample(law, 40_000, seed=3).points)
     assert not np.array_equal(sample.points, dia.Measure.sample(law, 40_000).points)
     assert dia.Measure.sample(law, 1).points.shape == (1, 2)
-    uniform = dia.Measure.sample(stats.uniform(), 10_000)
+    uniform = dia.Measure.sample(stats.uniform(), 10_000, seed=0)
     assert dia.wasserstein(uniform, (np.arange(1000) + 0.5) / 1000) < 0.01
 
 

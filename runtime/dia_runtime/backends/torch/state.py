@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from dia_runtime.backends.torch.gradients import is_finite, kept
-from dia_runtime.columns import columns_of
+from dia_runtime.columns import Names
 from dia_runtime.errors import InputError, RunError
-from dia_runtime.state import Measure, real_array
+from dia_runtime.frames import by_label, columns_of
+from dia_runtime.rounding import EXACT_BELOW, Residues, check_apart, residues_of
+from dia_runtime.state import Floats, Measure, all_matched, matched_query, real_array
 from dia_runtime.values import Carrier
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -31,6 +33,7 @@ class TensorState:
     has_query: bool
     form: tuple[int, ...]
     dtype: torch.dtype
+    names: Names | None
 
     def result(self, table: Tensor) -> Tensor:
         rows = table[:, self.carrier.count :] if self.has_query else table
@@ -52,27 +55,41 @@ def tensor_state(
     """What isn't a tensor is put on `device`; a tensor must be there."""
     reader = _Reader(device)
     carrier, table = reader.measure(points, weights, positions, "")
+    context = reader.named.get("the points")
     dtype = table.dtype
     table = table.float() if dtype in _HALVES else table
     form: tuple[int, ...] = (carrier.count,)
     if query is not None:
+        query_positions = by_label(query_positions, query, "the query positions")
+        query = query if context is None else matched_query(query, context)
         queries, places, form = reader.queries(query, query_positions, table)
     elif query_positions is not None:
         raise InputError("there are query positions, but no query")
     memories = reader.memories(memory)
     batch = reader.batch()
+    reader.check_positions(batch or 1)
     table = table.expand(batch or 1, -1, -1)
     if query is not None:
         table = torch.cat([table, queries.expand(len(table), -1, -1)], 1)
         shared = max(len(places), len(carrier.positions))
         carrier = Carrier(carrier.weights, torch.cat([at.expand(shared, -1) for at in (carrier.positions, places)], 1))
-    return TensorState(table, carrier, memories, query is not None, (batch, *form) if batch else form, dtype)
+    return TensorState(
+        table,
+        carrier,
+        memories,
+        query is not None,
+        (batch, *form) if batch else form,
+        dtype,
+        context._names if context else None,
+    )
 
 
 class _Reader:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.batches: dict[str, int] = {}
+        self.named: dict[str, Measure] = {}  # what came as a Measure or a frame, and so may have names for its columns
+        self.large: list[tuple[Floats, Residues]] = []  # the positions that may have been rounded
 
     def batch(self) -> int | None:
         """None where nothing had a batch axis."""
@@ -105,13 +122,16 @@ class _Reader:
         return value if value.dtype in (torch.float32, *_HALVES) else value.double()
 
     def measure(self, points: object, weights: object, positions: object, whose: str) -> tuple[Carrier, Tensor]:
-        if columns_of(points) is not None:
+        what = f"the points{whose}"
+        weights, positions = by_label(weights, points, "the weights"), by_label(positions, points, "the positions")
+        if columns_of(points, what) is not None:
             points, weights, positions = Measure(points, weights, positions), None, None
         if isinstance(points, Measure):
+            self.named = all_matched({**self.named, what: points})
+            points = self.named[what]
             weights = points.weights if weights is None else weights
-            positions = points.positions if positions is None else positions
+            positions = points if positions is None else positions
             points = points.points
-        what = f"the points{whose}"
         table = self.tensor(points, what)
         if table.ndim not in (1, 2, 3) or not table.numel():
             raise InputError(f"{what} must be (n, d) or (batch, n, d) with no size 0, not {tuple(table.shape)}")
@@ -122,7 +142,7 @@ class _Reader:
         if weights is not None:
             masses = _normalised(self.numbers(weights, count, f"the weights{whose}"), f"the weights{whose}")
         if positions is not None:
-            places = self.numbers(positions, count, f"the positions{whose}")
+            places = self.positions(positions, count, f"the positions{whose}")
         self.batch()
         real = masses > 0
         if not is_finite(places):
@@ -138,6 +158,22 @@ class _Reader:
             raise InputError(f"{what} have shape {shape}, for {count} point{'s' * (count != 1)}", hints=hints)
         return self.batched(numbers.reshape(shape or (1,)), 1, what)
 
+    def positions(self, value: object, count: int, what: str) -> Tensor:
+        places = self.numbers(value.positions if isinstance(value, Measure) else value, count, what)
+        if (places.abs() >= EXACT_BELOW).any():
+            rounded = places.detach().nan_to_num(0, 0, 0).cpu().numpy()
+            residues = value._residues if isinstance(value, Measure) else residues_of(_plain(value), rounded)
+            self.large.append((rounded, None if residues is None else residues.reshape(rounded.shape)))
+        return places
+
+    def check_positions(self, batch: int) -> None:
+        for member in range(batch if self.large else 0):
+            rows = [
+                (near[member % len(near)], None if lost is None else lost[member % len(near)])
+                for near, lost in self.large
+            ]
+            check_apart("the positions", *rows)
+
     def queries(self, query: object, positions: object, table: Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
         queries, width = self.tensor(query, "the query"), table.shape[-1]
         shape = tuple(queries.shape)
@@ -147,7 +183,7 @@ class _Reader:
         queries = self.batched(queries[None] if len(shape) == 1 else queries, 2, "the query").to(table.dtype)
         places = queries.new_zeros((1, queries.shape[1]), dtype=torch.float64)  # then no result reads them
         if positions is not None:
-            places = _finite(self.numbers(positions, queries.shape[1], "the query positions"), "the query positions")
+            places = _finite(self.positions(positions, queries.shape[1], "the query positions"), "the query positions")
         return _finite(queries, "the query"), places, shape[-2:-1]
 
     def memories(self, memory: object) -> dict[str, tuple[Carrier, Tensor]]:
@@ -161,6 +197,13 @@ class _Reader:
         return {name: self.measure(*_parts(value), f" of the memory {name}") for name, value in memory.items()}
 
 
+def _plain(value: object) -> object:
+    """With lists in place of tensors, in which whole numbers keep their digits."""
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value.tolist() if isinstance(value, Tensor) else value
+
+
 def _parts(memory: object) -> tuple[object, object, object]:
     """A tuple of points, weights and maybe positions is told from a tuple of points by its first entry."""
     if isinstance(memory, tuple) and len(memory) in (2, 3) and _rank(memory[0]) > 1:
@@ -171,7 +214,7 @@ def _parts(memory: object) -> tuple[object, object, object]:
 def _rank(value: object) -> int:
     if isinstance(value, list | tuple):
         return 1 + (_rank(value[0]) if value else 0)
-    return 2 if isinstance(value, Measure) else getattr(value, "ndim", 0)
+    return 2 if isinstance(value, Measure) else len(getattr(value, "shape", ()))
 
 
 def _finite(value: Tensor, what: str) -> Tensor:
