@@ -64,7 +64,10 @@ def set_in(module: Module) -> list[Draw]:
 
 
 def read_by(module: Module, names: Iterable[str] | None = None) -> set[Owner]:
-    """The definitions of these names, or of all, and those that they read. One that is replaced doesn't count."""
+    """The definitions of these names, or of all, and those that they read. One that is replaced doesn't count.
+
+    Among all, neither does one that was entered again, as when a cell is run twice: only a term may read both.
+    """
     scope, outside = definitions(module)[1], module.values.keys() | module.replaced.keys()
     found = reached(
         (scope[name] for name in (scope if names is None else names) if name in scope),
@@ -74,6 +77,7 @@ def read_by(module: Module, names: Iterable[str] | None = None) -> set[Owner]:
         name
         for definition in found
         if not isinstance(definition.origin, Datum) and definition.key not in module.replaced
+        if names is not None or scope[definition.name].unit == definition.unit
         for name in names_in(definition.origin)
         if name.name == definition.name
     }

@@ -14,17 +14,18 @@ from dia import files
 from dia.api.entries import library_names
 from dia.api.expression import given, normalised
 from dia.api.model import Model, for_declaration, overridden
-from dia.check import elaborate
+from dia.check import draws, elaborate
 from dia.check.definitions import Definition, is_in_use, reached, rivals, uses_for
 from dia.check.names import Uses
-from dia.check.recipes import Datum, Declaration, File, Module, file_of, names_in
+from dia.check.recipes import Datum, Declaration, File, Module, Term, file_of, names_in
+from dia.check.trail import Draw
 from dia.interactive.inputs import Inputs, noted, used_by_value, with_values
 from dia.interactive.names import Indexed, without_asserts
 from dia.interactive.saving import declaration_alone
 from dia.laws.verdict import Verdict
 from dia.syntax import tree
 from dia.syntax.builder import plain
-from dia.syntax.parser import parse_file, read_source
+from dia.syntax.parser import parse_file, read_source, source_of
 from dia_runtime.errors import DiaError, InputError, Source, Span
 
 _Step: TypeAlias = Callable[["Session", list[str]], "Session"]
@@ -122,9 +123,13 @@ class Session:
             for each in earlier:
                 assert not isinstance(each.origin, Datum)
                 values[each.key] = for_declaration(name, Model(after.names.part([name]))[name], each.origin)
-            if earlier == [old] and module is self.names.module:
-                return attrs.evolve(self, names=self.names.with_value(name, values[old.key]))
-            return self._with(elaborate.checked(attrs.evolve(module, values=values), since=len(module.units)))
+            changed = attrs.evolve(module, values=values)
+            if old in earlier and module is self.names.module:  # the value stands in for the new declaration
+                drawn = _draws_in(statement, self.names.part(new.reads))
+                if earlier == [old] and not drawn:
+                    return attrs.evolve(self, names=self.names.with_value(name, values[old.key]))
+                changed = draws.with_set(changed, name, drawn[0]) if drawn else changed
+            return self._with(elaborate.checked(changed, since=len(module.units)))
         return attrs.evolve(after, withdrawn=self.withdrawn | {each.key for each in (old, *earlier)})
 
     def loaded(
@@ -169,8 +174,9 @@ class Session:
             if session.declares(name) and names.declared[name] == 1:
                 with suppress(DiaError):  # the whole module may know more dims, and gives the better message
                     part = names.part([name, *used_by_value(text, name)])
-                    value = with_values(part, {}, [(name, text)], notices)._module.values[names.scope[name].key]
-                    return attrs.evolve(session, names=names.with_value(name, value))
+                    done = with_values(part, {}, [(name, text)], notices)._module
+                    if done.drawn is part.drawn:  # a new draw must be held against all the others
+                        return attrs.evolve(session, names=names.with_value(name, done.values[names.scope[name].key]))
             if session.declares(name) or not session._can_set(name):
                 return session._with(with_values(module, {}, [(name, text)], notices)._module)
             context = Inputs(session.model, notices=notices).start(text).context
@@ -196,6 +202,13 @@ class Session:
         for step in self.steps:
             session = step(session, notices)
         return attrs.evolve(session, steps=self.steps, paths=self.paths)
+
+
+def _draws_in(statement: tree.Statement, module: Module) -> list[Draw]:
+    """Those without a seed that a declaration's default makes itself."""
+    if not isinstance(statement, tree.Param | tree.Memory) or statement.default is None:
+        return []
+    return elaborate.draws_of([Term(source_of(statement.default.span.text, "<default>"), module)])
 
 
 def _pieces(file: File) -> Iterator[Source]:

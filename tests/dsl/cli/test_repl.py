@@ -104,6 +104,14 @@ def test_declaring_a_param_again_sets_it(pipe, script, expected):
     assert "note" not in printed
 
 
+def test_a_draw_may_be_entered_again_but_not_meet_another(pipe):
+    pipe("let c = gaussian(3, 1)\nlet m = mean(c)\n" * 2 + "m")
+    assert "two draws" in pipe("let c = randn(1)\nlet m = c\nlet c = randn(1)\nm - c", status=1)
+    start = "param Q = randn(1)\nlet v = 3 * Q\nparam Q = randn(1)\nparam Q = 2 * randn(1)\n"
+    assert answers(pipe(f"{start}v / Q\nQ / randn(1, seed=0)")) == ["[3]", "[2]"]
+    assert "two draws" in pipe(f"{start}let K = randn(1)", status=1)
+
+
 def test_a_size_reads_the_latest_value(pipe):
     printed = pipe("param n = 2\n:set n = 3\nlet v = ones(n)\n:set n = 1\nlet w = v + [5]\nw\n:set n = 2", status=1)
     assert ("v : R^3" in printed, "w : R^1" in printed, answers(printed)[0]) == (True, True, "[6]")
