@@ -1,16 +1,23 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
-from importlib import resources
+from importlib import metadata, resources
 from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parent.parent
+REQUIRED = list(
+    map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"])
+)
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +34,32 @@ def wheel(tmp_path_factory):
 def test_the_installed_grammar_is_the_checkouts():
     installed = resources.files("dia_grammar").joinpath("dia.lark").read_bytes()
     assert installed == (ROOT / "grammar/dia.lark").read_bytes(), "reinstall, as `make test` does"
+
+
+def test_every_dependency_is_imported():
+    source = "\n".join(path.read_text("utf-8") for top in ("dsl", "runtime") for path in (ROOT / top).rglob("*.py"))
+    modules, owners = re.findall(r"^\s*(?:from|import) (\w+)", source, re.MULTILINE), metadata.packages_distributions()
+    imported = {canonicalize_name(owner) for module in set(modules) for owner in owners.get(module, [])}
+    assert {canonicalize_name(each.name) for each in REQUIRED} - imported == set()
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "python", "llvmlite", "pot"),
+    [
+        ("linux", "x86_64", "3.11", "0.50", True),
+        ("linux", "aarch64", "3.15", "0.50", False),
+        ("darwin", "arm64", "3.11", "0.50", True),
+        ("darwin", "x86_64", "3.13", "0.45.1", True),
+        ("darwin", "x86_64", "3.14", None, True),
+        ("win32", "ARM64", "3.11", None, False),
+        ("win32", "ARM64", "3.13", "0.50", False),
+    ],
+)
+def test_compiled_libraries_are_asked_for_where_they_have_wheels(system, machine, python, llvmlite, pot):
+    platform = {"sys_platform": system, "platform_machine": machine, "python_version": python}
+    asked = {each.name: each.specifier for each in REQUIRED if each.marker and each.marker.evaluate(platform)}
+    assert ("POT" in asked) == pot
+    assert (max(asked["llvmlite"].filter(["0.45.1", "0.50"])) if "llvmlite" in asked else None) == llvmlite
 
 
 def test_the_wheel_holds_three_packages_and_their_data(wheel):
