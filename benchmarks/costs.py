@@ -76,12 +76,12 @@ def growth():
 def ceiling(dtype, step, chains=12, rounds=100_000):
     """Gives a call that applies `step` to independent vectors on all cores, and how many numbers that is."""
     from dia_runtime.kernels import target
-    from dia_runtime.kernels.cpu import compiler, cores, kernel
+    from dia_runtime.kernels.cpu import compiler, cores, function, kernel
     from dia_runtime.kernels.emit import code
     from dia_runtime.kernels.emit.values import FLOAT32, FLOAT64
 
     host, threads = compiler.host(False), cores.available(None)
-    writing = code.Code(target.Vectors.of(host))
+    writing = function.KernelFunction(target.Vectors.of(host))
     lanes = writing.vectors.bits // 8 // np.dtype(dtype).itemsize
     array = writing.shared.of(FLOAT32 if dtype is np.float32 else FLOAT64)
     values = [code.Variable((array + k * lanes).load(lanes)) for k in range(chains)]

@@ -1,4 +1,6 @@
-"""The `snapshot` fixture: `snapshot(text)` compares a whole message with the one in tests/snapshots/."""
+"""Has the graph verified after each pass, in every test. Also the `snapshot` fixture: `snapshot(text)` compares a whole
+message with the one in tests/snapshots/.
+"""
 
 import itertools
 import re
@@ -16,6 +18,10 @@ def pytest_addoption(parser):
 
 
 def pytest_sessionstart():
+    from dia.passes import sequence  # only now has typeguard its hook in place
+    from dia_runtime.ir.verifier import verify
+
+    sequence.checks.append(verify)
     # A background job inherits SIGINT as ignored, and the tests of Ctrl-C would wait for ever.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

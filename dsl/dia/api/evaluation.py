@@ -14,7 +14,7 @@ from dia.check.kinds import as_truth, heading, is_claim
 from dia.check.recipes import Given, Module, Term
 from dia.check.statements import Elaborator, unique
 from dia.check.values import Builtin, Closure, MapValue, MeasureValue
-from dia.passes.lower import lowered_node
+from dia.passes.sequence import lowered_node
 from dia.passes.simplify import is_worth_stepping
 from dia.passes.simplify.repetition import counts_in
 from dia.syntax import tree

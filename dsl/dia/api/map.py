@@ -15,8 +15,8 @@ from dia.check import elaborate
 from dia.check.elaborate import Elaborated
 from dia.check.names import suggestion
 from dia.check.recipes import Term
-from dia.passes.lower import lowered
-from dia.passes.simplify import is_worth_retracing, simplified_within
+from dia.passes.sequence import lowered
+from dia.passes.simplify import is_worth_retracing
 from dia.passes.simplify.repetition import counts_in
 from dia_runtime.errors import InputError, RunError
 from dia_runtime.ir import pipeline
@@ -208,10 +208,7 @@ def compiled_for(map: Map, state: State, part: _Part = None, width: int | None =
         declared = [key for key, input in elaborated.inputs.items() if input.keyword == "memory"]
         _check_spelling(elaborated, declared, state)
         elaborate.check_memories(elaborated.inputs, [*elaborated.values, *widths], [stage.result for stage in stages])
-        if map._settings.simplify and map._keeps_stages:
-            lowering = lowered(simplified_within(stages), simplify=False)
-        else:
-            lowering = lowered(stages, map._settings.simplify, counts_in(elaborated))
+        lowering = lowered(stages, map._settings.simplify, counts_in(elaborated), map._keeps_stages)
         measures = elaborate.measures_read(elaborated.inputs, elaborated.values, [stage.result for stage in stages])
         elaborated = attrs.evolve(elaborated, values={**elaborated.values, **all_matched(measures, state.context)})
         program = Program(lowering, elaborated.values, map._settings)

@@ -14,7 +14,7 @@ from dia.check.elaborate import Elaborated
 from dia.check.names import suggestion
 from dia.check.recipes import Term, names_in
 from dia.check.statements import Elaborator, unique
-from dia.passes.lower import lowered, lowered_node
+from dia.passes.sequence import lowered, lowered_node
 from dia.syntax.builder import plain
 from dia_runtime.errors import InputError, Label
 from dia_runtime.ir import operations as ops

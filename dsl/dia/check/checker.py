@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from dia.check.addresses import Address, Application, Site
 from dia.check.limits import MAX_STEPS
 from dia.check.reads import Reads, Signature
 from dia.check.recipes import Given
@@ -49,6 +50,9 @@ class Checker(ABC):
         self.ambiguous = False  # something was refused for its two readings
         self.trail: Trail = (None,)
         self.draws: list[Draw] = []  # once for each time that one is evaluated
+        # None unless addresses are asked for: with them, two uses of a map can't share their work.
+        self.address: Address | None = None
+        self.applications: dict[Address, Application] = {}
         self.places: dict[Node, Span] = {}  # of integrals
 
         self.results: dict[Hashable, Any] = {}
@@ -107,6 +111,17 @@ class Checker(ABC):
             yield
         finally:
             self.site = outer
+
+    def below(self, link: Site | Node) -> Address | None:
+        return self.address and self.address / link
+
+    @contextmanager
+    def addressed(self, address: Address | None) -> Iterator[None]:
+        outer, self.address = self.address, address
+        try:
+            yield
+        finally:
+            self.address = outer
 
     @contextmanager
     def along(self, trail: Trail) -> Iterator[None]:

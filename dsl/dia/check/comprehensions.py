@@ -159,12 +159,16 @@ class _Range:
         free: Variables,
         span: Span,
     ) -> None:
-        self.checker, self.name, self.term, self.ends, self.free, self.span = checker, name, term, ends, free, span
+        self.checker, self.name, self._term, self.ends, self.free, self.span = checker, name, term, ends, free, span
         self.adds = name in ("sum", "mean")
         if not self.adds:
             for end in ends:
                 as_size(checker, end, _END, None)
         self.start, self.stop = [as_count(checker, end, _END) for end in ends]
+
+    def term(self, index: Node) -> Operand:
+        with self.checker.addressed(self.checker.below(index)):
+            return self._term(index)
 
     def value(self) -> Value:
         checker = self.checker
@@ -243,7 +247,8 @@ class _Range:
         def value_at(measure: MeasureValue, point: Node, position: Node) -> Node:
             def value(step: Node) -> Node:
                 map: MapValue = as_map(checker, self.term(step), f"a term of {self.name}")
-                return apply(checker, map, measure, point, position)
+                with checker.addressed(checker.below(step)):
+                    return apply(checker, map, measure, point, position)
 
             total = self._summed(self.free | measure.free | point.free | position.free, value)
             return as_point(checker, Operand(total, self.span))

@@ -12,6 +12,7 @@ from typing import TypeVar
 import attrs
 
 from dia.check import draws, maps
+from dia.check.addresses import Address, Application
 from dia.check.checker import Input
 from dia.check.kinds import as_map
 from dia.check.limits import MAX_FRAMES
@@ -101,6 +102,7 @@ class Elaborated:
     values: Mapping[str, Given]
     size_keys: frozenset[str]
     divisible: bool
+    applications: Mapping[Address, Application]  # empty unless they were asked for
 
 
 def map_of(elaborator: Elaborator, term: Term) -> MapValue:
@@ -118,11 +120,12 @@ def type_in(elaborator: Elaborator, term: Term) -> str:
     return printed(elaborator, elaborator.signature(map_of(elaborator, term), elaborator.solver.fresh("d")))
 
 
-def symbolic(term: Term) -> Elaborated:
+def symbolic(term: Term, addressed: bool = False) -> Elaborated:
     """The map before it has an input, with sizes that may be symbols."""
     with checking():
         elaborator = Elaborator()
-        return elaborated(elaborator, map_of(elaborator, term), elaborator.solver.fresh("d"), term.expression.span)
+        map, width = map_of(elaborator, term), elaborator.solver.fresh("d")
+        return elaborated(elaborator, map, width, term.expression.span, addressed)
 
 
 def concrete(term: Term, width: int, memory_widths: Mapping[str, int]) -> Elaborated:
@@ -150,27 +153,29 @@ def on_input(elaborator: Elaborator, map: MapValue, width: int, error: CheckErro
     return CheckError(error.message, error._labels, [*error._hints, f"the context is in R^{width}"])
 
 
-def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span) -> Elaborated:
+def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span, addressed: bool = False) -> Elaborated:
     signature = elaborator.signature(map, width)
     span = map.span if elaborator.is_visible(map.span) else span
     check_one_space(elaborator, signature, span, "run")
     stages: list[Stage] = []
-    waiting: list[tuple[MapValue, Span | None, str]] = [(map, None, "")]
+    waiting: list[tuple[MapValue, Span | None, str, Address | None]] = [
+        (map, None, "", Address() if addressed else None)
+    ]
     width = signature.source
     while waiting:
-        factor, place, part = waiting.pop()
+        factor, place, part, address = waiting.pop()
         if isinstance(factor, Deferred):
-            waiting.append((maps.opened(elaborator, factor, width)[0], place, part))
+            waiting.append((maps.opened(elaborator, factor, width)[0], place, part, address))
             continue
         place = place or (factor.span if elaborator.is_visible(factor.span) else span)
         if isinstance(factor, Chain):
-            for inner, written in reversed(factor.factors):
-                waiting.append(
-                    (inner, written, "") if elaborator.is_visible(written) else (inner, place, written.excerpt())
-                )
+            for inner, written, below in maps.factors_of(factor, address):
+                is_own = elaborator.is_visible(written)
+                waiting.append((inner, written, "", below) if is_own else (inner, place, written.excerpt(), below))
             continue
         rows = maps.placeholder(elaborator, width, frozenset()).rows
-        table = maps.moved_table(elaborator, factor, rows, place)
+        with elaborator.addressed(address):
+            table = maps.moved_table(elaborator, factor, rows, place)
         label = f"{part} in {place.excerpt()}" if part else place.excerpt()
         stages.append(Stage(rows.read(), table, label, place, (len(stages), len(stages) + 1)))
         width = elaborator.solver.resolve(table.shape[0])
@@ -182,6 +187,7 @@ def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span) -
         elaborator.values,
         frozenset(elaborator.size_keys),
         not elaborator.forked,
+        elaborator.applications,
     )
 
 

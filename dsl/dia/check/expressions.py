@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dia.check import arithmetic, draws, functions, signatures
+from dia.check.addresses import Site
 from dia.check.branches import branched
 from dia.check.checker import Checker
 from dia.check.comprehensions import comprehended
@@ -27,7 +28,8 @@ _PRODUCTS = ("*", "/", "%", "@")
 
 class Expressions(Checker):
     def signature(self, map: MapValue, width: Size) -> Signature:
-        return signatures.signature(self, map, width)
+        with self.addressed(None):  # the map is only tried
+            return signatures.signature(self, map, width)
 
     def call(self, callee: Operand, arguments: Sequence[Operand], named: dict[str, Operand], span: Span) -> Value:
         site, self.site = self.site, self.visible(span) if self.site or self.is_visible(span) else None
@@ -94,7 +96,8 @@ class Expressions(Checker):
                 arguments.append(operand)
             elif named.setdefault(argument.name.name, operand) is not operand:
                 raise self.error(f"{argument.name.name} is given twice", argument.name.span)
-        return self.call(callee, arguments, named, expression.span)
+        with self.addressed(self.below(Site(expression.span))):
+            return self.call(callee, arguments, named, expression.span)
 
     def _reduced(self, expression: tree.Expression, scope: Scope) -> Operand:
         inner = expression

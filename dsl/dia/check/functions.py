@@ -101,7 +101,7 @@ def called(
     given = _matched(
         checker, function, [parameter.name.name for parameter in parameters], optional, arguments, named, span
     )
-    key = (function, *[operand and operand.value for operand in given])
+    key = (function, checker.address, *[operand and operand.value for operand in given])
     result: Value | None = checker.results.get(key)
     if result is None:
         drawn = len(checker.draws)

@@ -40,7 +40,8 @@ def iterated(
 
     def value_at(measure: MeasureValue, point: Node, position: Node) -> Node:
         step = fresh_step(free | measure.free | point.free | position.free)
-        return _Iteration(checker, op, step, layer_at(step), start, stop, place).result(measure, point, position)
+        with checker.addressed(checker.below(step)):
+            return _Iteration(checker, op, step, layer_at(step), start, stop, place).result(measure, point, position)
 
     return Formula(place, free, value_at)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
+from dia.check.addresses import Address, Application, Site
 from dia.check.checker import Checker
 from dia.check.kinds import as_map, as_point
 from dia.check.limits import MAX_FACTORS
@@ -38,7 +39,7 @@ def apply(
     checker: Checker, map: MapValue, measure: MeasureValue, point: Node, position: Node, span: Span | None = None
 ) -> Node:
     """f(μ, x, s). `span` is where f is named, for a map that has no place of its own in the user's source."""
-    key = (map, measure, point, position)
+    key = (map, measure, point, position, checker.address)
     result: Node | None = checker.results.get(key)
     if result is not None:
         return result
@@ -58,6 +59,8 @@ def apply(
         checker.site, checker.trail = site, trail
         checker.applying -= 1
     checker.results[key] = result
+    if checker.address is not None:
+        checker.applications[checker.address] = Application(measure, point, position, result)
     return result
 
 
@@ -75,22 +78,29 @@ def opened(checker: Checker, map: Deferred, width: Size) -> tuple[MapValue, Size
     return result
 
 
+def factors_of(chain: Chain, address: Address | None) -> list[tuple[MapValue, Span, Address | None]]:
+    """With their addresses, and the first to act last, as on a stack."""
+    return [(*factor, address and address / Site(factor[1], k)) for k, factor in enumerate(chain.factors)][::-1]
+
+
 def _through(checker: Checker, chain: Chain, measure: MeasureValue, point: Node, position: Node) -> Node:
-    waiting, before = list(reversed(chain.factors)), None
+    waiting, before, address_before = factors_of(chain, checker.address), None, None
     while waiting:
-        factor, span = waiting.pop()
+        factor, span, address = waiting.pop()
         if isinstance(factor, Chain):
-            # What a library composed is known to the user by the place where they named it.
-            inner = [(part, place if checker.is_visible(place) else span) for part, place in factor.factors]
-            waiting += reversed(inner)
+            # An error in a library's chain is shown where the user named that chain.
+            inner = factors_of(factor, address)
+            waiting += [(part, place if checker.is_visible(place) else span, at) for part, place, at in inner]
             continue
         if before is not None:
-            measure = pushed(checker, before[0], measure, before[1])
+            with checker.addressed(address_before):
+                measure = pushed(checker, before[0], measure, before[1])
         try:
-            point = apply(checker, factor, measure, point, position, span)
+            with checker.addressed(address):
+                point = apply(checker, factor, measure, point, position, span)
         except CheckError as error:
             raise not_composed(checker, (factor, span), before, point.shape[0], error) from None
-        before = factor, span
+        before, address_before = (factor, span), address
     return point
 
 
@@ -132,13 +142,13 @@ def composed(checker: Checker, factors: Sequence[Operand], span: Span) -> Chain:
 
 def pushed(checker: Checker, map: MapValue, measure: MeasureValue, span: Span) -> MeasureValue:
     """The pushforward. A mask commutes with a map that is causal or ignores the context, and with no other."""
-    rows, site = measure.rows, checker.site
+    rows, site, address = measure.rows, checker.site, checker.address
 
     def work() -> Node:
-        with checker.at(site):
+        with checker.at(site), checker.addressed(address):
             return _moved(checker, map, measure, span)
 
-    key = (map, measure)
+    key = (map, measure, address)
     if key not in checker.results:
         moved = Rows(rows.carrier, rows.free | map.free, None, rows, work)
         checker.results[key] = attrs.evolve(measure, rows=moved)
@@ -239,12 +249,12 @@ def lifted(
     ]
 
     def value_at(measure: MeasureValue, point: Node, position: Node) -> Node:
-        values = [
-            Operand(
-                apply(checker, value, measure, point, position, place) if isinstance(value, MapValue) else value, place
-            )
-            for value, place in parts
-        ]
+        values = []
+        for k, (value, place) in enumerate(parts):
+            if isinstance(value, MapValue):
+                with checker.addressed(checker.below(Site(place, k))):
+                    value = apply(checker, value, measure, point, position, place)
+            values.append(Operand(value, place))
         return as_point(checker, Operand(combine(values), span))
 
     return Formula(checker.visible(span), free | free_in(value for value, _ in parts), value_at)

@@ -134,11 +134,11 @@ def check_annotation(
     solver = checker.solver
     promise = [Label(type.span, "is promised here")] if checker.is_visible(type.span) else []
     try:
-        found = signature(checker, map, source)
+        found = checker.signature(map, source)
     except CheckError as error:
         try:
             with checker.tentatively(keep=False):
-                found = signature(checker, map, solver.fresh("d"))
+                found = checker.signature(map, solver.fresh("d"))
                 if solver.unify(found.source, source):
                     raise error
         except CheckError:

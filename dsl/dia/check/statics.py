@@ -12,13 +12,12 @@ from dia.check.kinds import as_number
 from dia.check.limits import MAX_AXES, MAX_COUNT, MAX_ENTRIES
 from dia.check.solver import symbols
 from dia.check.values import Operand
-from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.errors import Label, Span
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import is_whole
 from dia_runtime.ir.node import Node, value_of
-from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import Polynomial, Shape, Size, Symbol, entries, quotient, rational, space, terms
+from dia_runtime.ir.static import static_value
 from dia_runtime.ir.traits import Operation, Primitive
 from dia_runtime.ir.walk import ordered
 from dia_runtime.state import Floats
@@ -59,9 +58,7 @@ def value_if_known(checker: Checker, node: Node, keyed: bool = False) -> Floats 
     keys = {part.attribute for part in ordered([node]) if part.op is ops.PARAM}
     if keyed:
         checker.size_keys |= keys
-    inputs = {key: np.asarray(checker.values[key])[None] for key in keys & checker.values.keys()}
-    with np.errstate(all="ignore"):
-        return np.asarray(Evaluator(np.float64, inputs, Settings()).evaluate([node])[0][0])
+    return static_value(node, checker.values)
 
 
 def whole_if_known(

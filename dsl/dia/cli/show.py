@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
+import typer
+
 from dia.cli import options
 from dia.cli.answers import value_text
 from dia.cli.console import say
+from dia.interactive.listing import listing
 from dia.interactive.stages import stage_rows
 from dia_runtime.summary import rows_text
 
@@ -18,8 +23,9 @@ def command(
     dtype: options.DtypeOption = None,
     threads: options.ThreadsOption = None,
     no_simplify: options.NoSimplifyOption = False,
+    ir: Annotated[bool, typer.Option("--ir", help="Print the graph after each pass of the compiler.")] = False,
 ) -> None:
     """Print the state that a map needs, and its stages with their kernels and costs."""
     settings = options.settings_of(backend, threads, no_simplify)
     chosen = options.map_of(options.model_of(file, sets, params), map, settings)
-    say(f"{value_text(chosen)}\n{rows_text(stage_rows(chosen))}")
+    say("\n".join([value_text(chosen), *(listing(chosen) if ir else [rows_text(stage_rows(chosen))])]))

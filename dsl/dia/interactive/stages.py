@@ -8,10 +8,10 @@ from dia.api.map import Map
 from dia.check.elaborate import Elaborated
 from dia.check.reads import Reading
 from dia_runtime.backends.native.report import kernels
-from dia_runtime.backends.numpy.separable import is_separable
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, bound, carrier_of, number_of, tokens
 from dia_runtime.ir.pipeline import Stage
+from dia_runtime.ir.plan import is_separable
 from dia_runtime.ir.walk import ordered
 from dia_runtime.summary import Rows
 

@@ -13,7 +13,7 @@ from dia.check.statements import Elaborator
 from dia.check.values import MapValue, MeasureValue, Value
 from dia.laws.instances import Instance
 from dia.laws.samples import CONTEXT, POSITION, QUERY, Cloud, Sample, nudged
-from dia.passes.lower import lowered_node
+from dia.passes.sequence import lowered_node
 from dia.passes.simplify import is_short
 from dia.passes.simplify.repetition import counts_in
 from dia_runtime.backends.choice import evaluator_for

@@ -16,8 +16,7 @@ from dia.check.elaborate import Elaborated
 from dia.check.kinds import as_array, as_measure, cloud, is_array
 from dia.check.recipes import Given, Module, Term
 from dia.check.statements import Elaborator
-from dia.passes.lower import lowered, lowered_node
-from dia.passes.simplify import simplified_within
+from dia.passes.sequence import lowered, lowered_node
 from dia.sweeps.study import Study
 from dia.syntax.builder import plain
 from dia.syntax.parser import source_of
@@ -50,8 +49,7 @@ class Sized:
     @functools.cached_property
     def pipeline(self) -> Pipeline:
         """The stages stay as they are written, since the frames are those of a trace; only integrals are rewritten."""
-        stages = simplified_within(self.stages) if self.study.settings.simplify else self.stages
-        return lowered(stages, simplify=False)
+        return lowered(self.stages, self.study.settings.simplify, stepwise=True)
 
     @functools.cached_property
     def start(self) -> Node:

@@ -1,1 +1,1 @@
-"""Writes kernels: machine code for a part of the graph. Only `emit` and `cpu/compiler.py` import LLVM."""
+"""Writes kernels: machine code for a part of the graph. The modules beside this one need no LLVM."""

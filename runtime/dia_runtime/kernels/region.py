@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from dia_runtime.backends.numpy.separable import is_moment, is_separable
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, is_pairwise, needs
 from dia_runtime.ir.cost import operations
 from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, Precision, bound, carrier_of, number_of, value_of
+from dia_runtime.ir.plan import is_moment, is_separable
 from dia_runtime.ir.size import known
 from dia_runtime.ir.walk import ordered
 from dia_runtime.kernels.support import row_carriers, within

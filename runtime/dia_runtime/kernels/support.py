@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, is_pairwise
 from dia_runtime.ir.cost import entry_count, operations
-from dia_runtime.ir.node import Integral, Kind, Loop, Node, bound, carrier_of, level, tokens
+from dia_runtime.ir.node import Kind, Loop, Node, bound, carrier_of, level, tokens
+from dia_runtime.ir.plan import Reach, plan_of
 from dia_runtime.ir.traits import Primitive
 
+UNROLLED = 12  # arrays of up to this many entries are written out, and larger ones are loops
 _PAIR_ENTRIES = 2**16  # a tile holds 64 of each
 _ROW_ENTRIES = 4096
 _ROW_PRODUCT = 128 * 128  # larger products are faster on BLAS
@@ -40,10 +42,9 @@ def _own_obstacle(node: Node) -> str | None:
         if not node.op.native:
             return f"it holds {_NAMES.get(node.op, node.op)}"
     elif node.op is ops.INTEGRAL:
-        parts = Integral.of(node)
-        if level(parts.token) > 1:
+        if level(plan_of(node).token) > 1:
             return "it has three bodies"
-        if parts.token in parts.horizon.free:
+        if plan_of(node).reach is Reach.BY_TOKEN:
             return "its mask depends on the token"
     elif node.op is ops.LOOP:
         loop = Loop.of(node)

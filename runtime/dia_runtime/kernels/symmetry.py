@@ -13,7 +13,7 @@ from dia_runtime.ir.cost import is_costly
 from dia_runtime.ir.node import Integral, Node, Reduction, carrier_of, level, number_of, tokens
 from dia_runtime.ir.size import known
 from dia_runtime.ir.traits import Linearity, Parity, Primitive
-from dia_runtime.kernels.integrand import UNROLLED
+from dia_runtime.kernels.support import UNROLLED
 
 _WIDEST_BODY = 4
 _SLOW = (ops.DIVIDE, ops.SQRT, ops.NORM)  # instructions that take as long as a costly function

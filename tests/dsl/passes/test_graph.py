@@ -7,37 +7,17 @@ import pytest
 
 import dia
 from dia.check import elaborate
-from dia.passes.lower import lowered
+from dia.passes import sequence
+from dia.passes.sequence import lowered, passes_for, pipelines
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, is_pairwise
-from dia_runtime.ir.node import CONTEXT, Kind, Loop, bound, carrier_of, level
+from dia_runtime.ir.node import CONTEXT, Kind, Reduction, make
+from dia_runtime.ir.verifier import MalformedGraph, verify
 from dia_runtime.ir.walk import ordered
 from places import CONFORMANCE
 
-FOLDER = CONFORMANCE
-CASES = [case for name in ("values", "flows") for case in json.loads((FOLDER / f"{name}.json").read_text("utf-8"))]
-
-
-def verify(stage):
-    assert stage.result.kind is Kind.TABLE
-    assert stage.result.free <= {CONTEXT, stage.incoming}
-    for node in ordered([stage.result]):
-        assert all(type(size) is int and size > 0 for size in node.shape), node
-        primitive = node.op if node.op in ops.PRIMITIVES else None
-        if primitive and primitive.shape:
-            assert node.shape == primitive.shape([argument.shape for argument in node.args], node.attribute), node
-        if primitive and primitive.entrywise:
-            assert {argument.shape for argument in node.args} <= {(), node.shape}, node
-        if node.op is ops.AT:
-            assert carrier_of(node.args[0]) is carrier_of(node.args[1])
-        if node.op in (ops.LOOP, ops.ODE):
-            loop = Loop.of(node)
-            for parts in zip(loop.states, loop.initial, loop.updates, strict=True):
-                assert len({(part.shape, part.kind) for part in parts}) == 1
-        for variable in bound(node):
-            family = (ops.TOKEN,) if variable.op is ops.TOKEN else (ops.STEP, ops.STATE)
-            assert level(variable) == max([level(free) + 1 for free in node.free if free.op in family], default=0)
+CASES = [case for name in ("values", "flows") for case in json.loads((CONFORMANCE / f"{name}.json").read_text("utf-8"))]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
@@ -45,10 +25,41 @@ def test_each_pass_keeps_the_graph_well_formed(case):
     widths = {name: len(memory["points"][0]) for name, memory in case.get("memory", {}).items()}
     term = dia.loads(case["source"], **case.get("bind", {})).main._term
     stages = elaborate.concrete(term, len(case["context"]["points"][0]), widths).stages
-    for pipeline in stages, lowered(stages, False).stages, lowered(stages, True).stages:
-        for before, stage in zip((None, *pipeline), pipeline, strict=False):
-            verify(stage)
+    for _, pipeline in pipelines(stages, passes_for(simplify=True), {}):
+        for before, stage in zip((None, *pipeline.stages), pipeline.stages, strict=False):
+            verify(stage.result)
+            assert stage.result.kind is Kind.TABLE
+            assert stage.result.free <= {CONTEXT, stage.incoming}
+            assert all(type(size) is int and size > 0 for node in ordered([stage.result]) for size in node.shape)
             assert stage.incoming is build.incoming((before.result if before else stages[0].incoming).shape[0])
+
+
+ROW, OTHER = build.token(CONTEXT), build.token(CONTEXT, 1)
+X, Y = build.at(build.incoming(2), ROW), build.at(build.incoming(3), OTHER)
+
+
+@pytest.mark.parametrize(
+    ("node", "flaw"),
+    [
+        (make(ops.ADD, (X, Y), (2,)), "entrywise on the shapes"),
+        (make(ops.SUM, (X,), (2,)), "wrong shape"),
+        (make(ops.EXP, (X, X), (2,)), "2 operands"),
+        (make(ops.EXP, (build.incoming(2),), (2,)), "no array"),
+        (make(ops.TABLE, (OTHER, Y), (3,), kind=Kind.TABLE), "least free level"),
+        (build.integral(Reduction.MEAN, OTHER, Y, score=X), "clause that is no number"),
+        (build.integral(Reduction.MEAN, OTHER, Y, condition=build.apply(ops.SUM, X)), "no truth value"),
+    ],
+)
+def test_the_verifier_names_a_flaw(node, flaw):
+    with pytest.raises(MalformedGraph, match=flaw):
+        verify(node)
+
+
+def test_every_test_has_each_pass_verified(monkeypatch):
+    wrong = sequence.Pass("wrong", lambda node, notes: build.table(ROW, build.apply(ops.CONCAT, X, X)))
+    monkeypatch.setattr(sequence, "LOWERING", (wrong,))
+    with pytest.raises(MalformedGraph, match="has become"):
+        dia.expr("tanh").push([[1, 2]])
 
 
 def pairwise(text):

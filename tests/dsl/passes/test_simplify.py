@@ -8,7 +8,7 @@ from scipy import linalg
 
 import dia
 from dia.check import elaborate
-from dia.passes.lower import lowered
+from dia.passes.sequence import lowered
 from dia.passes.simplify.repetition import counts_in
 from dia_runtime.ir.walk import ordered
 from random_maps import assert_close, random_map, random_state, rows

@@ -8,9 +8,9 @@ import pytest
 from scipy import special
 
 from dia_runtime.kernels.cpu.compiler import Compiled, host
+from dia_runtime.kernels.cpu.function import KernelFunction
 from dia_runtime.kernels.cpu.kernel import Written
 from dia_runtime.kernels.emit import elementary
-from dia_runtime.kernels.emit.code import Code
 from dia_runtime.kernels.emit.values import FLOAT32, FLOAT64
 from dia_runtime.kernels.target import Vectors
 
@@ -24,7 +24,7 @@ everywhere = pytest.mark.parametrize(
 
 
 def compiled(function, arity, dtype, portable):
-    code = Code(Vectors.of(host(portable)))
+    code = KernelFunction(Vectors.of(host(portable)))
     code.lanes, array = 16, code.shared.of(FLOAT32 if dtype is np.float32 else FLOAT64)
     with code.loop(COUNT, 16) as start:
         (array + start).store(function(*[(array + start + COUNT * k).load(16) for k in range(arity)]))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dia_runtime.backends.numpy.separable import FACTORED
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import is_pairwise
 from dia_runtime.ir.node import ABSENT, Integral, Node, Reduction
+from dia_runtime.ir.plan import FACTORED, product_of
 
 _DEPTH = 4
 
@@ -28,7 +28,7 @@ def _of_terms(parts: Integral, body: Node, depth: int) -> Node | None:
     if depth and body.op in (ops.ADD, ops.SUBTRACT):
         terms = [_of_terms(parts, side, depth - 1) if parts.token in side.free else side for side in body.args]
         return build.rebuild(body, [terms[0], terms[1]]) if terms[0] and terms[1] else None
-    factors = _factors(body, depth)
+    factors = _factors(body)
     if factors is None or not all(parts.token in factor.free for factor in factors):
         return None
     outer = build.apply(ops.OUTER, *factors, attribute=FACTORED)
@@ -38,13 +38,13 @@ def _of_terms(parts: Integral, body: Node, depth: int) -> Node | None:
     return integral if is_together else None
 
 
-def _factors(body: Node, depth: int) -> tuple[Node, Node] | None:
-    """The two vectors of a multiple of an outer product."""
-    if body.op is ops.OUTER:
-        return body.args[0], body.args[1]
-    if depth and body.op in (ops.MULTIPLY, ops.DIVIDE, ops.NEGATIVE):
-        matrices = [argument for argument in body.args if argument.shape]
-        is_multiple = len(matrices) == 1 and (body.op is ops.MULTIPLY or matrices[0] is body.args[0])
-        if is_multiple and (factors := _factors(matrices[0], depth - 1)):
-            return build.apply(body.op, *[factors[0] if part.shape else part for part in body.args]), factors[1]
-    return None
+def _factors(body: Node) -> tuple[Node, Node] | None:
+    """The two vectors of a multiple of an outer product. The first takes the numbers."""
+    core, factors, divisors, sign = product_of(body, lambda node: not node.shape, lambda node: True)
+    if core.op is not ops.OUTER:
+        return None
+    left, right = core.args
+    for op, numbers in (ops.MULTIPLY, factors), (ops.DIVIDE, divisors):
+        for number in numbers:
+            left = build.apply(op, left, number)
+    return left if sign > 0 else build.apply(ops.NEGATIVE, left), right

@@ -27,13 +27,14 @@ SEPARATION = "separation: what belongs to the query comes out of the integral"
 _RETRACED_STEPS = 100_000
 
 
-class _Rules:
-    """Applies the rules on nodes, and notes which fire."""
+@attrs.frozen
+class Notes:
+    """What the rules know beside the graph, and which of them have `fired`, in order."""
 
-    def __init__(self, counts: Counts) -> None:
-        self.counts, self.fired = counts, dict[str, None]()
+    counts: Counts
+    fired: dict[str, None] = attrs.Factory(dict)
 
-    def _noting(self, rule: Callable[[Node], Node], name: Callable[[Node], str]) -> Callable[[Node], Node]:
+    def noting(self, rule: Callable[[Node], Node], name: Callable[[Node], str]) -> Callable[[Node], Node]:
         def noted(node: Node) -> Node:
             result = rule(node)
             if result is not node:
@@ -42,51 +43,49 @@ class _Rules:
 
         return noted
 
-    def closed_loops(self, root: Node) -> Node:
-        rule = self._noting(lambda node: closed(node, self.counts), lambda node: FLOW if node.op is ops.ODE else POWER)
-        return reordered_with_loops(root, rule)
-
-    def integrals(self, root: Node) -> Node:
-        root = reordered(root, self._noting(as_softmax, lambda _: SOFTMAX))
-        return reordered(root, self._noting(separated, lambda _: SEPARATION))
-
-    def on_chain(
-        self, rule: Callable[[Sequence[Stage]], list[Stage]], name: str, stages: Sequence[Stage]
-    ) -> list[Stage]:
-        after = rule(stages) if stages else []
-        if [stage.result for stage in after] != [stage.result for stage in stages]:
+    def noted(self, name: str, before: Sequence[Stage], after: list[Stage]) -> list[Stage]:
+        if [stage.result for stage in after] != [stage.result for stage in before]:
             self.fired[name] = None
         return after
 
 
-def _each(rewrite: Callable[[Node], Node], stages: Sequence[Stage]) -> list[Stage]:
+def each_stage(rewrite: Callable[[Node], Node], stages: Sequence[Stage]) -> list[Stage]:
     results = {result: rewrite(result) for result in dict.fromkeys(stage.result for stage in stages)}
-    return [attrs.evolve(stage, result=results[stage.result]) for stage in stages]
+    return [x if results[x.result] is x.result else attrs.evolve(x, result=results[x.result]) for x in stages]
 
 
-def simplified_node(node: Node, counts: Counts) -> Node:
-    rules = _Rules(counts)
-    return rules.integrals(rules.closed_loops(node))
+def dropped_identities(stages: Sequence[Stage], notes: Notes) -> list[Stage]:
+    return notes.noted(IDENTITY, stages, without_identities(stages)) if stages else []
 
 
-def simplified(stages: Sequence[Stage], counts: Counts) -> Pipeline:
-    rules = _Rules(counts)
-    stages = rules.on_chain(without_identities, IDENTITY, stages)
-    # What comes before a floor, a comparison or an index keeps the order of its arithmetic.
-    brittle = {result for result in {stage.result for stage in stages} if _is_brittle(result)}
-    cut = max((number for number, stage in enumerate(stages) if stage.result in brittle), default=0)
-    loose = rules.on_chain(composed_affine, AFFINE, _each(rules.closed_loops, stages[cut:]))
-    stages = _each(rules.integrals, [*stages[:cut], *loose])
-    return Pipeline(tuple(stages), tuple(rules.fired))
+def closed_loops(root: Node, notes: Notes) -> Node:
+    rule = notes.noting(lambda node: closed(node, notes.counts), lambda node: FLOW if node.op is ops.ODE else POWER)
+    return reordered_with_loops(root, rule)
 
 
-def _is_brittle(result: Node) -> bool:
-    return any(variable.op in (ops.INCOMING, ops.STATE) for variable in deciding(result))
+def closed_loops_in_chain(stages: Sequence[Stage], notes: Notes) -> list[Stage]:
+    cut = _last_with_a_jump(stages)
+    return [*stages[:cut], *each_stage(lambda node: closed_loops(node, notes), stages[cut:])]
 
 
-def simplified_within(stages: Sequence[Stage]) -> list[Stage]:
-    """Only their integrals are rewritten, so that every factor and step is still there to be seen."""
-    return _each(_Rules({}).integrals, stages)
+def affine_chains(stages: Sequence[Stage], notes: Notes) -> list[Stage]:
+    cut = _last_with_a_jump(stages)
+    return notes.noted(AFFINE, stages, [*stages[:cut], *composed_affine(stages[cut:])])
+
+
+def _last_with_a_jump(stages: Sequence[Stage]) -> int:
+    """The stages before a floor, a comparison or an index of the points keep the order of their arithmetic."""
+    results = {stage.result for stage in stages}
+    jumping = {node for node in results if any(x.op in (ops.INCOMING, ops.STATE) for x in deciding(node))}
+    return max((number for number, stage in enumerate(stages) if stage.result in jumping), default=0)
+
+
+def softmax_clauses(root: Node, notes: Notes) -> Node:
+    return reordered(root, notes.noting(as_softmax, lambda _: SOFTMAX))
+
+
+def separated_integrals(root: Node, notes: Notes) -> Node:
+    return reordered(root, notes.noting(separated, lambda _: SEPARATION))
 
 
 def is_worth_retracing(pipeline: Pipeline, written: Elaborated) -> bool:
@@ -97,7 +96,7 @@ def is_worth_retracing(pipeline: Pipeline, written: Elaborated) -> bool:
 
 def is_worth_stepping(node: Node, counts: Counts) -> bool:
     """The same for a closed value."""
-    return _Rules(counts).closed_loops(node) is not node and is_short([node], counts)
+    return closed_loops(node, Notes(counts)) is not node and is_short([node], counts)
 
 
 def is_short(roots: Sequence[Node], counts: Counts, most: int = _RETRACED_STEPS) -> bool:

@@ -8,19 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-import numpy as np
-
 from dia.check.checker import Checker
 from dia.check.elaborate import Elaborated
 from dia.passes.simplify.affine import LARGEST_MATRIX, Affine, about_the_mean, affine_form, each_row, mean_of
 from dia.passes.simplify.coefficients import ONE, ZERO, Coefficient, NotWorthIt, check_small
-from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import Kind, Loop, Node, number_of
-from dia_runtime.ir.pipeline import Settings
-from dia_runtime.ir.traits import Operation, Primitive
-from dia_runtime.ir.walk import ordered
+from dia_runtime.ir.node import Kind, Loop, Node
+from dia_runtime.ir.static import static_value
+from dia_runtime.ir.traits import Operation
 
 Counts = Mapping[str, object]
 """The values of the params that the graph holds only for, by key."""
@@ -34,18 +30,8 @@ def counts_in(checked: Checker | Elaborated) -> Counts:
 
 def count_of(loop: Loop, counts: Counts) -> float | None:
     """How many steps it takes, if that is known."""
-    count = build.apply(ops.SUBTRACT, loop.stop, loop.start)
-    if (number := number_of(count)) is not None:
-        return number
-    for node in ordered([count]):
-        is_known = node.op is ops.PARAM and (node.attribute in counts or bool(node.args))
-        if not (is_known or node.op is ops.CONSTANT or isinstance(node.op, Primitive)):
-            return None
-        if not all(isinstance(size, int) for size in node.shape):
-            return None
-    inputs = {key: np.asarray(value)[None] for key, value in counts.items()}
-    with np.errstate(all="ignore"):
-        return float(Evaluator(np.float64, inputs, Settings()).evaluate([count])[0][0])
+    count = static_value(build.apply(ops.SUBTRACT, loop.stop, loop.start), counts)
+    return None if count is None else float(count)
 
 
 def closed(node: Node, counts: Counts) -> Node:

@@ -1,5 +1,1 @@
-"""The native executor: SIMD kernels generated from the graph.
-
-Deciding and launching (`evaluator`, `region`, `integrand`, `fusion`, `launch`, `cores`, `report`) never import LLVM.
-It is imported with `compiler`, when the first kernel is worth making.
-"""
+"""The native executor, on kernels generated from the graph. LLVM is imported when the first is worth making."""

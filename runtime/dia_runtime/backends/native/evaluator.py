@@ -17,7 +17,7 @@ from dia_runtime.backends.native import routes
 from dia_runtime.backends.native.launch import Launch
 from dia_runtime.backends.native.products import THREADED_BY_BLAS, product
 from dia_runtime.backends.numpy.evaluator import Evaluator
-from dia_runtime.backends.numpy.separable import is_separable, outgrow_kernels
+from dia_runtime.backends.numpy.separable import outgrow_kernels
 from dia_runtime.executor import Inputs, Stretch
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
@@ -25,6 +25,7 @@ from dia_runtime.ir.block import block_of
 from dia_runtime.ir.node import Integral, Kind, Loop, Node, carrier_of, level, tokens
 from dia_runtime.ir.order import Order
 from dia_runtime.ir.pipeline import Settings
+from dia_runtime.ir.plan import is_separable
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.kernels.cpu import cores
 from dia_runtime.kernels.region import Region

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from dia_runtime.backends.choice import has_llvm
-from dia_runtime.backends.numpy.separable import is_separable
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, is_pairwise
 from dia_runtime.ir.node import ABSENT, Integral, Node
 from dia_runtime.ir.order import running_order
 from dia_runtime.ir.pipeline import Settings, Stage
+from dia_runtime.ir.plan import is_separable
 from dia_runtime.ir.size import space
 from dia_runtime.kernels.support import loop_obstacle, pairwise_obstacle
 

@@ -12,7 +12,6 @@ from dia_runtime import progress
 from dia_runtime.backends.numpy.factoring import factored_mean
 from dia_runtime.backends.numpy.integrals import Clauses, integrate
 from dia_runtime.backends.numpy.moments import Outer, moment
-from dia_runtime.backends.numpy.separable import FACTORED, is_moment
 from dia_runtime.executor import Inputs, Stretch
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array, Namespace, faulted, is_whole
@@ -20,6 +19,7 @@ from dia_runtime.ir.block import block_of, is_pairwise
 from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, Precision, carrier_of, level, value_of
 from dia_runtime.ir.order import Order, block_order, can_tile, running_order
 from dia_runtime.ir.pipeline import Settings
+from dia_runtime.ir.plan import FACTORED, is_moment
 from dia_runtime.ir.size import known
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.progress import Task

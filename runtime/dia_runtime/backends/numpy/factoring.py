@@ -7,17 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dia_runtime.backends.numpy.separable import (
-    attention_factors,
-    is_own,
-    is_separable,
-    masses_of,
-    pays,
-    pieces,
-    sifted,
-)
+from dia_runtime.backends.numpy.separable import masses_of, pays, sifted
 from dia_runtime.ir.array_forms import Array, Namespace, faulted, flat
-from dia_runtime.ir.node import ABSENT, Integral, Node, carrier_of
+from dia_runtime.ir.node import ABSENT, Node, carrier_of
+from dia_runtime.ir.plan import plan_of
 from dia_runtime.ir.size import known
 from dia_runtime.values import Scope, deepened
 
@@ -27,14 +20,12 @@ _LEAST_AMOUNT = 1e-280
 
 def factored_mean(evaluator: Any, node: Node, scope: Scope) -> Array | None:
     """The pairwise integral, whose captures are in scope; or None where this is not the way to it."""
-    parts, xp = Integral.of(node), evaluator.xp
-    carrier = scope[carrier_of(parts.token)]
-    if not is_separable(node) or not pays(node, carrier.count):
+    plan, xp = plan_of(node), evaluator.xp
+    parts, carrier = plan.parts, scope[carrier_of(node)]
+    if not plan.is_separable or not pays(node, carrier.count):
         return None
-    factors = [
-        (piece,) if is_own(piece, parts.token) else attention_factors(piece, parts.token) for piece in pieces(parts)
-    ]
-    needed = [*parts.clauses, *[factor for group in factors for factor in group or ()]]
+    factors = [plan.attention_of(piece) or (piece.whole,) for piece in plan.pieces]
+    needed = [*parts.clauses, *[factor for group in factors for factor in group]]
     values = dict(zip(needed, evaluator.evaluate(needed, {**scope, parts.token: carrier}), strict=True))
 
     def along(part: Node) -> Array:
@@ -48,7 +39,6 @@ def factored_mean(evaluator: Any, node: Node, scope: Scope) -> Array | None:
     order = _Everything(xp) if horizon is None else _Order(xp, carrier.positions[:, : carrier.count], horizon)
     amounts, sums = masses.amounts[..., None], []
     for group in factors:
-        assert group is not None
         value, faults = sifted(xp, flat(along(group[-1]), group[-1].shape), masses.counts)
         if len(group) == 1:
             total = order.sums(amounts * value)

@@ -21,44 +21,15 @@ from dia_runtime.backends.torch.integrals import finished, is_tame, log_masses
 from dia_runtime.backends.torch.tiles import Tiling, in_tiles, tile_entries
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of
-from dia_runtime.ir.node import Integral, Node, Reduction, carrier_of, level, tokens
+from dia_runtime.ir.node import Integral, Node, carrier_of
+from dia_runtime.ir.plan import plan_of
 from dia_runtime.values import Scope, deepened
 
-_MOST_TERMS = 12
 _LARGEST_SCORE = 1e4  # past this, rounding in the kernel starts to swallow the weights and to spoil the gradient
 _UNDERFLOW = 800  # exp(−800) is 0
 
 _Factors: TypeAlias = tuple[Tensor, Tensor]
 """q (batch, queries, 1, r) and k (batch, 1, rows, r), whose dot product is a number."""
-
-
-def _is_paired(node: Node) -> bool:
-    return len(tokens(node)) > 1
-
-
-def is_attention(node: Node) -> bool:
-    """Whether the score alone varies over pairs, and is a sum of scaled dot products of the query and the token."""
-    parts = Integral.of(node)
-    if node.attribute is not Reduction.MEAN or level(parts.token) != 1 or not _is_paired(parts.score):
-        return False
-    if any(tokens(part) - {parts.token} for part in (parts.body, parts.condition, parts.weight)):
-        return False
-    paired = [inner for inner in block_of(node).inner if _is_paired(inner)]
-    return parts.token in parts.score.free and len(paired) <= _MOST_TERMS and all(map(_separates, paired))
-
-
-def _separates(node: Node) -> bool:
-    paired = [_is_paired(argument) for argument in node.args]
-    match node.op:
-        case ops.MATMUL:
-            return not node.shape and not any(paired)
-        case ops.MULTIPLY if not any(paired):
-            return len(node.shape) < 2 and node.args[0].shape == node.args[1].shape
-        case ops.MULTIPLY:
-            return not node.shape and not all(paired)
-        case ops.DIVIDE:
-            return not node.shape and paired == [True, False]
-    return node.op in (ops.ADD, ops.SUBTRACT, ops.NEGATIVE, ops.SUM) and not node.shape
 
 
 def attention(evaluator: Evaluator, node: Node, scope: Scope) -> Tensor | None:
@@ -68,7 +39,7 @@ def attention(evaluator: Evaluator, node: Node, scope: Scope) -> Tensor | None:
     carrier = scope[parts.token] = scope[carrier_of(parts.token)]
     factors: dict[Node, _Factors] = {}
     for inner in block_of(node).inner:
-        if _is_paired(inner):
+        if plan_of(node).is_paired(inner):
             factors[inner] = _factored(evaluator, inner, node, scope, factors)
         else:
             scope[inner] = evaluator.compute(inner, scope)
@@ -86,7 +57,7 @@ def _factored(evaluator: Evaluator, node: Node, integral: Node, scope: Scope, kn
     def alone(part: Node) -> _Factors:
         value = evaluator.cast(deepened(scope[part], part, 2), integral.precision)
         value, one = value if part.shape else value[..., None], value.new_ones(1, 1, 1, 1)
-        return (one, value) if integral.args[0] in part.free else (value, one)
+        return (one, value) if Integral.of(integral).token in part.free else (value, one)
 
     sides = [known[part] if part in known else alone(part) for part in node.args]
     (q, k), (other_q, other_k) = sides[0], sides[-1]
@@ -99,7 +70,7 @@ def _factored(evaluator: Evaluator, node: Node, integral: Node, scope: Scope, kn
             return _joined(q, other_q if node.op is ops.ADD else -other_q), _joined(k, other_k)
     operation = torch.divide if node.op is ops.DIVIDE else torch.multiply
     if node.op is not ops.DIVIDE and not any(part in known for part in node.args):
-        return (other_q, k) if integral.args[0] in node.args[0].free else (q, other_k)
+        return (other_q, k) if Integral.of(integral).token in node.args[0].free else (q, other_k)
     return absorbing(operation, q, other_q), absorbing(operation, k, other_k)
 
 

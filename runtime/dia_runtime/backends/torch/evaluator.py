@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.backends.numpy.factoring import factored_mean
-from dia_runtime.backends.torch.attention import attention, is_attention
+from dia_runtime.backends.torch.attention import attention
 from dia_runtime.backends.torch.gradients import absorbing, held, sheltered
 from dia_runtime.backends.torch.integrals import integrate, is_tame
 from dia_runtime.backends.torch.namespace import Entrywise, Torch
@@ -20,8 +20,9 @@ from dia_runtime.executor import Inputs
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array, flat
 from dia_runtime.ir.block import block_of
-from dia_runtime.ir.node import Integral, Node, Reduction, carrier_of, level, number_of, tokens
+from dia_runtime.ir.node import Integral, Node, carrier_of, level, number_of
 from dia_runtime.ir.pipeline import Settings
+from dia_runtime.ir.plan import plan_of
 from dia_runtime.ir.size import known
 from dia_runtime.ir.traits import Function, Primitive
 from dia_runtime.values import Carrier, Scope, deepened
@@ -51,7 +52,7 @@ class TorchEvaluator(Evaluator):
     def pairwise(self, node: Node, scope: Scope) -> Array:
         if (result := factored_mean(self, node, scope)) is not None:
             return result
-        if is_attention(node) and (result := attention(self, node, scope)) is not None:
+        if plan_of(node).has_bilinear_score and (result := attention(self, node, scope)) is not None:
             return result
         captures, axis = block_of(node).captures, level(Integral.of(node).token)
         # The backward pass sees only plain tensors, so a carrier goes in as its two.
@@ -91,12 +92,10 @@ class TorchEvaluator(Evaluator):
 
 
 def _kernel_and_value(node: Node) -> tuple[Node, Node] | None:
-    parts = Integral.of(node)
-    if node.attribute is Reduction.MEAN and parts.body.op is ops.MULTIPLY and parts.body.shape:
-        kernel, value = sorted(parts.body.args, key=lambda factor: len(factor.shape))
-        if not kernel.shape and len(tokens(kernel)) > 1 and tokens(value) == {parts.token}:
-            return kernel, value
-    return None
+    plan = plan_of(node)
+    piece, *others = plan.pieces
+    kernel = None if others else plan.kernel_of(piece)
+    return (kernel, piece.product.core) if kernel and plan.varies(piece.product.core) else None
 
 
 def _mixed_axes(node: Node) -> int | None:

@@ -19,15 +19,17 @@ from dia_runtime.ir.block import block_of, is_pairwise, needs
 from dia_runtime.ir.node import Kind, Loop, Node, Precision, bound
 from dia_runtime.ir.size import known
 from dia_runtime.kernels.cpu import header
+from dia_runtime.kernels.cpu.blocking import Blocking
+from dia_runtime.kernels.cpu.function import KernelFunction
+from dia_runtime.kernels.cpu.integrals import integrate
 from dia_runtime.kernels.cpu.mutual import Mutual
 from dia_runtime.kernels.cpu.team import Team
 from dia_runtime.kernels.emit.arrays import Shape, Tensor, fold
-from dia_runtime.kernels.emit.code import Code, Pointer, Variable
-from dia_runtime.kernels.emit.integrals import integrate
+from dia_runtime.kernels.emit.code import Pointer, Variable
 from dia_runtime.kernels.emit.lanes import Lanes, Setting, strict_nodes
 from dia_runtime.kernels.emit.storage import Home, RowMajor, Tiled, Tokens, Uniform
+from dia_runtime.kernels.emit.summand import Summand
 from dia_runtime.kernels.emit.values import FLOAT32, FLOAT64, INT64, Type, Value, bytes_of
-from dia_runtime.kernels.integrand import Integrand
 from dia_runtime.kernels.region import Region, Variant, has_rows
 from dia_runtime.kernels.support import within
 from dia_runtime.kernels.target import Vectors
@@ -64,9 +66,9 @@ def write(region: Region, variant: Variant, vectors: Vectors) -> Written:
 
 def _tile_width(region: Region, element: Type, vectors: Vectors) -> int:
     """As many registers across as leave room for the sums."""
-    integrands = [Integrand(node) for node in within([*region.nodes, *region.observing]) if is_pairwise(node)]
-    summed = [sum(math.prod(known(p.node.shape)) for p in each.pieces if not p.by_channel) for each in integrands]
-    is_wide = any(each.contractions or any(piece.by_channel for piece in each.pieces) for each in integrands)
+    blockings = [Blocking(Summand(node)) for node in within([*region.nodes, *region.observing]) if is_pairwise(node)]
+    summed = [sum(math.prod(known(piece.whole.shape)) for piece in each.narrow) for each in blockings]
+    is_wide = any(each.is_wide for each in blockings)
     lanes = vectors.bits // 8 // bytes_of(element)
     if vectors.registers < 32 or (not is_wide and (max(summed, default=0) > 4 or lanes > 8)):
         return 2 * lanes
@@ -78,7 +80,7 @@ class _Kernel:
         element = FLOAT32 if variant.single else FLOAT64
         self.parities = region.parities if variant.mutual else {}
         self.region, self.element, self.width = region, element, _tile_width(region, element, vectors)
-        self.code = code = Code(vectors)
+        self.code = code = KernelFunction(vectors)
         self.team = team = Team(code)
         self.uniform_bytes = self.tile_bytes = 0
         self.rows = team.word(header.ROWS)

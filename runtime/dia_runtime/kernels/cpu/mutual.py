@@ -12,15 +12,15 @@ import attrs
 
 from dia_runtime.ir.node import Node
 from dia_runtime.ir.size import known
+from dia_runtime.kernels.cpu.integrals import BLOCK, start_of
 from dia_runtime.kernels.cpu.team import Team
 from dia_runtime.kernels.emit.accumulators import Share
 from dia_runtime.kernels.emit.arrays import Place, Tensor, buffer, flattened, places
 from dia_runtime.kernels.emit.code import Pointer
-from dia_runtime.kernels.emit.integrals import BLOCK, factor_of
 from dia_runtime.kernels.emit.lanes import Lanes
 from dia_runtime.kernels.emit.storage import Tiled
+from dia_runtime.kernels.emit.summand import Summand
 from dia_runtime.kernels.emit.values import FLOAT64, Value, bytes_of
-from dia_runtime.kernels.integrand import Integrand
 
 _CHUNKS = 31  # at most
 _LEAST_TILES = 4  # in a chunk
@@ -31,7 +31,7 @@ class Mutual:
 
     def __init__(self, node: Node, sign: int, team: Team, lanes: Lanes, own: Tiled, met: Tiled) -> None:
         self.node, self.sign, self.team, self.lanes, self.own, self.met = node, sign, team, lanes, own, met
-        self.integrand, self.code, self.rows = Integrand(node), team.code, lanes.setting.rows
+        self.summand, self.code, self.rows = Summand(node), team.code, lanes.setting.rows
         self.element, self.size = lanes.setting.element_of(node), math.prod(known(node.shape))
         self.register = min(own.width, self.code.vectors.bits // 8 // bytes_of(self.element))
         self.scales = [1.0] * self.size
@@ -79,17 +79,17 @@ class Mutual:
 
     def _tile(self, tile: Value, first: Value, count: Value, columns: Pointer) -> None:
         code, lanes = self.code, attrs.evolve(self.lanes, tile=tile, tensors={})
-        lanes.settle(self.integrand.outside)
+        lanes.settle(self.summand.outside)
         numbers = code.lane_numbers().part(0, self.register) + tile * code.lanes
         real = {lane: numbers + lane < self.rows for lane in range(0, code.lanes, self.register)}
         sums = buffer(code, (self.size,), self.element)
         sums.fill(0)
         with code.loop(count) as j:
             token = lanes.at(self.node, first + j)
-            for piece in self.integrand.pieces:
-                factor, scale = factor_of(token, piece, self.integrand)
-                body = token[piece.node].to(self.element)
-                for k, place in enumerate(places(code, body.shape), piece.start):
+            for piece in self.summand.pieces:
+                factor, scale = self.summand.factor(token, piece)
+                body = token[piece.product.core].to(self.element)
+                for k, place in enumerate(places(code, body.shape), start_of(piece)):
                     self.scales[k], term = scale, body[place]
                     sums[k,] = Share(None, None).added(sums[k,], term, factor)
                     column = columns + (j * self.size + k) * self.register

@@ -13,10 +13,11 @@ from dia_runtime.ir.traits import Operation
 from dia_runtime.ir.walk import ordered
 from dia_runtime.kernels.chains import REDUCTIONS, WIDE
 from dia_runtime.kernels.cpu import header
+from dia_runtime.kernels.cpu.function import KernelFunction
 from dia_runtime.kernels.cpu.kernel import Written
 from dia_runtime.kernels.cpu.team import Team
 from dia_runtime.kernels.emit import entrywise
-from dia_runtime.kernels.emit.code import Code, Pointer, Variable
+from dia_runtime.kernels.emit.code import Pointer, Variable
 from dia_runtime.kernels.emit.values import FLOAT32, FLOAT64, Type, Value, bytes_of
 from dia_runtime.kernels.region import Region, Variant
 from dia_runtime.kernels.target import Vectors
@@ -29,7 +30,7 @@ _EXTREMES: dict[Operation, tuple[float, Callable[[Value, Value], Value]]] = {
 
 
 def write(region: Region, variant: Variant, vectors: Vectors) -> Written:
-    code, element = Code(vectors), FLOAT32 if variant.single else FLOAT64
+    code, element = KernelFunction(vectors), FLOAT32 if variant.single else FLOAT64
     code.lanes = min(WIDE, vectors.bits // 8 // bytes_of(element) * (2 if vectors.registers < 32 else 4))
     team = Team(code)
     with team.members():

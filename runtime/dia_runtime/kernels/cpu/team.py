@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from dia_runtime.kernels.cpu import header
-from dia_runtime.kernels.emit.code import Code, Pointer, Variable
+from dia_runtime.kernels.cpu.function import KernelFunction
+from dia_runtime.kernels.emit.code import Pointer, Variable
 from dia_runtime.kernels.emit.values import BYTE, INT32, INT64, POINTER, VOID, Index, Type, Value
 
 # About 50 µs. A thread that has waited longer waits for one that has lost its core.
@@ -21,7 +22,7 @@ _PAUSES, _SPINS = 2000, 50_000
 
 
 class Team:
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: KernelFunction) -> None:
         self.code, self.words = code, code.arguments.of(INT64)
         self.unread = header.HEADER
         self.loops = 0  # around the code being written

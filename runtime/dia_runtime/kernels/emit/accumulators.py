@@ -1,4 +1,8 @@
-"""The running results of an integral, one class for each reduction. Tokens come in blocks."""
+"""The running results of an integral, one accumulator for each reduction.
+
+For each block of tokens it can `start` some sums, `add` each token to them, and `merge` them into its totals. At the
+end it can `finish` each entry. It knows nothing of which tokens there are.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from dia_runtime.kernels.emit.code import Code
 from dia_runtime.kernels.emit.elementary import LOG2_E, decay, log
 from dia_runtime.kernels.emit.entrywise import larger, smaller
 from dia_runtime.kernels.emit.values import FLOAT64, Index, Type, Value
-from dia_runtime.kernels.integrand import UNROLLED
+from dia_runtime.kernels.support import UNROLLED
 
 
 @attrs.frozen
@@ -40,7 +44,7 @@ class Mean:
         self.totals = buffer(code, (size,), FLOAT64 if size <= UNROLLED else element)
         self.totals.fill(0)
 
-    def open(self, size: int) -> Stored:
+    def start(self, size: int) -> Stored:
         """The sums within a block of some of the entries."""
         sums = buffer(self.code, (size,), self.element)
         sums.fill(0)
@@ -49,11 +53,11 @@ class Mean:
     def add(self, sums: Stored, start: int, entry: Index, term: Value, factor: Value | None, share: Share) -> None:
         sums[entry,] = share.added(sums[entry,], term, factor)
 
-    def close(self, sums: Stored, start: Index, shrink: Value | None, scale: float) -> None:
+    def merge(self, sums: Stored, start: Index, shrink: Value | None, scale: float) -> None:
         for (entry,) in places(self.code, sums.shape):
             self.totals[start + entry,] = merged(self.totals[start + entry,], shrink, sums[entry,] * scale)
 
-    def result(self, entry: Index, mass: Value) -> Value:
+    def finish(self, entry: Index, mass: Value) -> Value:
         mean = self.totals[entry,] * (1 / mass).to(self.totals.element)
         return mean.fma(0, mean)  # a sum may overflow where the mean doesn't, so ∞ is no answer
 
@@ -74,14 +78,14 @@ class LogMeanExp(Mean):
         sums[entry,] = share.updated(total, (term > top).where(total.fma(ratio, amount), ratio.fma(amount, total)))
         self.tops[start + entry,] = share.updated(top, top.at_least(term))
 
-    def close(self, sums: Stored, start: Index, shrink: Value | None, scale: float) -> None:
+    def merge(self, sums: Stored, start: Index, shrink: Value | None, scale: float) -> None:
         for (entry,) in places(self.code, sums.shape):
             place = (start + entry,)
             ratio = decay((self.closed_tops[place] - self.tops[place]) * LOG2_E)
             self.totals[place] = merged(self.totals[place], ratio if shrink is None else ratio * shrink, sums[entry,])
             self.closed_tops[place] = self.tops[place]
 
-    def result(self, entry: Index, mass: Value) -> Value:
+    def finish(self, entry: Index, mass: Value) -> Value:
         total = self.totals[entry,].to(FLOAT64)
         logarithm = log((total / mass).to(self.element)) + self.tops[entry,]
         return (total >= least_mass(self.element)).where(logarithm.fma(0, logarithm), math.nan)
@@ -100,14 +104,14 @@ class Extreme(Mean):
         best = self.totals[start + entry,]
         self.totals[start + entry,] = share.updated(best, self.better(best, term))
 
-    def close(self, sums: Stored, start: Index, shrink: Value | None, scale: float) -> None:
+    def merge(self, sums: Stored, start: Index, shrink: Value | None, scale: float) -> None:
         pass
 
-    def result(self, entry: Index, mass: Value) -> Value:
+    def finish(self, entry: Index, mass: Value) -> Value:
         return self.totals[entry,]
 
 
-def sums_for(reduction: Reduction, code: Code, size: int, element: Type) -> Mean:
+def accumulator_for(reduction: Reduction, code: Code, size: int, element: Type) -> Mean:
     if reduction in (Reduction.MAX, Reduction.MIN):
         return Extreme(code, size, element, 1 if reduction is Reduction.MAX else -1)
     return (Mean if reduction is Reduction.MEAN else LogMeanExp)(code, size, element)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from dia_runtime.kernels.emit.code import Code, Pointer, Variable
 from dia_runtime.kernels.emit.values import Index, Type, Value
-from dia_runtime.kernels.integrand import UNROLLED
+from dia_runtime.kernels.support import UNROLLED
 
 Place: TypeAlias = tuple[Index, ...]
 Shape: TypeAlias = tuple[int, ...]

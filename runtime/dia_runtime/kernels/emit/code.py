@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +13,6 @@ from llvmlite import ir
 
 from dia_runtime.kernels.emit.values import (
     BIT,
-    BYTE,
     FLOAT32,
     FLOAT64,
     INT32,
@@ -87,39 +87,29 @@ class Variable:
         self.place.store(self.initial.like(value))
 
 
-class Code:
-    """The function `kernel(arguments, shared, private)`, while it is being written.
+class Code(ABC):
+    """The function `kernel`, while it is being written. A subclass for each target says what its `pointers` are.
 
     `lanes` is the width of the vectors in the part that is being written. It may span several registers.
     """
 
-    def __init__(self, vectors: Vectors) -> None:
-        self.vectors, self.lanes, self.private_bytes = vectors, 1, 0
+    def __init__(self, vectors: Vectors, pointers: int) -> None:
+        self.vectors, self.lanes = vectors, 1
         self.module = ir.Module()
-        self.function = ir.Function(self.module, ir.FunctionType(VOID, [POINTER] * 3), "kernel")
+        self.function = ir.Function(self.module, ir.FunctionType(VOID, [POINTER] * pointers), "kernel")
         self.function.attributes.add("nounwind")
-        self.function.args[2].add_attribute("noalias")
-        self.arguments, self.shared, self._private = (Pointer(self, raw, BYTE) for raw in self.function.args)
         self._entry, self._first, self.exit = ir.IRBuilder(self.block()), self.block(), self.block()
         self.builder = ir.IRBuilder(self._first)
-        self._mode: Pointer | None = None
-
-    def flush_denormals(self, wanted: Value) -> None:
-        """Some x86 processors are thirty times slower on them. The caller's mode comes back at the exit."""
-        if self.vectors.x86:
-            self._mode, flushing = self.stack(INT32, 1), self.stack(INT32, 1)
-            self.call("llvm.x86.sse.stmxcsr", VOID, Value(self, self._mode.raw))
-            flushing.store(self._mode.load() | (wanted.to(INT32) << 15))
-            self.call("llvm.x86.sse.ldmxcsr", VOID, Value(self, flushing.raw))
 
     def finished(self) -> str:
         self._entry.branch(self._first)
         self.builder.branch(self.exit)
         self.builder.position_at_end(self.exit)
-        if self._mode:
-            self.call("llvm.x86.sse.ldmxcsr", VOID, Value(self, self._mode.raw))
-        self.builder.ret_void()
+        self._leave()
         return str(self.module)
+
+    def _leave(self) -> None:
+        self.builder.ret_void()
 
     def constant(self, number: float, element: Type, lanes: int = 0) -> Value:
         if element is FLOAT32:
@@ -144,10 +134,9 @@ class Code:
         raw.align, raw.type = min(64, 1 << (count * bytes_of(element) - 1).bit_length()), POINTER
         return Pointer(self, raw, element)
 
+    @abstractmethod
     def private(self, element: Type, count: int) -> Pointer:
         """Memory of this thread's own, for what is too large for the stack."""
-        start, self.private_bytes = self.private_bytes, self.private_bytes + -(-count * bytes_of(element) // 64) * 64
-        return (self._private + start).of(element)
 
     def block(self) -> Any:
         return self.function.append_basic_block()

@@ -18,7 +18,7 @@ from dia_runtime.kernels.emit.arrays import COSTLY, Place, Tensor, buffer
 from dia_runtime.kernels.emit.code import Code
 from dia_runtime.kernels.emit.storage import Home, RowMajor, Tokens
 from dia_runtime.kernels.emit.values import FLOAT64, INT64, Type, Value
-from dia_runtime.kernels.integrand import UNROLLED
+from dia_runtime.kernels.support import UNROLLED
 
 _RECOMPUTED = 3  # operations for an entry of a wide array that are not worth a store and a load
 
