@@ -78,7 +78,7 @@ def ceiling(dtype, step, chains=12, rounds=100_000):
     from dia_runtime.kernels import target
     from dia_runtime.kernels.cpu import compiler, cores, function, kernel
     from dia_runtime.kernels.emit import code
-    from dia_runtime.kernels.emit.values import FLOAT32, FLOAT64
+    from dia_runtime.kernels.emit.elements import FLOAT32, FLOAT64
 
     host, threads = compiler.host(False), cores.available(None)
     writing = function.KernelFunction(target.Vectors.of(host))

@@ -10,7 +10,8 @@ import numpy as np
 from dia.analysis.bounds import QUERY, TRANSPORT
 from dia.analysis.walk import Walk
 from dia.api.arguments import expect, expect_count, within_memory
-from dia.api.map import Map, compiled_for
+from dia.api.compiled import compiled_for
+from dia.api.map import Map
 from dia.check import elaborate
 from dia.passes.simplify.softmax import as_softmax
 from dia_runtime.backends.numpy.evaluator import Evaluator

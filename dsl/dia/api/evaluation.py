@@ -9,6 +9,7 @@ import numpy as np
 from dia.api.arguments import expect, within_memory
 from dia.api.expression import PYTHON, Expression, given, normalised, settings_of
 from dia.api.map import Map
+from dia.api.operators import Operators
 from dia.check import draws, elaborate
 from dia.check.kinds import as_truth, heading, is_claim
 from dia.check.recipes import Given, Module, Term
@@ -26,8 +27,10 @@ from dia_runtime.run.closed import array_of, measure_of
 from dia_runtime.state import Measure, all_matched, check_positions, named_after
 
 
-class Function(Expression):
+class Function(Operators[Map]):
     """A definition with parameters, or a built-in. Calling it gives what the call would in dia."""
+
+    _map_of = staticmethod(Map._map_of)
 
     def __init__(
         self, term: Term, name: str, settings: Settings | None, heading: str, parameters: tuple[str, ...]

@@ -1,35 +1,29 @@
-"""`Map`: a checked term, compiled for each size of input that it meets."""
+"""`Map`: what users can do with a map."""
 
 from __future__ import annotations
 
 import functools
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import attrs
 
-from dia.api.arguments import expect, expect_count, out_of_memory
-from dia.api.expression import Expression
+from dia.api.arguments import expect, expect_count
+from dia.api.compiled import Compilable, Part, compiled_for
+from dia.api.operators import Operators
 from dia.check import elaborate
 from dia.check.elaborate import Elaborated
-from dia.check.names import suggestion
 from dia.check.recipes import Term
 from dia.passes.sequence import lowered
-from dia.passes.simplify import is_worth_retracing
 from dia.passes.simplify.repetition import counts_in
-from dia_runtime.errors import InputError, RunError
+from dia_runtime.errors import InputError
 from dia_runtime.ir import pipeline
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import Size
+from dia_runtime.machine import library
 from dia_runtime.run.frame import Frame
-from dia_runtime.run.program import Program
-from dia_runtime.run.single import lift
-from dia_runtime.state import Floats, Measure, State, all_matched, as_measure, real_array
-
-_KEPT_PROGRAMS = 64
-_Part: TypeAlias = tuple[int, int] | None
-"""A range of the outermost chain's factors, or all of them."""
+from dia_runtime.state import Floats, Measure, State, as_measure, real_array
 
 
 @attrs.frozen(repr=False)
@@ -42,30 +36,16 @@ class MapType:
         return self._text
 
 
-@attrs.frozen(eq=False)
-class Compiled:
-    """A map on one width. `memories` are the state's that it reads."""
-
-    elaborated: Elaborated
-    program: Program
-    memories: tuple[str, ...]
-
-    def memories_in(self, state: State) -> dict[str, Measure]:
-        """What the program takes from the state, once the state is known to have all that it needs."""
-        if state.query is not None and state.query_positions is None and self.elaborated.signature.position:
-            hints = ["give positions=… or --query-positions; the context's are 0, 1, 2, … unless it was given others"]
-            raise InputError("this map reads the query's position, and the query has none", hints=hints)
-        return {name: state.memory[name] for name in self.memories}
-
-
-class Map(Expression):
+class Map(Compilable, Operators["Map"]):
     """An in-context map f(μ, x). `dia.load`, `dia.expr`, `dia.prelude` and the operators make them."""
 
     def __init__(self, term: Term, name: str = "f", settings: Settings | None = None, type: str | None = None) -> None:
         super().__init__(term, name, settings)
         self._type = type
-        self._programs: dict[object, Compiled] = {}
-        self._keeps_stages = False
+
+    @staticmethod
+    def _map_of(term: Term, settings: Settings, type: str | None) -> Map:
+        return Map(term, "f", settings, type)
 
     @property
     def type(self) -> MapType:
@@ -87,18 +67,6 @@ class Map(Expression):
     def lift(self, state: State) -> State:
         """The state with its context and its queries moved."""
         return self._lift(_as_state(state), None)
-
-    def _lift(self, state: State, part: _Part, width: int | None = None) -> State:
-        try:
-            compiled = compiled_for(self, state, part, width)
-            try:
-                return lift(compiled.program, state, compiled.memories_in(state))
-            except RunError:
-                if not is_worth_retracing(compiled.program.pipeline, compiled.elaborated):
-                    raise
-            return self._stepwise._lift(state, part, width)
-        except MemoryError as error:
-            raise out_of_memory(error) from None
 
     @functools.cached_property
     def _symbolic(self) -> tuple[Elaborated, pipeline.Pipeline]:
@@ -133,13 +101,6 @@ class Map(Expression):
         compiled = compiled_for(self._stepwise, state)
         return frames(compiled.program, state, compiled.memories_in(state), int(every), moments)
 
-    @functools.cached_property
-    def _stepwise(self) -> Map:
-        """With a stage for each factor, and every loop a loop. Its integrals are still simplified."""
-        map = Map(self._term, self._name, self._settings, self._type)
-        map._keeps_stages = True
-        return map
-
     def using(
         self,
         backend: Literal["auto", "numpy", "native"] | None = None,
@@ -154,7 +115,8 @@ class Map(Expression):
 
     def to_torch(self, trainable: object = None) -> Any:
         """A `torch.nn.Module`, whose parameters are the params named in `trainable`: by default, the arrays."""
-        from dia.api.trainable import module_of
+        library("torch", "torch", "to_torch")
+        from dia.api.torch_module import module_of
 
         return module_of(self, trainable)
 
@@ -192,48 +154,12 @@ def _label(stages: Sequence[pipeline.Stage]) -> str:
     return " ◇ ".join(stage.label for stage in reversed(stages)) or "id"
 
 
-def compiled_for(map: Map, state: State, part: _Part = None, width: int | None = None) -> Compiled:
-    """`width` is that of the whole map's input, where the state is the input of a later `part`."""
-    found = state.context.points.shape[1]
-    widths = {name: measure.points.shape[1] for name, measure in state.memory.items()}
-    key = (found, part, state.context._names, *widths.items())
-    compiled = map._programs.get(key)
-    if compiled is None:
-        elaborated = elaborate.concrete(map._term, width or found, widths)
-        stages = elaborated.stages[slice(*part)] if part else elaborated.stages
-        if stages[0].incoming.shape != (found,):
-            raise InputError(
-                f"the stage takes points in R^{stages[0].incoming.shape[0]}, but the context is in R^{found}"
-            )
-        declared = [key for key, input in elaborated.inputs.items() if input.keyword == "memory"]
-        _check_spelling(elaborated, declared, state)
-        elaborate.check_memories(elaborated.inputs, [*elaborated.values, *widths], [stage.result for stage in stages])
-        lowering = lowered(stages, map._settings.simplify, counts_in(elaborated), map._keeps_stages)
-        measures = elaborate.measures_read(elaborated.inputs, elaborated.values, [stage.result for stage in stages])
-        elaborated = attrs.evolve(elaborated, values={**elaborated.values, **all_matched(measures, state.context)})
-        program = Program(lowering, elaborated.values, map._settings)
-        compiled = Compiled(elaborated, program, tuple(name for name in declared if name in widths))
-        if len(map._programs) >= _KEPT_PROGRAMS:
-            map._programs.clear()
-        map._programs[key] = compiled
-    return compiled
-
-
-def _check_spelling(elaborated: Elaborated, declared: list[str], state: State) -> None:
-    """A state may carry memories that the map doesn't read, but not in the place of one that it does."""
-    unknown = [name for name in state.memory if name not in declared]
-    wanted = [name for name in declared if name in elaborated.signature.memories and name not in state.memory]
-    if unknown and wanted:
-        hints = suggestion(unknown[0], wanted) or [f"it reads {', '.join(wanted)}"]
-        raise InputError(f"the map has no memory {unknown[0]}", hints=hints)
-
-
 @attrs.frozen(eq=False, repr=False)
 class Stage:
     """One step of a pipeline: a plain function from `State` to `State`."""
 
     _map: Map
-    _part: _Part
+    _part: Part
     _label: str
     _source: Size
 

@@ -9,8 +9,8 @@ import attrs
 import torch
 from torch import Tensor, nn
 
-from dia.api.map import Compiled, Map, compiled_for
-from dia.api.trainable import check_no_size
+from dia.api.compiled import Compilable, Compiled, compiled_for
+from dia.api.trainable import check_no_size, parameters_of
 from dia.passes.simplify import FLOW, is_worth_retracing
 from dia_runtime.backends.torch.state import TensorState, tensor_state
 from dia_runtime.columns import Names
@@ -23,7 +23,7 @@ from dia_runtime.state import Floats, Measure, State, with_points
 class _Lowering:
     """The map, the keys of the parameters by name, and a program for each size of input so far."""
 
-    map: Map
+    map: Compilable
     keys: Mapping[str, str]
     programs: dict[object, tuple[Compiled, TorchProgram]] = attrs.field(factory=dict)
     stepwise: _Lowering | None = None
@@ -67,7 +67,7 @@ class _Lowering:
 class MapModule(nn.Module):
     """`Map.to_torch` makes one. Its parameters are params of the map, under their own names."""
 
-    def __init__(self, map: Map, keys: Mapping[str, str], values: Mapping[str, Floats]) -> None:
+    def __init__(self, map: Compilable, keys: Mapping[str, str], values: Mapping[str, Floats]) -> None:
         super().__init__()
         self._lowering = _Lowering(map, keys)
         # `register_parameter` would refuse a name such as `type` or `training`.
@@ -105,3 +105,7 @@ class MapModule(nn.Module):
 
     def extra_repr(self) -> str:
         return repr(self._lowering.map).removeprefix("<Map ").removesuffix(">")
+
+
+def module_of(map: Compilable, trainable: object) -> MapModule:
+    return MapModule(map, *parameters_of(map, trainable))

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dia.api.map import Map
+from dia.api.expression import Expression
 from dia.check import elaborate
 from dia.check.checker import Input
 from dia.check.elaborate import Elaborated
@@ -21,19 +20,13 @@ from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Kind
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.walk import ordered
-from dia_runtime.machine import library
 from dia_runtime.run.closed import array_of
+from dia_runtime.run.torch import refuse_ode
 from dia_runtime.state import Floats, Measure
 
-if TYPE_CHECKING:
-    from dia.api.torch_module import MapModule
 
-
-def module_of(map: Map, trainable: object) -> MapModule:
-    library("torch", "torch", "to_torch")
-    from dia.api.torch_module import MapModule
-    from dia_runtime.run.torch import refuse_ode
-
+def parameters_of(map: Expression, trainable: object) -> tuple[dict[str, str], dict[str, Floats]]:
+    """By the parameter's name: its key among the inputs, and its first value."""
     term = map._term
 
     def work(elaborator: Elaborator) -> tuple[Elaborator, Elaborated]:
@@ -51,7 +44,7 @@ def module_of(map: Map, trainable: object) -> MapModule:
     keys = {name: keys[name] for name in names}
     check_no_size(keys, elaborated)
     first = {name: _first_value(elaborator, elaborated.inputs[key]) for name, key in keys.items()}
-    return MapModule(map, keys, first)
+    return keys, first
 
 
 def _keys(term: Term, inputs: Mapping[str, Input]) -> dict[str, str]:

@@ -18,7 +18,7 @@ from dia.check.names import suggestion
 from dia.check.recipes import Module
 from dia.syntax import tree
 from dia.syntax.builder import plain
-from dia_runtime.backends.choice import has_llvm
+from dia_runtime.kernels.target import has_llvm
 from dia_runtime.errors import InputError
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.pipeline import Settings

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 from dia_runtime.backends.native.evaluator import NativeEvaluator
@@ -11,11 +9,7 @@ from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.errors import InputError
 from dia_runtime.executor import Inputs
 from dia_runtime.ir.pipeline import Settings
-
-
-@cache
-def has_llvm() -> bool:
-    return find_spec("llvmlite") is not None
+from dia_runtime.kernels.target import has_llvm, may_run_machine_code
 
 
 def evaluator_for(dtype: Any, inputs: Inputs, settings: Settings, repeated: bool = False) -> Evaluator:
@@ -25,6 +19,9 @@ def evaluator_for(dtype: Any, inputs: Inputs, settings: Settings, repeated: bool
             "the native back end needs llvmlite, which isn't installed",
             hints=["pip install llvmlite", "or choose the back end auto or numpy, which run without it"],
         )
+    if settings.backend == "native" and not may_run_machine_code():
+        hints = ["choose the back end auto or numpy, which run without it"]
+        raise InputError("the native back end needs executable memory, which this system forbids", hints=hints)
     if settings.backend == "numpy" or not has_llvm():
         return Evaluator(dtype, inputs, settings)
     return NativeEvaluator(dtype, inputs, settings, eager=repeated or settings.backend == "native")

@@ -35,7 +35,7 @@ class Listing:
             case ops.STEP:
                 return f"step{level(node)}"
             case ops.STATE:
-                return f"state{level(node)}" + "'" * node.attribute[1]
+                return f"state{level(node)}" + "'" * int(node.attribute[1])
             case ops.CONSTANT if not node.shape:
                 return f"{value_of(node):.6g}"
             case ops.SIZE:

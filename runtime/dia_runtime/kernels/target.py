@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
+from importlib.util import find_spec
 
 import attrs
 
@@ -42,6 +44,23 @@ class Vectors:
         if target.has("avx512f") and target.has("avx512dq"):
             return Vectors(512, 32, x86=True)
         return Vectors(256 if target.has("avx2") else 128, 16, x86=True)
+
+
+@cache
+def has_llvm() -> bool:
+    return find_spec("llvmlite") is not None
+
+
+@cache
+def may_run_machine_code() -> bool:
+    """SELinux, say, may forbid executable memory. Asking loads LLVM, so it waits for the first kernel."""
+    from llvmlite.binding import check_jit_execution
+
+    try:
+        check_jit_execution()
+    except OSError:
+        return False
+    return True
 
 
 is_portable: ContextVar[bool] = ContextVar("portable", default=False)

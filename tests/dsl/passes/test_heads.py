@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dia
-from dia.api.map import compiled_for
+from dia.api.compiled import compiled_for
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.walk import ordered
 

@@ -11,7 +11,7 @@ from dia_runtime.kernels.cpu.compiler import Compiled, host
 from dia_runtime.kernels.cpu.function import KernelFunction
 from dia_runtime.kernels.cpu.kernel import Written
 from dia_runtime.kernels.emit import elementary
-from dia_runtime.kernels.emit.values import FLOAT32, FLOAT64
+from dia_runtime.kernels.emit.elements import FLOAT32, FLOAT64
 from dia_runtime.kernels.target import Vectors
 
 COUNT = 4096

@@ -6,7 +6,7 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 import dia
-from dia.api.map import compiled_for
+from dia.api.compiled import compiled_for
 from dia_runtime import progress
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.run.batch import run_batch

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 
 import dia
-from dia.api.map import compiled_for
+from dia.api.compiled import compiled_for
 from dia_runtime.backends.native.launch import Launch
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops

@@ -29,6 +29,7 @@ from dia_runtime.ir.plan import is_separable
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.kernels.cpu import cores
 from dia_runtime.kernels.region import Region
+from dia_runtime.kernels.target import may_run_machine_code
 from dia_runtime.progress import Task
 from dia_runtime.values import Carrier, Scope
 
@@ -123,7 +124,7 @@ class NativeEvaluator(Evaluator):
             return None
         launch = Launch(region, scope, self.dtype, self.flushes, stops)
         if launch.kernel is None:
-            if not self.eager and not launch.has_waited():
+            if not (self.eager or launch.has_waited()) or not may_run_machine_code():
                 return None
             launch.compile()
         return launch

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from dia_runtime.backends.choice import has_llvm
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, is_pairwise
 from dia_runtime.ir.node import ABSENT, Integral, Node
@@ -13,6 +12,7 @@ from dia_runtime.ir.pipeline import Settings, Stage
 from dia_runtime.ir.plan import is_separable
 from dia_runtime.ir.size import space
 from dia_runtime.kernels.support import loop_obstacle, pairwise_obstacle
+from dia_runtime.kernels.target import has_llvm
 
 _CLAUSES = {"horizon": "causal", "condition": "if", "weight": "weighted", "score": "softmax", "otherwise": "else"}
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dia_runtime.kernels.emit.code import Code, Pointer
-from dia_runtime.kernels.emit.values import BYTE, INT32, VOID, Type, Value, bytes_of
+from dia_runtime.kernels.emit.code import Code, Pointer, Value
+from dia_runtime.kernels.emit.elements import BYTE, INT32, VOID, Type, bytes_of
 from dia_runtime.kernels.target import Vectors
 
 

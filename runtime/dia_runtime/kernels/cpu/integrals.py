@@ -16,12 +16,12 @@ from dia_runtime.kernels.cpu.blocking import Blocking
 from dia_runtime.kernels.emit import primitives
 from dia_runtime.kernels.emit.accumulators import Share
 from dia_runtime.kernels.emit.arrays import Stored, Tensor, buffer, flattened, places
-from dia_runtime.kernels.emit.code import Variable
+from dia_runtime.kernels.emit.code import Index, Value, Variable
+from dia_runtime.kernels.emit.elements import Type
 from dia_runtime.kernels.emit.lanes import Lanes
 from dia_runtime.kernels.emit.summand import Summand
 from dia_runtime.kernels.emit.summation import Summation
 from dia_runtime.kernels.emit.traversal import Traversal, Visit, traversal_for
-from dia_runtime.kernels.emit.values import Index, Type, Value
 
 BLOCK = 64  # tokens
 _GROUP = 6  # tokens of a contraction, or entries of a wide piece, whose sums are in registers together

@@ -25,11 +25,11 @@ from dia_runtime.kernels.cpu.integrals import integrate
 from dia_runtime.kernels.cpu.mutual import Mutual
 from dia_runtime.kernels.cpu.team import Team
 from dia_runtime.kernels.emit.arrays import Shape, Tensor, fold
-from dia_runtime.kernels.emit.code import Pointer, Variable
+from dia_runtime.kernels.emit.code import Pointer, Value, Variable
+from dia_runtime.kernels.emit.elements import FLOAT32, FLOAT64, INT64, Type, bytes_of
 from dia_runtime.kernels.emit.lanes import Lanes, Setting, strict_nodes
 from dia_runtime.kernels.emit.storage import Home, RowMajor, Tiled, Tokens, Uniform
 from dia_runtime.kernels.emit.summand import Summand
-from dia_runtime.kernels.emit.values import FLOAT32, FLOAT64, INT64, Type, Value, bytes_of
 from dia_runtime.kernels.region import Region, Variant, has_rows
 from dia_runtime.kernels.support import within
 from dia_runtime.kernels.target import Vectors

@@ -16,11 +16,11 @@ from dia_runtime.kernels.cpu.integrals import BLOCK, start_of
 from dia_runtime.kernels.cpu.team import Team
 from dia_runtime.kernels.emit.accumulators import Share
 from dia_runtime.kernels.emit.arrays import Place, Tensor, buffer, flattened, places
-from dia_runtime.kernels.emit.code import Pointer
+from dia_runtime.kernels.emit.code import Pointer, Value
+from dia_runtime.kernels.emit.elements import FLOAT64, bytes_of
 from dia_runtime.kernels.emit.lanes import Lanes
 from dia_runtime.kernels.emit.storage import Tiled
 from dia_runtime.kernels.emit.summand import Summand
-from dia_runtime.kernels.emit.values import FLOAT64, Value, bytes_of
 
 _CHUNKS = 31  # at most
 _LEAST_TILES = 4  # in a chunk

@@ -17,8 +17,8 @@ from dia_runtime.kernels.cpu.function import KernelFunction
 from dia_runtime.kernels.cpu.kernel import Written
 from dia_runtime.kernels.cpu.team import Team
 from dia_runtime.kernels.emit import entrywise
-from dia_runtime.kernels.emit.code import Pointer, Variable
-from dia_runtime.kernels.emit.values import FLOAT32, FLOAT64, Type, Value, bytes_of
+from dia_runtime.kernels.emit.code import Pointer, Value, Variable
+from dia_runtime.kernels.emit.elements import FLOAT32, FLOAT64, Type, bytes_of
 from dia_runtime.kernels.region import Region, Variant
 from dia_runtime.kernels.target import Vectors
 

@@ -14,8 +14,8 @@ from llvmlite import ir
 
 from dia_runtime.kernels.cpu import header
 from dia_runtime.kernels.cpu.function import KernelFunction
-from dia_runtime.kernels.emit.code import Pointer, Variable
-from dia_runtime.kernels.emit.values import BYTE, INT32, INT64, POINTER, VOID, Index, Type, Value
+from dia_runtime.kernels.emit.code import Index, Pointer, Value, Variable
+from dia_runtime.kernels.emit.elements import BYTE, INT32, INT64, POINTER, VOID, Type
 
 # About 50 µs. A thread that has waited longer waits for one that has lost its core.
 _PAUSES, _SPINS = 2000, 50_000

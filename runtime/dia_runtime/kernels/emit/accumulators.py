@@ -12,10 +12,10 @@ import attrs
 
 from dia_runtime.ir.node import Reduction
 from dia_runtime.kernels.emit.arrays import Stored, buffer, places
-from dia_runtime.kernels.emit.code import Code
+from dia_runtime.kernels.emit.code import Code, Index, Value
 from dia_runtime.kernels.emit.elementary import LOG2_E, decay, log
+from dia_runtime.kernels.emit.elements import FLOAT64, Type
 from dia_runtime.kernels.emit.entrywise import larger, smaller
-from dia_runtime.kernels.emit.values import FLOAT64, Index, Type, Value
 from dia_runtime.kernels.support import UNROLLED
 
 

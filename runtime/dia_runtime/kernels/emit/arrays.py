@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from itertools import product
 from typing import TypeAlias
 
-from dia_runtime.kernels.emit.code import Code, Pointer, Variable
-from dia_runtime.kernels.emit.values import Index, Type, Value
+from dia_runtime.kernels.emit.code import Code, Index, Pointer, Value, Variable
+from dia_runtime.kernels.emit.elements import Type
 from dia_runtime.kernels.support import UNROLLED
 
 Place: TypeAlias = tuple[Index, ...]

@@ -13,7 +13,8 @@ import attrs
 from llvmlite import ir
 
 from dia_runtime.kernels.emit import series
-from dia_runtime.kernels.emit.values import FLOAT32, INT32, INT64, Type, Value, shaped, suffix
+from dia_runtime.kernels.emit.code import Value
+from dia_runtime.kernels.emit.elements import FLOAT32, INT32, INT64, Type, shaped, suffix
 
 LOG2_E = 1 / math.log(2)
 

@@ -10,7 +10,8 @@ from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, number_of
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.kernels.emit import elementary
-from dia_runtime.kernels.emit.values import Type, Value
+from dia_runtime.kernels.emit.code import Value
+from dia_runtime.kernels.emit.elements import Type
 
 
 def verdict(truth: Value) -> tuple[Value, Value]:

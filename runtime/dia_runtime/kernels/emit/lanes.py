@@ -15,9 +15,9 @@ from dia_runtime.ir.traits import Jump, Primitive
 from dia_runtime.ir.walk import ordered
 from dia_runtime.kernels.emit import entrywise, primitives
 from dia_runtime.kernels.emit.arrays import COSTLY, Place, Tensor, buffer
-from dia_runtime.kernels.emit.code import Code
+from dia_runtime.kernels.emit.code import Code, Value
+from dia_runtime.kernels.emit.elements import FLOAT64, INT64, Type
 from dia_runtime.kernels.emit.storage import Home, RowMajor, Tokens
-from dia_runtime.kernels.emit.values import FLOAT64, INT64, Type, Value
 from dia_runtime.kernels.support import UNROLLED
 
 _RECOMPUTED = 3  # operations for an entry of a wide array that are not worth a store and a load

@@ -12,9 +12,9 @@ from dia_runtime.ir.array_forms import SINGULAR_ROUNDINGS, WHOLE_TOLERANCE
 from dia_runtime.ir.node import Node, number_of
 from dia_runtime.ir.size import known
 from dia_runtime.kernels.emit.arrays import COSTLY, Place, Stored, Tensor, buffer, flattened, fold, places
-from dia_runtime.kernels.emit.code import Code, Variable
+from dia_runtime.kernels.emit.code import Code, Index, Value, Variable
+from dia_runtime.kernels.emit.elements import FLOAT64, INT64
 from dia_runtime.kernels.emit.entrywise import larger, smaller
-from dia_runtime.kernels.emit.values import FLOAT64, INT64, Index, Value
 
 
 def _tensor(node: Node, like: Tensor, entry: Callable[[Place], Value], cost: int) -> Tensor:

@@ -8,8 +8,7 @@ from typing import TypeAlias
 import attrs
 
 from dia_runtime.kernels.emit.arrays import Shape, Stored, Tensor, buffer, places
-from dia_runtime.kernels.emit.code import Pointer
-from dia_runtime.kernels.emit.values import Index, Value
+from dia_runtime.kernels.emit.code import Index, Pointer, Value
 
 
 @attrs.frozen

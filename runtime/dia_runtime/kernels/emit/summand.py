@@ -16,9 +16,9 @@ from dia_runtime.ir.size import known
 from dia_runtime.ir.walk import ordered
 from dia_runtime.kernels.emit import primitives
 from dia_runtime.kernels.emit.arrays import fold
+from dia_runtime.kernels.emit.code import Value
 from dia_runtime.kernels.emit.elementary import inverse_root
 from dia_runtime.kernels.emit.lanes import Lanes
-from dia_runtime.kernels.emit.values import Value
 from dia_runtime.kernels.support import UNROLLED
 
 

@@ -15,13 +15,13 @@ from dia_runtime.ir.node import ABSENT
 from dia_runtime.ir.size import known
 from dia_runtime.kernels.emit.accumulators import Share, accumulator_for, least_mass, lowest, merged
 from dia_runtime.kernels.emit.arrays import COSTLY, Place, Tensor, flattened
-from dia_runtime.kernels.emit.code import Variable
+from dia_runtime.kernels.emit.code import Value, Variable
 from dia_runtime.kernels.emit.elementary import LOG2_E, decay
+from dia_runtime.kernels.emit.elements import FLOAT64, Type
 from dia_runtime.kernels.emit.entrywise import verdict
 from dia_runtime.kernels.emit.lanes import Lanes
 from dia_runtime.kernels.emit.storage import Tokens
 from dia_runtime.kernels.emit.summand import Summand
-from dia_runtime.kernels.emit.values import FLOAT64, Type, Value
 
 
 class Summation:

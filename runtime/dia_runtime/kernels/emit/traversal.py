@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from dia_runtime.ir.node import carrier_of
 from dia_runtime.ir.plan import Plan, Reach
-from dia_runtime.kernels.emit.code import Variable
+from dia_runtime.kernels.emit.code import Value, Variable
+from dia_runtime.kernels.emit.elements import FLOAT64, INT64
 from dia_runtime.kernels.emit.lanes import Lanes
 from dia_runtime.kernels.emit.storage import Tokens
-from dia_runtime.kernels.emit.values import FLOAT64, INT64, Value
 
 
 class Visit(NamedTuple):
