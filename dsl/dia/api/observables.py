@@ -15,7 +15,7 @@ from dia.check.definitions import definitions
 from dia.check.kinds import as_array, as_truth, is_claim
 from dia.check.recipes import Module, Term
 from dia.check.statements import Elaborator
-from dia.passes.lower import lowered_node
+from dia.passes.sequence import lowered_node
 from dia.passes.simplify.repetition import counts_in
 from dia.syntax.parser import source_of
 from dia_runtime.ir import build

@@ -18,10 +18,10 @@ from dia.check.names import suggestion
 from dia.check.recipes import Module
 from dia.syntax import tree
 from dia.syntax.builder import plain
-from dia_runtime.kernels.target import has_llvm
 from dia_runtime.errors import InputError
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.pipeline import Settings
+from dia_runtime.kernels.target import has_llvm
 from dia_runtime.state import Floats, Measure, as_measure, distinct_array
 
 MAX_VALUES = 10**7
