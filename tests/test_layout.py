@@ -13,6 +13,8 @@ LAYERS = {
         "machine",
         "progress",
         "columns",
+        "frames",
+        "rounding",
         "summary",
         "state",
         "ir",
