@@ -1,7 +1,6 @@
-"""Judges the cases that come with an allowance for each entry, and the claims whose truth is known."""
+"""Judges the cases that come with an allowance for each entry, the claims whose truth is known, and the refusals."""
 
 import functools
-import traceback
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from fuzz.judge import (
     Disagreement,
     Runs,
     difference,
+    reporting,
 )
 from fuzz.oracle import bounds, clouds
 
@@ -35,9 +35,8 @@ class AnswerTrial(Runs):
     def run(self, way):
         try:
             return super().run(way)
-        except (Disagreement, dia.InputError) as failure:
-            is_refusal = isinstance(failure, dia.InputError) or failure.kind.startswith("refused")
-            if is_refusal and self.answer.may_refuse:
+        except Disagreement as failure:
+            if failure.kind.startswith("refused") and self.answer.may_refuse:
                 return FAULTED
             raise
 
@@ -111,12 +110,25 @@ class ClaimTrial:
 
     def verdicts(self, ways):
         claim = self.case
-        try:
+        with reporting("assert"):
             (verdict,) = dia.loads(claim.text).check()
-        except dia.DiaError as error:
-            raise Disagreement("assert", f"refused: {error.message[:30]}", error) from None
-        except Exception as error:
-            raise Disagreement("assert", type(error).__name__, traceback.format_exc(-8)) from None
         if verdict.holds != claim.is_true and (verdict.status == "proved" or not claim.may_pass_tests):
             raise Disagreement("assert", "a true claim fails" if claim.is_true else "a false claim holds", verdict)
         yield "assert", AGREED
+
+
+class RefusalTrial:
+    def __init__(self, refusal):
+        self.case = refusal
+
+    def verdicts(self, ways):
+        with reporting("check"):
+            try:
+                found = dia.loads(self.case.text).main.push(1 + np.eye(self.case.width)).points
+            except dia.CheckError as error:
+                if self.case.word not in error.message + str(error).rpartition("│")[2]:  # the quoted source aside
+                    raise
+                found = None
+        if found is not None:
+            raise Disagreement("check", "one of two readings is taken", found)
+        yield "check", AGREED

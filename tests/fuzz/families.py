@@ -3,12 +3,12 @@
 import random
 
 from fuzz import judge
-from fuzz.answers import AnswerTrial, BoundTrial, ClaimTrial, FlowTrial
-from fuzz.generate import cases, claims, extremes, facts, flows
+from fuzz.answers import AnswerTrial, BoundTrial, ClaimTrial, FlowTrial, RefusalTrial
+from fuzz.generate import cases, claims, extremes, facts, flows, refusals
 
 # For each, how many programs of a hundred it has, and what makes the trial of one.
 FAMILIES = {
-    "language": (50, lambda random: judge.affordable(cases.some_case(random))),
+    "language": (48, lambda random: judge.affordable(cases.some_case(random))),
     "scales": (18, lambda random: BoundTrial(extremes.scales(random))),
     "many-tokens": (5, lambda random: BoundTrial(extremes.many_tokens(random))),
     "fixed-points": (3, lambda random: BoundTrial(extremes.fixed_point(random))),
@@ -20,6 +20,7 @@ FAMILIES = {
     "time-stamps": (1, lambda random: AnswerTrial(*facts.time_stamps(random))),
     "outliers": (2, lambda random: AnswerTrial(*facts.outlier(random))),
     "claims": (8, lambda random: ClaimTrial(claims.some_claim(random))),
+    "refusals": (2, lambda random: RefusalTrial(refusals.some_refusal(random))),
 }
 
 

@@ -23,6 +23,7 @@ AGREED, FAULTED, SENSITIVE = "agreed", "both faulted", "agreed within the oracle
 ILL_CONDITIONED, UNSPECIFIED, COSTLY = "set aside: ill-conditioned", "set aside: unspecified", "set aside: too costly"
 # The kinds of Disagreement in which dia gives an answer, and it is wrong.
 WRONG = ("values differ", "shapes differ", "a fault is missed", "a false claim holds", "a true claim fails")
+WRONG += ("one of two readings is taken",)
 
 
 class Disagreement(AssertionError):
@@ -31,6 +32,18 @@ class Disagreement(AssertionError):
     def __init__(self, way, kind, detail=""):
         super().__init__(f"{way}: {kind}\n{detail}")
         self.way, self.kind = way, kind
+
+
+@contextlib.contextmanager
+def reporting(way):
+    """Makes a Disagreement of an exception from dia."""
+    try:
+        yield
+    except dia.DiaError as error:
+        raise Disagreement(way, f"refused: {error.message[:30]}", error) from None
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise Disagreement(way, f"{type(error).__name__} in {place.name}", traceback.format_exc(-8)) from None
 
 
 def difference(way, found, expected, allowed):
@@ -96,7 +109,9 @@ class Runs:
 
     def run(self, way):
         """The verdict on one way to run the case. Raises a Disagreement."""
-        return self.verdict(way, self.outcome(way, self.state))
+        with reporting(way):
+            state = self.state
+        return self.verdict(way, self.outcome(way, state))
 
     def possible(self, ways):
         """A PyTorch module refuses an ode."""
@@ -104,18 +119,17 @@ class Runs:
 
     def outcome(self, way, state):
         """The moved tokens and then the queries, or the RunError."""
-        try:
-            how, *settings = WAYS[way]
-            points, queries = how(self.using(*settings), state)
-        except dia.RunError as error:
-            return error
-        except dia.DiaError as error:
-            if error.message.startswith("an index"):
-                return dia.RunError(error.message)  # the checker meets this fault first if the index is constant
-            raise Disagreement(way, f"refused: {error.message[:30]}", error) from None
-        except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            raise Disagreement(way, f"{type(error).__name__} in {place.name}", traceback.format_exc(-8)) from None
+        how, *settings = WAYS[way]
+        with reporting(way):
+            try:
+                points, queries = how(self.using(*settings), state)
+            except dia.RunError as error:
+                return error
+            except dia.DiaError as error:
+                # The checker meets a bad index first if it is constant.
+                if error.message.startswith("an index"):
+                    return dia.RunError(error.message)
+                raise
         if points.dtype != self.dtype or not np.isfinite(points).all():
             raise Disagreement(way, "the points aren't finite numbers of the context's precision", points)
         return points if queries is None else np.concatenate([points, queries])

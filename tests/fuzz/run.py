@@ -22,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import attrs
 
 from fuzz import damage, judge
-from fuzz.answers import BoundTrial, ClaimTrial
+from fuzz.answers import BoundTrial
 from fuzz.families import FAMILIES, family_of, trial_of
 from fuzz.reduce import described, reduced
 from fuzz.ways import WAYS
@@ -84,7 +84,7 @@ def try_program(family, seed, ways, verdicts, reducing_seconds):
         case = trial.case
         if isinstance(trial, judge.Trial | BoundTrial):
             case, failure = reduced(case, failure, reducing_seconds, type(trial))
-        return failure.kind, f"{failure}\n{case.text if isinstance(trial, ClaimTrial) else described(case)}"
+        return failure.kind, f"{failure}\n{described(case) if isinstance(trial, judge.Runs) else case.text}"
     except damage.Hang:
         return "out of time", f"out of time, after {verdicts}\n{trial.case.text if trial else 'in the oracle'}"
     except Exception:

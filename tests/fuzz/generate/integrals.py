@@ -46,6 +46,9 @@ def integral(place, shape):
         return f"mean({text})"
     if shape == (width, width) and place.chance(0.4):
         return f"cov({text})"
+    if shape == (width,) and width < 10 and place.chance(0.1):
+        matrix = place.one("{C}", "inv(sqrtm({C} + eye({d})))", *["sqrtm({C})"] * (not place.smooth))
+        return f"({matrix.format(C=f'cov({text})', d=width)} @ {values.leaf(place, shape)})"
     y, t = draft.fresh("y"), draft.fresh("t")
     inside = place.knowing(y, (width,)).but(nesting=place.nesting + 1)
     draft.nesting = max(draft.nesting, inside.nesting)

@@ -22,23 +22,20 @@ SMOOTH = {
     0: [
         *["dot({v_k}, {v_k})", "{v_k}[{i_k}]", "(norm({v_k})^2)"] * 3,
         *["({v_k} @ {v_k})", "sum({v_k})", "mean({v_k})", "sum({v_kj})", "{v_kj}[{i_k}, {i_j}]", "len({v_kj})"],
+        *["sum({v_kk}^2)", "mean(exp(tanh({v_kk})))"],
     ],
     1: [
         *["({v_mk} @ {v_k})"] * 5,
         *["({v_k} @ {v_km})", "{v_km}[{i_k}]", "{v_mk}[:, {i_k}]", "diag({v_mm})", "softmax({a})", "{a}[::-1]"],
         *["concat({a}, {v_k})[:{m}]", "concat({r}, {a})[-{m}:]", "concat({a}, {a})[::2]", "reshape({v_m1}, {m})"],
         "solve(eye({m}) + (let B = tanh({v_mm}) in B @ transpose(B)), {a})",
+        "(inv(eye({m}) + (let B = tanh({v_mk}) in B @ transpose(B))) @ {a})",
+        "(sqrtm(eye({m}) + (let B = tanh({v_mk}) in B @ transpose(B))) @ {a})",
     ],
     2: [
         *["outer({v_m}, {v_n})"] * 3,
-        *[
-            "({v_mk} @ {v_kn})",
-            "transpose({v_nm})",
-            "entrywise(sin, {a})",
-            "reshape({v_nm}, {m}, {n})",
-            "{v_kmn}[{i_k}]",
-            "{a}[::-1, :]",
-        ],
+        *["({v_mk} @ {v_kn})", "transpose({v_nm})", "reshape({v_nm}, {m}, {n})", "{v_kmn}[{i_k}]", "{a}[::-1, :]"],
+        *["entrywise(sin, {a})", "entrywise(exp, tanh({a}))", "(inv(2 * eye({m}) + sin({v_mm}) / {m}) @ {a})"],
         *["(diag({v_m}) @ {a})", "(expm(tanh({v_mm}) / {m}) @ {a})", "solve(2 * eye({m}) + sin({v_mm}) / {m}, {a})"],
     ],
 }
@@ -50,13 +47,24 @@ ROUGH = {
         "(let z = {r} in if z > 0 then log(z) * {a} else sqrt(-z) * {a})",
         "(let z = {r} in if z != 0 and 1 / z < 2 then {a} / z else {a})",
         "(if len({v_k}) > {k} then {a} * ones({k})[{k}] else {a})",
+        "(if {c} then {a} else {a} * {v_k}[{k}])",
+        "(if abs(tanh({r})) > 2 then {a} * sum({v_k}[{k}:{k} + 2]) else {a})",
     ],
-    0: ["norm({v_k})", "norm({v_k})", "norm({v_kj})", "max({v_k})", "min({v_k})", "max({v_kj})"],
-    1: ["(let z = {a} in if norm(z) > 0 then z / norm(z) else z)"],
+    0: [
+        "norm({v_k})",
+        "norm({v_k})",
+        "norm({v_kj})",
+        "max({v_k})",
+        "min({v_k})",
+        "max({v_kj})",
+        "min(sqrt(abs({v_kk})))",
+    ],
+    1: ["(let z = {a} in if norm(z) > 0 then z / norm(z) else z)", "(sqrtm(let B = {v_mk} in B @ transpose(B)) @ {a})"],
     2: [],
 }
 FAULTY = ["log({a})", "sqrt({a})", "({a} / {a})", "acos({a})", "exp({a})", "({a}^{a})", "({a}^-1)", "({a} % {r})"]
 FAULTY += ["tan({a})", "asin({a})", "sinh({a})", "cosh({a})", "log1p({a})", "expm1({a})"]
+FAULTY_VECTORS = ["(inv({v_mm}) @ {a})", "(sqrtm({v_mm}) @ {a})", "(sqrtm(diag({v_m})) @ {a})"]
 AMBIGUOUS = re.compile(r"\^|\b(exp|log|sqrt)\(")  # refused on a square matrix, where each could be a matrix function
 
 
@@ -68,6 +76,7 @@ def value(place, shape):
     ways = {from_template: 12, leaf: 2, bound: 1, called: 1, over_range: 1, written_out: len(shape) and 1}
     ways |= {integrals.integral: 6 if place.measures and place.nesting < 2 else int(place.nesting < 3)}
     ways |= {integrals.application: 3, through_matrix: 3, sliced: 1} if len(shape) == 1 else {}
+    ways |= {each_entry: 3 if len(shape) == 2 else 1} if shape and max(shape) < 10 else {}
     ways |= {filled_branch: 1} if shape and place.variables and not place.smooth else {}
     return place.weighted(ways)(place.deeper(), shape)
 
@@ -97,11 +106,12 @@ def leaf(place, shape):
 def from_template(place, shape):
     group = place.one("any", len(shape))
     templates = SMOOTH[group] + ([] if place.smooth else ROUGH[group])
-    templates = FAULTY if not place.smooth and place.chance(0.07) else templates
+    if not place.smooth and place.chance(0.07):
+        templates = FAULTY + FAULTY_VECTORS * (len(shape) == 1)
     is_square = len(shape) == 2 and shape[0] == shape[1]
     template = place.one(*[text for text in templates if not (is_square and AMBIGUOUS.search(text))])
     sizes = {"k": some_size(place), "j": place.one(1, 2, 3), "1": 1} | dict(zip("mn", shape, strict=False))
-    arrays = ["k", "m", "n", "kj", "mk", "km", "mm", "m1", "kn", "nm", "kmn"]
+    arrays = ["k", "m", "n", "kj", "mk", "km", "mm", "kk", "m1", "kn", "nm", "kmn"]
     holes = {f"v_{word}": functools.partial(array, place, word, sizes) for word in arrays}
     holes |= {f"i_{letter}": functools.partial(index, place, sizes[letter]) for letter in "kj"}
     return fill(
@@ -169,6 +179,12 @@ def filled_branch(place, shape):
     then, otherwise = branches[:: place.one(1, -1)]
     name, known = place.variables[0]
     return f"(if {f'sum({name})' if known else name} > {number(place)} then {then} else {otherwise})"
+
+
+def each_entry(place, shape):
+    z = place.draft.fresh("z")
+    inside = place.but(measures=(), depth=min(place.depth, 2), nesting=3).knowing(z, ())
+    return f"entrywise({z} => {value(inside, ())}, {value(place, shape)})"
 
 
 def bound(place, shape):

@@ -85,6 +85,26 @@ def solve(matrix, right):
         return filled(np.shape(right), math.nan)
 
 
+def sqrtm(matrix):
+    if not np.isfinite(matrix).all():
+        unspecified("linear algebra on what isn't finite")
+        return filled(matrix.shape, math.nan)
+    values, vectors = np.linalg.eigh(matrix)
+    eps, top = float(np.finfo(now.dtype).eps), np.abs(matrix).max()
+    defect = max(np.abs(matrix - matrix.T).max(), -values[0])
+    if len(matrix) * 8 * eps * top < defect <= math.sqrt(eps) * top:
+        unspecified("a matrix that may be symmetric and semidefinite but for rounding")
+    if defect > math.sqrt(eps) * top:
+        return filled(matrix.shape, math.nan)
+    roots = np.sqrt(np.maximum(_normwise(values), 0))  # near 0, a root magnifies the eigenvalue's rounding
+    return _normwise((vectors * roots) @ vectors.T)
+
+
+def softmax(scores):
+    weights = exp(OPERATORS["-"](scores, scores.max()))
+    return divide(weights, BUILTINS["sum"](weights))
+
+
 def expm(matrix):
     if np.isfinite(matrix).all():
         return _normwise(scipy.linalg.expm(*operands(matrix)))
@@ -130,7 +150,10 @@ BUILTINS = {name: nearly(function) for name, function in _SMOOTH.items()} | {
     "transpose": np.transpose,
     "diag": np.diag,
     "solve": solve,
+    "inv": lambda matrix: solve(matrix, np.eye(len(matrix))),
+    "sqrtm": sqrtm,
     "expm": expm,
+    "softmax": softmax,
     "entrywise": lambda f, a: np.reshape([f(z) for z in np.ravel(a)], np.shape(a)) if np.ndim(a) else f(a),
     "concat": concat,
     "reshape": lambda a, *sizes: np.reshape(a, _sizes(sizes)),

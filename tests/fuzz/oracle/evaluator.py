@@ -33,8 +33,7 @@ def parsed(text):
 
 @functools.cache
 def prelude():
-    softmax = "let softmax(z) = let w = exp(z - max(z)) in w / sum(w)"
-    return definitions(parsed(files("dia").joinpath("prelude.dia").read_text("utf-8") + softmax), {}, BUILTINS)
+    return definitions(parsed(files("dia").joinpath("prelude.dia").read_text("utf-8")), {}, BUILTINS)
 
 
 def definitions(statements, given, scope):

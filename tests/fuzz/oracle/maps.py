@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from fuzz.oracle.rounding import filled, in_its_row, inexact, now, operands, shape_of, unspecified
+from fuzz.oracle.rounding import filled, in_its_row, inexact, moving, now, operands, shape_of, unspecified
 
 
 class Measure:
@@ -15,7 +15,7 @@ class Measure:
         self.point, self.weights, self.positions = functools.cache(point), weights, positions
         self.sample = sample  # gives some point of the same space, even where there is no token
         self.push = functools.cache(self._push)
-        self.up_to = functools.cache(self._up_to)
+        self.up_to, self._mean_in = functools.cache(self._up_to), functools.cache(self._mean)
 
     @staticmethod
     def of(points, weights=None, positions=None):
@@ -42,14 +42,19 @@ class Measure:
         weights, positions = [self.weights[j] for j in kept], [self.positions[j] for j in kept]
         return Measure(lambda j: self.point(kept[j]), weights, positions, self.sample)
 
-    @functools.cached_property
+    @property
     def mean(self):
+        return self._mean_in(now.row)
+
+    def _mean(self, row):
         return integral("mean", self, lambda y, t: (lambda: y, True, 1.0, 0.0), None)
 
 
 def moved(f, μ, x, s):
     """A point after one factor. If it isn't finite the run may stop, and must if the stage's result shows it."""
-    point = in_its_row(f.apply(μ, x, s), x)
+    with moving(x):
+        point = f.apply(μ, x, s)
+        point = in_its_row(point, point)
     now.may_fault |= not np.isfinite(point).all()
     return point
 
@@ -152,7 +157,8 @@ def _reduced(kind, bodies, logarithms, scores):
     if kind == "logmeanexp":
         return inexact(_log_sum_exp(inexact(exponents + bodies))) - inexact(_log_sum_exp(exponents))
     shares = np.exp(exponents - exponents.max())
-    return inexact((inexact(shares) * bodies).sum(axis=0) / shares.sum())
+    terms = inexact(shares) * bodies
+    return in_its_row(inexact(terms.sum(axis=0) / shares.sum()), np.abs(terms).sum(axis=0) / shares.sum())
 
 
 def _log_sum_exp(exponents):

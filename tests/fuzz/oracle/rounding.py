@@ -21,7 +21,7 @@ class TooCostly(Exception):
 def evaluation(budget, dtype=np.float64, seed=0, by_row=False, cancels=False):
     """With seed 0 it is plain float64 arithmetic. Any other seed disturbs each operand in the last digits of dtype."""
     now.seed, now.dtype, now.by_row, now.literally = seed, dtype, by_row, False
-    now.steps, now.budget, now.cancels = 0, budget, cancels
+    now.steps, now.budget, now.cancels, now.row = 0, budget, cancels, 0
     now.may_fault, now.underflowed, now.gaps = False, False, set()
     with np.errstate(all="ignore"):
         yield now
@@ -71,11 +71,19 @@ def inexact(value):
     return float(_disturbed(value, np.float64)) if type(value) is float else _disturbed(value, now.dtype)
 
 
-def in_its_row(point, start):
-    """A matrix product may round equal rows differently, so this error is a function of where the point started."""
+@contextlib.contextmanager
+def moving(start):
+    """Notes the row that is being computed, by the point that it starts from."""
+    before, now.row = now.row, zlib.crc32(start.tobytes(), now.seed) if now.by_row else 0
+    yield
+    now.row = before
+
+
+def in_its_row(value, terms):
+    """A matrix product may round equal rows differently, so this error, a share of the terms, depends on the row."""
     if not now.by_row:
-        return point
-    return point * (1 + float(np.finfo(now.dtype).eps) * (zlib.crc32(start.tobytes(), now.seed) % 5 - 2))
+        return value
+    return value + np.where(np.isfinite(terms), terms, 0)[()] * float(np.finfo(now.dtype).eps) * (now.row % 5 - 2)
 
 
 def cancelled(difference, term):
