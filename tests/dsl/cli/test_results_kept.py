@@ -145,6 +145,8 @@ def test_a_signal_during_a_write_leaves_no_draft(dia, name, call):
         ("run m.dia --out lib.csv", "lib.dia"),
         ("run m.dia --plot m.svg", "m.dia"),
         ("run m.dia --context towns.csv --out towns.csv", "names"),
+        ("run m.dia --context q.csv[y,x] --out q.csv", "columns"),
+        ("run m.dia --query towns.csv[lon,lat] --out towns.csv", "--query towns.csv[lon,lat]"),
         ("run m.dia --context noted.csv --out noted.csv", "remarks"),
         ("run m.dia --context more.npz --out more.npz", "arrays"),
         ("run m.dia --context state.npz --query [0,0] --out state.npz", "its query"),
