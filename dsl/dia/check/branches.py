@@ -91,6 +91,7 @@ def _undecided(checker: Checker, condition: Node, branches: Sequence[Callable[[]
             errors.append(error)
     if not results:
         raise errors[0]
+    checker.presumed |= bool(errors)  # the other branch stands in for the one that has no shape yet
     (first, shape), (last, other) = results[0], results[-1]
     if is_array(first.value) and is_array(last.value):
         assert isinstance(first.value, Node) and isinstance(last.value, Node)

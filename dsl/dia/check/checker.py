@@ -40,6 +40,7 @@ class Checker(ABC):
         self.values: dict[str, Given] = {}
         self.size_keys: set[str] = set()  # the params whose values the graph was built for
         self.guessed = False  # a condition on sizes had no value, and the graph doesn't show it
+        self.presumed = False  # the graph serves for a type, but some values would give another: it proves nothing
         self.forked = False  # such a condition chooses between maps, so a chain may come to have other factors
 
         self.steps, self.budget = 0, MAX_STEPS

@@ -131,5 +131,7 @@ def _end(
     node = as_number(checker, operand, "an end of a slice")
     whole = whole_if_known(checker, operand, "an end of a slice")
     place = polynomial(checker, node) if whole is None else whole
+    # A param without a value is taken to count from the front, though a negative one counts from the end.
+    checker.presumed |= any(symbol.serial < 0 and symbol.name in checker.inputs for symbol in symbols(place))
     negative = place != 0 and all(factor < 0 for _, factor in terms(place))
     return (place + size if negative and all(symbol.serial > 0 for symbol in symbols(place)) else place), node

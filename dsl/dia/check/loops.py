@@ -10,7 +10,7 @@ import attrs
 from dia.check.checker import Checker
 from dia.check.maps import apply, masks_the_whole, moved_table, moves_memory, per_query
 from dia.check.reads import Reading
-from dia.check.statics import as_count, is_static
+from dia.check.statics import as_count, value_if_known
 from dia.check.values import Formula, MapValue, MeasureValue, Operand, Rows, Variables, fresh_step, tokens_in
 from dia_runtime.errors import Label, Span
 from dia_runtime.ir import build
@@ -21,7 +21,7 @@ from dia_runtime.ir.traits import Operation
 
 def power(checker: Checker, map: MapValue, exponent: Operand, span: Span) -> MapValue:
     zero, count = build.constant(0), as_count(checker, exponent, "the number of steps", least=0)
-    if not is_static(checker, count):  # a negative count is then a fault
+    if value_if_known(checker, count) is None:  # a negative count is then a fault
         count = build.apply(ops.SELECT, build.apply(ops.LESS, count, zero), build.constant(math.nan), count)
     return iterated(checker, ops.LOOP, lambda _: map, zero, count, map.free, span)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
@@ -10,9 +11,10 @@ import attrs
 from dia.check.names import sizes_in, used_by, uses
 from dia.check.recipes import File, Given, Module, Term, names_in
 from dia.check.statements import DimKey, Elaborator, Place
-from dia.check.values import Value
+from dia.check.values import Scope, Value
 from dia.syntax import tree
 from dia_runtime.errors import Span
+from dia_runtime.ir.node import Node
 
 Placed: TypeAlias = tuple[File, tree.Statement]
 
@@ -21,7 +23,7 @@ Placed: TypeAlias = tuple[File, tree.Statement]
 class Claim:
     """`expression` stands in an assert, or is the whole of a term. It lies inside the `lets`, outermost first.
 
-    `needed` are the earlier statements that it may depend on, in order, and `names` what it may read of them.
+    `needed` are the imports and the statements that it may depend on, in order; `names` is what it may read of them.
     """
 
     expression: tree.Expression
@@ -30,9 +32,11 @@ class Claim:
     names: frozenset[str] = frozenset()
     lets: tuple[tree.Let, ...] = ()
 
-    def elaborated(self, sizes: Mapping[DimKey, int], values: Mapping[str, Given]) -> tuple[Elaborator, Value]:
+    def elaborated(
+        self, sizes: Mapping[DimKey, int], values: Mapping[str, Given], most_steps: float = math.inf
+    ) -> tuple[ClaimElaborator, Value]:
         """With these dims, and these values for the keys of params that have none."""
-        elaborator = _OneClaim(self, sizes)
+        elaborator = ClaimElaborator(self, sizes, most_steps)
         elaborator.values.update(values)
         if isinstance(self.home, Term):
             return elaborator, elaborator.term(self.home).value
@@ -76,19 +80,42 @@ class Claim:
                 yield self
 
 
-class _OneClaim(Elaborator):
-    """Passes over the statements that the claim doesn't need, so that a long file's asserts cost little each."""
+class TooCostly(Exception):
+    """A sample would take too much time or memory."""
 
-    def __init__(self, claim: Claim, sizes: Mapping[DimKey, int]) -> None:
+
+class ClaimElaborator(Elaborator):
+    """Looks only at the statements that the claim needs, so that a long file's asserts cost little each.
+
+    It notes the arrays that it meets and that read no token or step: `met` says of each whether it is a literal.
+    """
+
+    def __init__(self, claim: Claim, sizes: Mapping[DimKey, int], most_steps: float) -> None:
         super().__init__(sizes)
-        self.claim, self.needed = claim, {statement for _, statement in claim.needed}
+        self.claim, self.most_steps, self.all_steps = claim, most_steps, 0
+        self.met: dict[Node, bool] = {}
 
-    def _statement(self, place: Place, statement: tree.Statement) -> None:
-        if isinstance(self.claim.home, Term) or place.module is not self.claim.home[0] or statement in self.needed:
-            super()._statement(place, statement)
-        elif statement is self.claim.home[1]:
+    def evaluate(self, expression: tree.Expression, scope: Scope) -> Value:
+        self.all_steps += 1
+        if self.all_steps > self.most_steps:
+            raise TooCostly
+        value = super().evaluate(expression, scope)
+        if isinstance(value, Node) and not value.free:
+            self.met[value] = self.met.get(value, False) or isinstance(expression, tree.Number)
+        return value
+
+    def _file(self, place: Place) -> None:
+        if isinstance(self.claim.home, Term) or place.module is not self.claim.home[0]:
+            super()._file(place)
+            return
+        for file, statement in self.claim.needed:
+            if file is place.file and isinstance(statement, tree.Import):
+                self._import(place, statement)
+            elif file is place.file:
+                self._statement(place, statement)
+        if place.file.source is self.claim.home[1].span.source:
             self.checked.add(place.file)
-            super()._statement(place, tree.Assert(statement.span, self.claim.whole))
+            self._statement(place, tree.Assert(self.claim.home[1].span, self.claim.whole))
 
 
 def one_line(span: Span) -> str:
@@ -108,14 +135,16 @@ def names_read(statement: tree.Statement) -> set[str]:
 
 def asserts_in(module: Module) -> Iterator[tuple[tree.Assert, Claim]]:
     """Those of the module's own files. An import brings definitions alone."""
-    placed = list(module.statements())
+    placed, units = list(module.statements()), set(module.units)
     definers: dict[str, list[int]] = {}
+    imports: list[int] = []
     for number, (file, statement) in enumerate(placed):
+        imports += [number] * isinstance(statement, tree.Import)
         for name in names_in(statement):
             definers.setdefault(name.name, []).append(number)
-        if isinstance(statement, tree.Assert) and file in module.units:
+        if isinstance(statement, tree.Assert) and file in units:
             waiting = list(uses(statement.claim))
-            seen, needed = set(waiting), set[int]()
+            seen, needed = set(waiting), set(imports)
             while waiting:
                 for earlier in definers.get(waiting.pop(), ()):
                     needed.add(earlier)

@@ -11,7 +11,7 @@ from dia.check.recipes import Term, names_in
 from dia.check.statements import unique
 from dia.check.values import Equality
 from dia.laws.claims import Claim, names_read, one_line
-from dia.laws.comparisons import Result
+from dia.laws.comparisons import Outcome, Result
 from dia.laws.samples import CONTEXT, POSITION, QUERY, Cloud
 from dia.laws.trials import Failure, unwrapped
 from dia.laws.verdict import Counterexample
@@ -24,15 +24,15 @@ _SHOWN_ENTRIES = 12
 
 
 def counterexample(claim: Claim, failure: Failure) -> Counterexample:
-    inputs, sample, comparison = failure.instance.elaborator.inputs, failure.sample, failure.comparison
+    inputs, sample, comparison = failure.round.instance.elaborator.inputs, failure.sample, failure.comparison
     drawn = {inputs[key].span: (inputs[key].name, value) for key, value in sample.items() if key in inputs}
     if not isinstance(claim.home, Term):  # a declaration may have further names
         drawn = {span: entry for span, entry in drawn.items() if entry[0] in claim.names}
-    values: dict[str, Any] = {key[2]: size for key, size in failure.instance.dims.items()}
+    values: dict[str, Any] = {key[2]: size for key, size in failure.round.instance.dims.items()}
     lines = list(_definitions(claim, values, drawn))
     values |= {name: _public(value) for name, value in drawn.values()}
     state, results, sides = None, comparison.results(sample) if comparison else [], list(claim.sides)
-    claimed = unwrapped(failure.instance.claim)[0]
+    claimed = unwrapped(failure.round.instance.claim)[0]
     if not isinstance(claimed, Equality) and isinstance(claim.expression, tree.Operation):
         results = results[::-1] if ">" in claim.expression.operators[0] else results  # a > b was checked as b < a
 
@@ -57,6 +57,8 @@ def counterexample(claim: Claim, failure: Failure) -> Counterexample:
     else:
         comment = f"  # {' against '.join(_shown(results))}" if results else ""
         lines.append(f"assert {claim.spelt(claim.expression)}{comment}")
+    if failure.outcome is Outcome.UNKNOWN and results and not any(isinstance(it, RunError) for it in results):
+        lines.append("# rounding could account for the whole difference")
     left, right = [None if isinstance(result, RunError) else _public(result) for result in results] or (None, None)
     return Counterexample(state, values, left, right, "\n".join(lines))
 
@@ -99,6 +101,8 @@ def _literal(value: Floats | Cloud, digits: int | None = None) -> str:
         clauses = {"weights=": value.weights, "positions=": value.positions}
         given = {"": value.points, **{name: part for name, part in clauses.items() if part is not None}}
         return f"cloud({', '.join(name + _literal(part, digits) for name, part in given.items())})"
+    if value.size > _SHOWN_ENTRIES and np.isin(value.flat[0], (0, 1)) and (value == value.flat[0]).all():
+        return f"{'ones' if value.flat[0] else 'zeros'}({', '.join(map(str, value.shape))})"
     if value.shape:
         return f"[{', '.join(_literal(np.asarray(entry), digits) for entry in value)}]"
     number = float(value) + 0.0

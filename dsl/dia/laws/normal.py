@@ -13,6 +13,7 @@ from fractions import Fraction
 import numpy as np
 
 from dia.check.statements import Elaborator
+from dia.check.statics import is_static, value_if_known
 from dia.laws.polynomials import (
     Monomial,
     Sum,
@@ -47,18 +48,21 @@ from dia_runtime.ir.walk import ordered
 
 _MOST_NODES = 30_000
 _MOST_UNROLLED = 8
+_MOST_BITS_OF_A_POWER = 10_000
 _LONGEST_TABLE = 120
 _LARGEST_CONSTANT = 4096
 _INVERSE = Operation(name="inverse", total=False, variable=False)
 
 
-def are_equal(elaborator: Elaborator, left: Node, right: Node, naturals: frozenset[Node]) -> bool:
-    """False where it finds no proof. `naturals` are params that can't be negative."""
+def are_equal(elaborator: Elaborator, left: Node, right: Node) -> bool:
+    """False where it finds no proof."""
+    if elaborator.guessed or elaborator.presumed:
+        return False
     if left is right:
         return True
     try:
         written = build.rewrite(_with_values(elaborator, [left, right]), as_softmax)
-        return any(_have_one_form(sides, naturals) for sides in (build.rewrite(written, _closed), written))
+        return any(_have_one_form(elaborator, sides) for sides in (build.rewrite(written, _closed), written))
     except RecursionError:
         return False
 
@@ -67,8 +71,8 @@ def _closed(node: Node) -> Node:
     return closed_form(node, math.inf) if node.op in (ops.LOOP, ops.ODE) else node
 
 
-def _have_one_form(sides: list[Node], naturals: frozenset[Node]) -> bool:
-    (left, right), forms = sides, _Forms(naturals)
+def _have_one_form(elaborator: Elaborator, sides: list[Node]) -> bool:
+    (left, right), forms = sides, _Forms(elaborator)
     try:
         return left is right or forms.of(left) == forms.of(right)
     except TooLarge:
@@ -124,8 +128,8 @@ def _opened(node: Node) -> Node | None:
 
 
 class _Forms:
-    def __init__(self, naturals: frozenset[Node]) -> None:
-        self.naturals = naturals
+    def __init__(self, elaborator: Elaborator) -> None:
+        self.elaborator = elaborator
         self.sums: dict[Node, Sum] = {}
         self.opened: dict[Node, Node | None] = {}
         self.partial: dict[Node, bool] = {}
@@ -135,7 +139,22 @@ class _Forms:
             if node not in self.sums:
                 other = self.opened[node]
                 self.sums[node] = self._cleared(self._derived(node)) if other is None else self.sums[other]
+                if not node.op.total and self._is_finite_constant(node):  # such as sqrt(2)
+                    self.partial.update({part: False for monomial in self.sums[node] for part, _ in monomial})
         return self.sums[root]
+
+    def _is_finite_constant(self, node: Node) -> bool:
+        value = value_if_known(self.elaborator, node)
+        return value is not None and bool(np.isfinite(value).all())
+
+    def _is_count(self, node: Node) -> bool:
+        """Whether it is the k of some f^k, which the checker refuses if it is negative. See `loops.power`."""
+        if node.op is ops.SUBTRACT and number_of(node.args[1]) == 0:
+            node = node.args[0]
+        if node.op is not ops.SELECT or not math.isnan(number_of(node.args[1]) or 0):
+            return False
+        condition, _, count = node.args
+        return condition is build.apply(ops.LESS, count, build.constant(0)) and is_static(self.elaborator, count)
 
     def _below(self, node: Node) -> Sequence[Node]:
         if node in self.sums:
@@ -182,7 +201,9 @@ class _Forms:
                 return times(*parts)
             case ops.FILL:
                 return parts[0]
-            case ops.MAXIMUM if not parts[1] and self._node(node.args[0]) in self.naturals:
+            case ops.SELECT if self._is_count(node):
+                return parts[2]
+            case ops.MAXIMUM if not parts[1] and self._is_count(node.args[0]):
                 return parts[0]
             case ops.DIVIDE:
                 divisor = value_of_sum(parts[1])
@@ -219,12 +240,13 @@ def _is_entrywise(node: Node) -> bool:
 
 
 def _power(base: Node, exponent: Node, shape: Shape) -> Sum:
-    """Numbers are raised as the checker raises them, to the same last digit."""
-    numbers = [value for side in (base, exponent) if (value := value_of_sum(unpacked(side))) is not None]
-    if len(numbers) == 2 and all(abs(value) < 1e300 and Fraction(float(value)) == value for value in numbers):
-        result = build.apply(ops.POWER, *[build.constant(float(value)) for value in numbers])
-        if result.op is ops.CONSTANT:
-            return _constant(result)
+    value, count = (value_of_sum(unpacked(side)) for side in (base, exponent))
+    if value == 1 and count is not None:
+        return number(1)
+    if value is not None and count is not None and count.denominator == 1 and (value or count >= 0):
+        digits = value.numerator.bit_length() + value.denominator.bit_length()
+        if abs(count) * digits <= _MOST_BITS_OF_A_POWER:
+            return number(value ** int(count))
     return atom(make(ops.POWER, (base, exponent), shape))
 
 

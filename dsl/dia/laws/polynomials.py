@@ -29,7 +29,8 @@ def atom(node: Node) -> Sum:
 
 
 def number(value: float | Fraction) -> Sum:
-    return {UNIT: Fraction(value)}
+    """A float stands for the decimal that it prints as, so that 0.1 + 0.2 is 0.3."""
+    return {UNIT: Fraction(repr(value)) if isinstance(value, float) and not value.is_integer() else Fraction(value)}
 
 
 def collected(terms: Iterable[tuple[Monomial, Fraction]]) -> Sum:

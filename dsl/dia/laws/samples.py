@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 import attrs
@@ -36,7 +36,10 @@ Sample: TypeAlias = Mapping[str, Floats | Cloud]
 
 @attrs.frozen
 class Style:
-    """How a state is drawn. An `ordinary` one has no ties, zeros or extremes, so a fault on it is no accident."""
+    """How a state is drawn. An `ordinary` one has no ties, zeros or extremes, so a fault on it is no accident.
+
+    `change` gives other values for some parts of the sample, once it is drawn.
+    """
 
     tokens: int
     scale: float = 1
@@ -44,12 +47,18 @@ class Style:
     whole: bool = False
     positive: bool = False
     ordinary: bool = False
+    change: Callable[[np.random.Generator, Sample], Sample] | None = None
+
+
+def enough_tokens(width: int) -> int:
+    """For a covariance to be regular."""
+    return min(width, 30) + 3
 
 
 def styles(round: int, width: int, has_ode: bool) -> list[Style]:
     """An `ode` is slow to solve, and large points make it stiff, so it has one state in each round, and a mild one."""
     far = 2.0 if has_ode else (3.0, 10.0, 100.0, 1000.0)[round % 4]
-    enough = min(width, 30) + 3  # for a covariance to be regular
+    enough = enough_tokens(width)
     chosen = [
         Style(enough, ordinary=True),
         Style(1 + round % 3),

@@ -10,7 +10,7 @@ import attrs
 
 from dia_runtime.state import State
 
-Status: TypeAlias = Literal["proved", "tested", "refuted"]
+Status: TypeAlias = Literal["proved", "tested", "refuted", "undecided"]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -33,23 +33,30 @@ class Counterexample:
 
 @attrs.frozen(eq=False, repr=False)
 class Verdict:
-    """`status` describes the equality, so `f != g` holds where it is refuted. It is true as `holds` is."""
+    """`status` describes the equality, so `f != g` holds where it is refuted. It is true as `holds` is.
+
+    `unreached` is the least number in the claim that was too large for the samples to reach past.
+    """
 
     status: Status
     holds: bool
     counterexample: Counterexample | None = None
     text: str = ""
     line: int | None = None
+    unreached: float | None = None
 
     def __bool__(self) -> bool:
         return self.holds
 
     def __repr__(self) -> str:
         place = "" if self.line is None else f"line {self.line}: "
+        how: str = "equality refuted" if self.status == "refuted" else self.status
+        if self.unreached is not None:
+            how += ": " if self.status == "undecided" else ", but "
+            how += f"sizes, counts or flows past {self.unreached:,.12g} were too costly to try"
         if self.holds:
-            how = "equality refuted" if self.status == "refuted" else self.status
             return f"{place}{self.text} holds ({how})"
         heading = f"{place}{self.text} FAILS"
         if self.counterexample is None:
-            return f"{heading} (the sides are equal: {self.status})"
+            return f"{heading} ({how})" if self.status == "undecided" else f"{heading} (the sides are equal: {how})"
         return f"{heading} (refuted)\n{textwrap.indent(str(self.counterexample), '    ')}"

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeAlias
 
 import numpy as np
 
 from dia_runtime.ir import operations as ops
+from dia_runtime.ir.exactness import is_exact
 from dia_runtime.ir.node import (
     ABSENT,
     CONTEXT,
@@ -31,6 +34,17 @@ from dia_runtime.ir.walk import ordered
 
 _FOLDED_ENTRIES = 4096  # larger arrays are made when they are needed, if ever
 _LITERAL_ENTRIES = 2**20
+_exactly = ContextVar("exactly", default=False)
+
+
+@contextmanager
+def exactly() -> Iterator[None]:
+    """Within, no constant is folded that might be rounded. A verdict needs to know that 1.2e-16 came from sin(pi)."""
+    reset = _exactly.set(True)
+    try:
+        yield
+    finally:
+        _exactly.reset(reset)
 
 
 def constant(value: object) -> Node:
@@ -59,8 +73,11 @@ def apply(op: Primitive, *args: Node, shape: Shape | None = None, attribute: Has
     if op.folds and all(argument.op is ops.CONSTANT for argument in args):
         count = entries(shape)
         if isinstance(count, int) and count <= (_LITERAL_ENTRIES if op is ops.ARRAY else _FOLDED_ENTRIES):
-            with np.errstate(all="ignore"):
-                value = op.array(np, node, *[value_of(argument)[None] for argument in args])
+            operands, underflows = [value_of(argument)[None] for argument in args], list[object]()
+            with np.errstate(all="ignore", under="call", call=lambda *error: underflows.append(error)):
+                value = op.array(np, node, *operands)
+                if _exactly.get() and (underflows or not is_exact(op, operands, value)):
+                    return node
             if np.isfinite(value).all():  # a fault keeps its operation, for the message to name
                 return make(ops.CONSTANT, (), shape, np.asarray(value, np.float64).tobytes(), kind)
     return node

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
@@ -30,6 +30,8 @@ from dia_runtime.ir.traits import (
     Primitive,
     ShapeRule,
 )
+
+_Described = TypeVar("_Described", bound=Primitive)
 
 # fmt: off
 CONSTANT = Operation(name="constant", total=True, variable=False)
@@ -100,13 +102,19 @@ def _entrywise(
     return Primitive(
         name=name, operands=operands, shape=_widest, array=_entry_by_entry(form or _of_numpy(name)), kind=Kind.ARRAY,
         entrywise=True, total=total, commutes=commutes, drops_faults=False, scales_gradient=scales_gradient,
-        folds=True, native=True, library=library,
+        rounds=True, folds=True, native=True, library=library,
     )
+
+
+def _exact(op: _Described) -> _Described:
+    return attrs.evolve(op, rounds=False)
 
 
 ADD = _entrywise("add", None, _SUMMAND, _SUMMAND, total=True, commutes=True, scales_gradient=False, library=None)
 SUBTRACT = attrs.evolve(ADD, name="subtract", array=_entry_by_entry(_of_numpy("subtract")), commutes=False)
-NEGATIVE = _entrywise("negative", None, _FACTOR, total=True, commutes=False, scales_gradient=False, library=None)
+NEGATIVE = _exact(
+    _entrywise("negative", None, _FACTOR, total=True, commutes=False, scales_gradient=False, library=None)
+)
 MULTIPLY = _entrywise("multiply", None, _FACTOR, _FACTOR, total=True, commutes=True, scales_gradient=True, library=None)
 DIVIDE = _entrywise("divide", None, _FACTOR, _ODD, total=False, commutes=False, scales_gradient=True, library=None)
 REMAINDER = _entrywise(
@@ -115,13 +123,17 @@ REMAINDER = _entrywise(
 POWER = _entrywise(
     "power", forms.power, GENERAL, GENERAL, total=False, commutes=False, scales_gradient=True, library="pow"
 )
-MAXIMUM = _entrywise("maximum", None, GENERAL, GENERAL, total=True, commutes=True, scales_gradient=False, library=None)
-MINIMUM = _entrywise("minimum", None, GENERAL, GENERAL, total=True, commutes=True, scales_gradient=False, library=None)
-FLOOR = _entrywise("floor", None, _ROUNDED, total=True, commutes=False, scales_gradient=False, library=None)
-SIGN = _entrywise(
+MAXIMUM = _exact(
+    _entrywise("maximum", None, GENERAL, GENERAL, total=True, commutes=True, scales_gradient=False, library=None)
+)
+MINIMUM = _exact(
+    _entrywise("minimum", None, GENERAL, GENERAL, total=True, commutes=True, scales_gradient=False, library=None)
+)
+FLOOR = _exact(_entrywise("floor", None, _ROUNDED, total=True, commutes=False, scales_gradient=False, library=None))
+SIGN = _exact(_entrywise(
     "sign", None, attrs.evolve(_COMPARED, parity=Parity.ODD),
     total=True, commutes=False, scales_gradient=True, library=None,
-)
+))
 ATAN2 = _entrywise(
     "atan2", _of_numpy("arctan2"), GENERAL, GENERAL, total=True, commutes=False, scales_gradient=True, library="atan2"
 )
@@ -130,7 +142,7 @@ SELECT = attrs.evolve(
         "select", forms.select, _CONDITION, GENERAL, GENERAL,
         total=True, commutes=False, scales_gradient=False, library=None,
     ),
-    drops_faults=True,
+    drops_faults=True, rounds=False,
 )
 
 
@@ -143,17 +155,17 @@ def _function(
     return Function(
         name=name, operands=(attrs.evolve(GENERAL, parity=parity),), shape=_first, array=_entry_by_entry(form),
         kind=Kind.ARRAY, entrywise=True, total=domain == REALS and poles is None, commutes=False, drops_faults=False,
-        scales_gradient=True, folds=True, native=True, library=name if costly else None,
+        scales_gradient=True, rounds=True, folds=True, native=True, library=name if costly else None,
         value=form, derivative=derivative, domain=domain, turns=turns, poles=poles,
     )
 
 
 _UNIT, _ZERO, _QUARTERS = Domain(-1, 1, closed=True), Points(0), Points(0, math.pi / 2)
 
-ABS = _function(
+ABS = _exact(_function(
     "abs", "abs", lambda xp, x: xp.where(x == 0, math.nan, xp.sign(x)),
     parity=Parity.EVEN, domain=REALS, turns=_ZERO, poles=None, costly=False,
-)
+))
 SQRT = _function(
     "sqrt", "sqrt", lambda xp, x: 0.5 / xp.sqrt(xp.abs(x)),
     parity=Parity.NONE, domain=Domain(0, math.inf, closed=True), turns=None, poles=None, costly=False,
@@ -218,7 +230,7 @@ ERF = _function(
 
 def _truth(name: str, form: Callable[..., Array], *operands: Operand, commutes: bool, drops_faults: bool) -> Primitive:
     numbers = _entrywise(name, form, *operands, total=True, commutes=commutes, scales_gradient=False, library=None)
-    return attrs.evolve(numbers, kind=Kind.TRUTH, drops_faults=drops_faults)
+    return attrs.evolve(numbers, kind=Kind.TRUTH, rounds=False, drops_faults=drops_faults)
 
 
 def _comparison(name: str, side: Operand, *, commutes: bool) -> Primitive:
@@ -248,7 +260,8 @@ def _mixing(
     """An entry of its result may come from many of an operand's. One that no kernel holds is too costly to fold."""
     return Primitive(
         name=name, operands=operands, shape=shape, array=array, kind=Kind.ARRAY, entrywise=False, total=total,
-        commutes=False, drops_faults=False, scales_gradient=scales_gradient, folds=native, native=native, library=None,
+        commutes=False, drops_faults=False, scales_gradient=scales_gradient, rounds=True, folds=native, native=native,
+        library=None,
     )
 
 
@@ -260,8 +273,8 @@ def _reduction(name: str, form: Callable[..., Array], operand: Operand, *, scale
 
 
 SUM = _reduction("sum", lambda xp, a: xp.sum(a, axis=-1), _FACTOR, scales_gradient=False)
-LARGEST = _reduction("largest", lambda xp, a: xp.amax(a, axis=-1), GENERAL, scales_gradient=False)
-SMALLEST = _reduction("smallest", lambda xp, a: xp.amin(a, axis=-1), GENERAL, scales_gradient=False)
+LARGEST = _exact(_reduction("largest", lambda xp, a: xp.amax(a, axis=-1), GENERAL, scales_gradient=False))
+SMALLEST = _exact(_reduction("smallest", lambda xp, a: xp.amin(a, axis=-1), GENERAL, scales_gradient=False))
 NORM = _reduction("norm", forms.norm, _EVEN, scales_gradient=True)
 # With a vector on both sides it is `dot`.
 MATMUL = _mixing(
@@ -279,7 +292,7 @@ INV = _mixing("inv", _first, forms.inv, _ODD, total=False, scales_gradient=True,
 SQRTM = _mixing("sqrtm", _first, forms.sqrtm, GENERAL, total=False, scales_gradient=True, native=False)
 EXPM = _mixing("expm", _first, forms.expm, GENERAL, total=True, scales_gradient=True, native=False)
 LINSPACE = _mixing("linspace", None, forms.linspace, GENERAL, GENERAL, total=True, scales_gradient=True, native=True)
-EYE = _mixing("eye", None, forms.eye, total=True, scales_gradient=False, native=False)
+EYE = _exact(_mixing("eye", None, forms.eye, total=True, scales_gradient=False, native=False))
 # Of a seed. The attribute names a method of NumPy's generator.
 RANDOM = _mixing("random", None, forms.random, _WHOLE, total=False, scales_gradient=True, native=False)
 # The simplifier makes these two; no program names them.
@@ -296,7 +309,7 @@ def _moving(
 ) -> Primitive:
     """It only picks and arranges entries."""
     mixing = _mixing(name, shape, array, *operands, total=total, scales_gradient=False, native=True)
-    return attrs.evolve(mixing, drops_faults=drops_faults)
+    return attrs.evolve(mixing, rounds=False, drops_faults=drops_faults)
 
 
 def _diagonal(shapes: list[Shape], _: object) -> Shape:

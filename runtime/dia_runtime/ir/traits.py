@@ -105,6 +105,7 @@ class Primitive(Operation):
     commutes: bool
     drops_faults: bool  # an operand that is NaN throughout may leave some of the result sound
     scales_gradient: bool  # its derivative depends on the operands' values, so a fault there can spoil a gradient
+    rounds: bool  # its result may be off in the last digit; one that only picks, compares or arranges is exact
     folds: bool  # on constants, it is computed when the node is made
     native: bool
     library: str | None  # the C function that it equals, if it is costly; kernels call that where a last digit matters

@@ -172,4 +172,4 @@ def test_what_is_proved_does_not_differ(seed):
 def is_proved(left, right):
     """Without the trials that a verdict would go on to."""
     ((_, claim),) = claims.asserts_in(dia.loads(f"assert {left} == {right}")._module)
-    return judge._is_proved(claim, *claim.elaborated({}, {}))
+    return judge._is_proved(*claim.elaborated({}, {}))

@@ -7,6 +7,7 @@ import pytest
 
 import dia
 from dia.api.model import extended
+from dia.check import statements
 from dia.syntax.parser import source_of
 from test_conformance import cases, runner
 
@@ -45,12 +46,32 @@ def test_conformance(case):
         ),
         "cross(center, ν) == (x => x - mean(ν))",
         "center == center ◇ center == center^3",
+        "(x => 0.1 * x + 0.2 * x) == (x => 0.3 * x)",
+        "center ◇ translate(sqrt(2) * a) == center",
+        "flow(attract, 0.1, 30) == flow(attract, 0.1, 20) ◇ flow(attract, 0.1, 10)",
         "let g = x => 2 * x in (g ◇ g == 4 * id and g == id + id)",
     ],
 )
 def test_proved(claim):
     verdict = verdict_on(claim)
     assert (verdict.status, verdict.holds, verdict.counterexample) == ("proved", True, None)
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        "flow(x => relu(h) * x, 1, 3 + h / 2) == flow(x => h * x, 1, 3 + h / 2)",  # -1 is refused, and -4 isn't
+        "(if h >= 0 then center^h else (x => relu(h) * x)) == (if h >= 0 then center^h else (x => h * x))",
+        "(x => x * (1 + 1e-17)) == id",  # float64 makes 1 of the factor
+        "flow(x => 1e-20 * x, 1, 1e15) == id",
+        "flow(attract, 0.25, 1e6) == flow(attract, 0.26, 1e6)",  # both powers underflow
+        "(x => x + (if d == e then sum(a + c) else sum(a))) == (x => x + (if d == e then sum(a) else sum(a)))",
+        "(x => [len(x[:2 * k])]) == (x => [len(concat(x[:k], x[:k]))])",  # for k < 0
+    ],
+)
+def test_what_is_false_is_not_proved(claim):
+    (verdict,) = dia.loads(f"{PREAMBLE}dim e\nparam c : R^e\nassert {claim}").check()
+    assert verdict.status != "proved"
 
 
 @pytest.mark.parametrize(
@@ -164,6 +185,22 @@ def test_an_import_brings_no_asserts(tmp_path):
     (tmp_path / "library.dia").write_text("map c = center\nassert c == id", "utf-8")
     (tmp_path / "model.dia").write_text('import "library.dia"\n\nassert c ◇ c == c', "utf-8")
     assert [(v.line, v.text, v.holds) for v in dia.load(tmp_path / "model.dia").check()] == [(3, "c ◇ c == c", True)]
+
+
+def test_each_assert_looks_only_at_what_it_needs(monkeypatch):
+    model = dia.loads("".join(f"let a{i} = {i}\nassert a{i} + 1 > a{i}\n" for i in range(50)))
+    looked, names_in = [], statements.names_in
+    monkeypatch.setattr(statements, "names_in", lambda statement: looked.append(statement) or names_in(statement))
+    verdicts = model.check()
+    assert [(verdict.line, verdict.holds) for verdict in verdicts] == [(2 * i + 2, True) for i in range(50)]
+    assert len(looked) <= 10 * 50
+
+
+def test_an_assert_reads_what_is_imported(tmp_path):
+    (tmp_path / "base.dia").write_text("let one = 1\nlet other = 5", "utf-8")
+    (tmp_path / "library.dia").write_text('import "base.dia"\nlet two = one + one', "utf-8")
+    (tmp_path / "model.dia").write_text('let other = 3\nimport "library.dia"\nassert one + two == other', "utf-8")
+    assert dia.load(tmp_path / "model.dia").check()[0].holds
 
 
 def test_equal():
