@@ -12,7 +12,7 @@ import numpy as np
 
 from dia.laws.claims import ClaimElaborator
 from dia.laws.samples import POSITION, Cloud, Sample, Style
-from dia.passes.lower import lowered_node
+from dia.passes.sequence import lowered_node
 from dia.passes.simplify.repetition import counts_in
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.ir import build
