@@ -189,8 +189,8 @@ def test_generated_programs_agree_with_the_oracle(ways, count):
 
 def test_a_short_run_of_make_fuzz():
     """In a process of its own, which typeguard doesn't slow down fifteen times."""
-    command = [sys.executable, Path(__file__).parent / "fuzz" / "run.py", "--count=80", "--jobs=1", "--one-in=1"]
-    command += ["--family=language"]
+    command = [sys.executable, Path(__file__).parent / "fuzz" / "run.py", "--count=100", "--jobs=1", "--one-in=1"]
+    command += [f"--family={name}" for name in ("language", "claims", "refusals")]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     assert int(re.search(r"^way numpy: (\d+) agreed", done.stdout, re.MULTILINE)[1]) > 56

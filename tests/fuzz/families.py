@@ -22,6 +22,7 @@ FAMILIES = {
     "claims": (8, lambda random: ClaimTrial(claims.some_claim(random))),
     "refusals": (2, lambda random: RefusalTrial(refusals.some_refusal(random))),
 }
+FLOWS = ("mixed-speeds", "pulses", "collisions")
 
 
 def family_of(seed, names):

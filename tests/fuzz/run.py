@@ -23,7 +23,7 @@ import attrs
 
 from fuzz import damage, judge
 from fuzz.answers import BoundTrial
-from fuzz.families import FAMILIES, family_of, trial_of
+from fuzz.families import FAMILIES, FLOWS, family_of, trial_of
 from fuzz.reduce import described, reduced
 from fuzz.ways import WAYS
 
@@ -49,19 +49,23 @@ class Report:
         return f"{self.heading}: --family {self.family} --seed {self.seed}\n{self.text}\n"
 
 
-def ways_for(seed, one_in):
+def ways_for(family, seed, one_in):
     """Compiling costs far more than running, so the further ways take turns. With `one_in` 0, all are taken."""
     if not one_in:
         return list(WAYS)
     turn, waiting = divmod(seed, one_in)
-    return ["numpy", "numpy as written"] + ([] if waiting else [FURTHER[turn % len(FURTHER)]])
+    further = [] if waiting else [FURTHER[turn % len(FURTHER)]]
+    if family in FLOWS:  # each way takes thousands of velocities, so there is only one; and PyTorch has no ode
+        return [way for way in further if not way.startswith("torch")] or ["numpy"]
+    return ["numpy", "numpy as written", *further]
 
 
 def try_programs(seeds, options):
     """Counts of (family or way, verdict), the seconds that each family took, and the reports."""
     counts, seconds, reports = collections.Counter(), collections.Counter(), []
     for seed in seeds:
-        family, ways = family_of(seed, options.family or list(FAMILIES)), ways_for(seed, options.one_in)
+        family = family_of(seed, options.family or list(FAMILIES))
+        ways = ways_for(family, seed, options.one_in)
         if any(way.startswith("torch") for way in ways):
             importlib.import_module("torch")  # before the time limit starts
         start, verdicts = time.process_time(), []
