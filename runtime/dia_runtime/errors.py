@@ -135,3 +135,12 @@ def _marked(labels: list[Label]) -> list[str]:
         elif label.text:
             notes.append(" " * offset + label.text)
     return [before + text[start:end] + after, underline, *reversed(notes)]
+
+
+GAVE_UP = "the solver gave up"
+
+
+def without_value(name: str, cause: str) -> str:
+    """The title for something that came out as NaN. Where the solver gave up on it, it may well have a value."""
+    verdict = "wasn't computed" if cause.startswith(GAVE_UP) else "has no finite value"
+    return f"{name} {verdict}: {cause}"

@@ -107,9 +107,10 @@ class Map(Compilable, Operators["Map"]):
         simplify: bool | None = None,
         threads: int | None = None,
         rtol: float | None = None,
+        max_step: float | None = None,
     ) -> Map:
         """The same map with other settings. One that is left out stays as it is."""
-        changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol}
+        changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol, "max_step": max_step}
         settings = changed(self._settings, {name: value for name, value in changes.items() if value is not None})
         return Map(self._term, self._name, settings, self._type)
 
@@ -138,6 +139,12 @@ def changed(settings: Settings, changes: Mapping[str, object]) -> Settings:
         elif name == "threads":
             expect_count(value, name)
             settings = attrs.evolve(settings, threads=int(real_array(value, name)))
+        elif name == "max_step":
+            expect(value, numbers.Real, name, "a number")
+            longest = float(real_array(value, name))
+            if not longest > 0:
+                raise InputError(f"max_step must be above 0, not {longest:g}")
+            settings = attrs.evolve(settings, max_step=longest)
         else:
             expect(value, numbers.Real, name, "a number")
             settings = attrs.evolve(settings, rtol=float(real_array(value, name)))

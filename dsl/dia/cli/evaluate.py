@@ -32,9 +32,10 @@ def command(
     threads: options.ThreadsOption = None,
     no_simplify: options.NoSimplifyOption = False,
     rtol: options.RtolOption = None,
+    max_step: options.MaxStepOption = None,
 ) -> None:
     """Print the value of an expression. Without --file, --set and --params give it names of its own."""
-    settings = options.settings_of(backend, threads, no_simplify, rtol)
+    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step)
     model = _with_names(sets, params) if file is None else options.model_of(file, sets, params)
     if file is None and sets:  # each was evaluated by itself
         texts = [text for _, text in options.assignments("--set", sets)] + [expression]

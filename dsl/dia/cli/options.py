@@ -51,6 +51,7 @@ ThreadsOption = Annotated[int | None, typer.Option("--threads", min=1, metavar="
 NoSimplifyOption = Annotated[bool, typer.Option("--no-simplify", help="Turn the rewrite rules off.")]
 RtolOption = Annotated[float | None, typer.Option("--rtol", metavar="TOL", help="The tolerance of ode; 1e-8.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Write even over an input or a finished sweep.")]
+MaxStepOption = Annotated[float | None, typer.Option("--max-step", metavar="H", help="The longest step of ode.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON, with every digit.")]
 
 
@@ -72,13 +73,19 @@ def assignments(flag: str, texts: Iterable[str] | None, optional_name: bool = Fa
 
 
 def settings_of(
-    backend: Backend = Backend.auto, threads: int | None = None, no_simplify: bool = False, rtol: float | None = None
+    backend: Backend = Backend.auto,
+    threads: int | None = None,
+    no_simplify: bool = False,
+    rtol: float | None = None,
+    max_step: float | None = None,
 ) -> Settings:
     settings = Settings(backend.value, not no_simplify, threads)
-    try:
-        return settings if rtol is None else changed(settings, {"rtol": rtol})
-    except InputError as error:
-        raise typer.BadParameter(error.message, param_hint="--rtol") from None
+    for name, flag, value in ("rtol", "--rtol", rtol), ("max_step", "--max-step", max_step):
+        try:
+            settings = settings if value is None else changed(settings, {name: value})
+        except InputError as error:
+            raise typer.BadParameter(error.message, param_hint=flag) from None
+    return settings
 
 
 def model_of(

@@ -24,9 +24,10 @@ def command(
     threads: options.ThreadsOption = None,
     no_simplify: options.NoSimplifyOption = False,
     rtol: options.RtolOption = None,
+    max_step: options.MaxStepOption = None,
 ) -> None:
     """Start the REPL. Standard input that isn't a terminal is run as a script."""
-    shell = Shell(options.settings_of(backend, threads, no_simplify, rtol), dtype and dtype.value)
+    shell = Shell(options.settings_of(backend, threads, no_simplify, rtol, max_step), dtype and dtype.value)
     texts = options.assignments("--set", sets)
     if file is None and (sets or params):
         raise typer.BadParameter("it needs a FILE whose values it sets", param_hint="--set" if sets else "--params")

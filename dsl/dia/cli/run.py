@@ -39,9 +39,10 @@ def command(
     threads: options.ThreadsOption = None,
     no_simplify: options.NoSimplifyOption = False,
     rtol: options.RtolOption = None,
+    max_step: options.MaxStepOption = None,
 ) -> None:
     """Apply a file's main map to its context and query."""
-    settings = options.settings_of(backend, threads, no_simplify, rtol)
+    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step)
     memories, observed = options.assignments("--memory", memory), options.observables(observe)
     pretrained.check_texts(text, memory_text, context, memories + options.assignments("--set", sets))
     if out is not None:

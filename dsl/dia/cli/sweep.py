@@ -53,9 +53,10 @@ def command(
     threads: options.ThreadsOption = None,
     no_simplify: options.NoSimplifyOption = False,
     rtol: options.RtolOption = None,
+    max_step: options.MaxStepOption = None,
 ) -> None:
     """Run a file's main map for each combination of some values, and observe it on the way."""
-    settings = options.settings_of(backend, threads, no_simplify, rtol)
+    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step)
     fixed = {"--set": options.assignments("--set", sets), "--memory": options.assignments("--memory", memory)}
     swept, observed = _swept(over, fixed["--set"]), options.observables(observe)
     averaged = [name.strip() for names in average or () for name in names.split(",")]

@@ -156,7 +156,7 @@ class Comparison:
         left, right = results = self.results(sample)
         faults = [result for result in results if isinstance(result, RunError)]
         if faults:
-            is_large = any(words in faults[0].message for words in ("overflow", "too large", "blows up", "budget"))
+            is_large = any(words in faults[0].message for words in ("overflow", "too large", "blows up", "gave up"))
             return Outcome.UNKNOWN if len(faults) == 2 or is_large else Outcome.ONE_FAULT, None
         if isinstance(left, Measure) and isinstance(right, Measure):
             clouds = [(side.points[None], side.weights[None]) for side in (left, right)]

@@ -41,6 +41,7 @@ def sweep(
     simplify: bool = True,
     threads: int | None = None,
     rtol: float | None = None,
+    max_step: float | None = None,
 ) -> Sweep:
     """Runs the model's map on its context for each combination of the values in `over`.
 
@@ -50,7 +51,7 @@ def sweep(
     or a measure.
     """
     expect(force, bool, "force", "True or False")
-    changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol}
+    changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol, "max_step": max_step}
     settings = changed(Settings(), {name: value for name, value in changes.items() if value is not None})
     with within_memory():
         study = study_of(model, over, observe, average, every, map, context, dtype, settings)

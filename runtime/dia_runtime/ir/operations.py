@@ -144,6 +144,14 @@ SELECT = attrs.evolve(
     ),
     drops_faults=True, rounds=False,
 )
+# A fault becomes 0. Only the watch on an ode's steps makes it; no program names it.
+OR_ZERO = attrs.evolve(
+    _entrywise(
+        "or_zero", lambda xp, a: xp.where(a == a, a, 0), GENERAL,
+        total=True, commutes=False, scales_gradient=False, library=None,
+    ),
+    drops_faults=True,
+)
 
 
 def _function(

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from dia_runtime.errors import GAVE_UP
 from dia_runtime.executor import Executor
 from dia_runtime.ir.node import Node
 from dia_runtime.ode.integration import STEP_BUDGET, Failure, Integration, Reason
@@ -17,23 +18,35 @@ Explain: TypeAlias = Callable[[Node, Scope, int], str]
 """Says why a row of a node isn't finite."""
 
 BAD_RANGE = "an end of an ode's range isn't finite"
+_WORDS = {
+    Reason.OVERFLOW: "its path overflows",
+    Reason.BLOW_UP: "its path blows up",
+    Reason.SINGULARITY: "its velocity grows without bound",
+    Reason.BUDGET: f"its path needs more than the budget of {STEP_BUDGET:,} steps",
+    Reason.RESOLUTION: "its path needs shorter steps than the depth has digits for",
+}
+_GIVING_UP = (Reason.SINGULARITY, Reason.BUDGET, Reason.RESOLUTION)  # the flow may well exist
+_TOO_SLOW = [
+    "the velocity may be stiff, jump back and forth, or lose its digits to rounding",
+    "try a shorter range, a larger rtol, or fixed steps: flow(v, h, k) or rk4(v, h, k)",
+]
 HINTS = {
     Reason.VELOCITY: [],
+    Reason.OVERFLOW: [],
     Reason.BLOW_UP: ["the flow doesn't exist beyond this depth"],
-    Reason.BUDGET: [
-        "the velocity may be stiff, jump back and forth, or lose its digits to rounding",
-        "try a shorter range, a larger rtol, or fixed steps: flow(v, h, k) or rk4(v, h, k)",
-    ],
+    Reason.SINGULARITY: ["soften the singularity, as in 1 / (r + ε) for 1 / r"],
+    Reason.BUDGET: _TOO_SLOW,
+    Reason.RESOLUTION: _TOO_SLOW,
 }
 
 
 def cause(evaluator: Executor, node: Node, scope: Scope, row: int, explain: Explain) -> str:
     """Why a row of an `ode` inside a stage is NaN. That may be the doing of another row."""
     system = System(evaluator, node, scope)
-    if not np.isfinite(system.span).all():
+    if not system.has_range.all():
         return BAD_RANGE
     is_alone = len(system.parts.states) == 1 and node.depth == 1 and row < system.first_rows
-    if system.lost.any() and not is_alone:
+    if (system.lost & ~system.padding).any() and not is_alone:
         return "an ode starts from a context that isn't finite"
     integration = Integration(system)
     while integration.fraction < 1:
@@ -41,16 +54,26 @@ def cause(evaluator: Executor, node: Node, scope: Scope, row: int, explain: Expl
         if failure is not None and (not is_alone or system.lost[0, row]):
             first = row if is_alone and failure.rows[0, row] else int(failure.rows[0].argmax())
             who = f" for its point {first}" if first != row and first < system.first_rows and node.depth < 2 else ""
-            depth = system.depth(failure.fraction)[0]
-            return f"an ode fails at depth {depth:.6g}{who}: {words(system, failure, first, explain)}"
+            what = f"{GAVE_UP} on an ode" if failure.reason in _GIVING_UP else "an ode fails"
+            return f"{what} at {depth_of(system, failure)}{who}: {_why(system, failure, first, explain)}"
     return "an ode inside it fails"
 
 
 def words(system: System, failure: Failure, row: int, explain: Explain) -> str:
-    if failure.reason is Reason.BLOW_UP:
-        return "its path blows up"
-    if failure.reason is Reason.BUDGET:
-        return f"its path needs more than the budget of {STEP_BUDGET:,} steps"
+    """Why a row of a stage that is an `ode` was lost."""
+    return f"{GAVE_UP}, as " * (failure.reason in _GIVING_UP) + _why(system, failure, row, explain)
+
+
+def depth_of(system: System, failure: Failure) -> str:
+    """With the digits that tell it from the start of the range."""
+    depth, start = system.depth(failure.fraction)[0], system.start[0]
+    shared = np.log10(abs(depth) / max(abs(depth - start), 1e-3 * abs(system.span[0]))) if depth else 0
+    return f"depth {depth:.{6 + int(np.clip(shared, 0, 10))}g}"
+
+
+def _why(system: System, failure: Failure, row: int, explain: Explain) -> str:
+    if failure.reason in _WORDS:
+        return _WORDS[failure.reason]
     parts, slot = system.parts, int(row >= system.first_rows)
     if parts.states[slot].depth > 1:
         return "its velocity isn't finite"

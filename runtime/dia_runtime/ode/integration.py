@@ -1,28 +1,37 @@
-"""Takes DOP853's steps, and finds the points that it can't follow."""
+"""Chooses the steps of an `ode`, and finds the points that it can't follow.
+
+A step is accepted if its error is within the `Tolerance`, and the `Watch` finds nothing between its samples.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from enum import Enum
-from typing import Any
 
 import attrs
 import numpy as np
-from scipy.integrate import DOP853
 
 from dia_runtime.ir.array_forms import Array
+from dia_runtime.ode.poles import Poles, diverges
+from dia_runtime.ode.step import ORDER, Step
 from dia_runtime.ode.system import System
-from dia_runtime.ode.tolerance import Tolerance, lengths
+from dia_runtime.ode.tolerance import Tolerance
+from dia_runtime.ode.watch import Watch
 
 STEP_BUDGET = 100_000
 _WINDOW = 1_000  # steps between two looks at the pace
-_LONGEST_STEP = 1 / 32  # of the range, where the velocity reads the depth: a longer one could miss a pulse whole
+_LONGEST_STEP = 1 / 32  # of the range, where the velocity reads the depth, in ways that the watch may not know
+_SHRINK, _GROW = 0.2, 10  # the most that one step differs from the one before
+# Following padding to a failure takes hundreds of steps. After a few failures, padding that needs short steps is lost.
+_PADDING_FAILURES, _PADDING_STEP = 3, 1e-3
 
 
 class Reason(Enum):
     VELOCITY = "a velocity isn't finite"
-    BLOW_UP = "the steps have shrunk to nothing"
+    OVERFLOW = "a point is beyond the largest number"
+    BLOW_UP = "a point goes to infinity at a finite depth"
+    SINGULARITY = "a velocity does, though its point doesn't"
     BUDGET = "the end is too many steps away"
+    RESOLUTION = "even the shortest step is unstable"
 
 
 @attrs.frozen(eq=False)
@@ -35,16 +44,11 @@ class Failure:
     states: list[Array]
 
 
-class _Solver(DOP853):
-    """SciPy's norm of the error is a root mean square, which would hide one fast point in a large cloud."""
+class _Fault(Exception):
+    """Ends a step at its first stage that isn't finite, before the other rows catch the fault."""
 
-    judge: Callable[[Array, float], float]
-
-    def _estimate_error_norm(self, K: Array, h: Any, scale: Array) -> float:
-        return self.judge(K, float(h))
-
-
-_ESTIMATES = np.stack([DOP853.E5, DOP853.E3, np.append(DOP853.B, 0)])
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
 
 
 class Integration:
@@ -52,107 +56,155 @@ class Integration:
 
     def __init__(self, system: System) -> None:
         self.system, self.tolerance = system, Tolerance(system)
+        self.watch = Watch(system, self.tolerance)
         self.fraction, self.points = 0.0, system.initial
-        self._solver: _Solver | None = None
-        self._interpolant: Callable[[float], Array] | None = None
+        self._slope: Array | None = None  # the velocities at `points`
+        self._last: Step | None = None
+        self._size = self._first_size()
+        self._wary_until = 0.0  # steps don't grow before the end of one that was refused
+        self._limits = np.zeros(system.lost.shape)  # how near each row last came to refusing a step
+        self._strain = np.zeros(system.lost.shape)  # the sum of those, since the last look at the pace
+        self._poles = Poles(self.points.shape)
         self._steps, self._window_start, self._pace = 0, 0.0, 0.0
-        self._worst: Array | None = None  # the rows that last refused a step
-        self._faulty: Failure | None = None  # the first velocity of the latest attempt that wasn't finite
-        self._refusal: Failure | None = None  # and that of the last attempt that was refused
+        self._padded: Integration | None = None
+        self._padding_failures = 0
+
+        longest = (system.evaluator.settings.max_step or np.inf) / system.extent if system.extent else np.inf
+        self._longest = min(longest, _LONGEST_STEP if system.reads_depth else 1)
+        self._budget = STEP_BUDGET + 2 / self._longest
 
     def advance(self) -> Failure | None:
-        """Takes a step, or loses some rows and says why."""
-        if (self.system.idle | self.system.lost).all():
-            self.fraction, self._solver = 1.0, None
+        """Takes a step, or loses some rows and says why. To lose padding is no failure."""
+        system = self.system
+        if (system.idle | system.lost).all():
+            self.fraction, self._last = 1.0, None
             return None
-        failure = self._step()
-        if failure is not None:
-            self.system.lose(failure.rows)
-            self._solver = self._worst = None
-        return failure
+        try:
+            failure = self._step()
+        except _Fault as fault:
+            failure = fault.failure
+        if failure is None:
+            return None
+        padding = failure.rows & system.padding
+        system.lose(padding if padding.any() else failure.rows)
+        self._slope, self._size, self._wary_until = None, max(self._size, self._first_size()), 0.0
+        if not padding.any():
+            return failure
+        self._padding_failures += 1
+        if self._padding_failures <= _PADDING_FAILURES:
+            self._steps, self._window_start, self._pace = 0, self.fraction, 0.0
+        return None
 
     def points_at(self, fraction: float) -> Array:
         """The points at a fraction that the last step went over."""
-        if self._solver is None or fraction == self.fraction:
-            return self.points
-        self._interpolant = self._interpolant or self._solver.dense_output()
-        return self._interpolant(fraction).reshape(self.points.shape)
+        points = self.points
+        if self._last is not None and fraction != self.fraction:
+            points = self._last.at(self.system.velocity, fraction)
+        waiting = self.system.padding & self.system.idle & (self.system.span != 0)[:, None]
+        return np.where(waiting[..., None], self._padding_at(fraction), points) if waiting.any() else points
+
+    def _padding_at(self, fraction: float) -> Array:
+        """Padding is followed in a second integration, so that it changes no step and no digit of the others."""
+        padded = self._padded = self._padded or Integration(self.system.with_padding())
+        while padded.fraction < fraction:
+            padded.advance()
+        return np.where(padded.system.lost[..., None], 0, padded.points_at(fraction))
+
+    def _first_size(self) -> float:
+        return 0.1 / max(1.0, self.system.extent)
 
     def _step(self) -> Failure | None:
-        self._faulty = self._interpolant = None
-        if self._solver is None:
-            self._solver = self._started()
-            if self._faulty is not None:
-                return self._faulty
-        solver = self._solver
-        solver.step()
-        if solver.status == "failed":
-            return self._stall(Reason.BLOW_UP)
-        before, self.points = self.points, solver.y.reshape(self.points.shape)
-        self.fraction = float(solver.t)
-        self.tolerance.record(before, self.points)
+        system = self.system
+        if self._slope is None:
+            self._slope = self._velocity(self.fraction, self.points)
+            system.scale_depth(self._slope)
+        while True:
+            size = max(min(self._size, self._longest), 4 * np.spacing(self.fraction))
+            end = min(self.fraction + size, 1.0)
+            size = end - self.fraction
+            is_shortest = size <= system.resolution(self.fraction).min()
+            try:
+                step = Step(self._velocity, self.fraction, size, system.span, self.points, self._slope)
+            except _Fault as fault:
+                if is_shortest or self._is_impatient(size, fault.failure.rows):
+                    return fault.failure
+                self._strain += fault.failure.rows
+                factor = _SHRINK
+            else:
+                factor = self._judge(step)
+                self._strain += np.minimum(self._limits, 1)
+                refusing = self._limits >= (np.inf if is_shortest else 1)
+                if not refusing.any():
+                    break
+                if is_shortest:
+                    return self._failure(Reason.OVERFLOW, refusing)
+                if self._is_impatient(size, refusing):
+                    return self._failure(Reason.BUDGET, refusing)
+            self._size, self._wary_until = size * factor, end
+        self._size = size * (min(factor, 1) if self.fraction < self._wary_until else factor)
+        self.fraction, self.points, self._slope, self._last = end, step.end, step.last_slope, step
+        self.tolerance.record(step)
         self._steps += 1
-        return self._check_pace() if self._steps % _WINDOW == 0 and self.fraction < 1 else None
+        return self._check_poles(step) or (self._check_pace() if self._steps % _WINDOW == 0 and end < 1 else None)
 
-    def _started(self) -> _Solver:
-        spans = np.abs(self.system.span[np.isfinite(self.system.span)])
-        solver = _Solver(
-            self._velocity,
-            self.fraction,
-            self.points.reshape(-1),
-            1.0,
-            first_step=min(0.1 / max(1.0, spans.max()), 1 - self.fraction),
-            max_step=_LONGEST_STEP if self.system.reads_depth else np.inf,
-        )
-        solver.judge = self._excess
-        return solver
+    def _velocity(self, fraction: float, points: Array) -> Array:
+        velocity = self.system.velocity(fraction, points)
+        if np.isfinite(velocity).all():
+            return velocity
+        beyond = ~np.isfinite(points.astype(self.system.evaluator.dtype)).all(-1)
+        reason, rows = (Reason.OVERFLOW, beyond) if beyond.any() else (Reason.VELOCITY, ~np.isfinite(velocity).all(-1))
+        if self._slope is not None:  # a stage that is flung this far says nothing about the path
+            stride = np.abs(self._slope * self.system.span[:, None, None] * (fraction - self.fraction))
+            if (np.abs(points) > 1e3 * (np.abs(self.points) + stride) + self.tolerance.travelled)[rows].any():
+                reason = Reason.RESOLUTION
+        raise _Fault(Failure(reason, rows, fraction, self.system.states(points)))
 
-    def _velocity(self, fraction: float, flat: Array) -> Array:
-        points = flat.reshape(self.points.shape)
-        velocity = self.system.velocity(float(fraction), points)
-        if self._faulty is None and not np.isfinite(velocity).all():
-            reason = (
-                Reason.VELOCITY if np.isfinite(points.astype(self.system.evaluator.dtype)).all() else Reason.BLOW_UP
-            )
-            self._faulty = Failure(reason, ~np.isfinite(velocity).all(-1), float(fraction), self.system.states(points))
-        return velocity.reshape(-1)
+    def _judge(self, step: Step) -> float:
+        """Sets the rows' `_limits`, where 1 or more refuses the step. Returns the factor for the next step's size."""
+        tolerance = self.tolerance
+        excess = tolerance.excess(step)
+        if tolerance.measure_noise(step, excess):
+            excess = tolerance.excess(step)
+        stairs = tolerance.find_stairs(step, excess)
+        if stairs.any():  # unless the velocity is meant to jump there
+            tolerance.allow(stairs * ~self.watch.may_jump(step)[..., None])
+            excess = tolerance.excess(step)
+        self._limits = excess.max(-1)
+        factor = 0.9 * self._limits.max() ** (-1 / ORDER)
+        if self._limits.max() < 1:
+            hidden = self.watch.excess(step)
+            self._limits, room = np.maximum(self._limits, hidden), hidden.max() ** -0.5
+            factor = min(factor, room if room > 1 else 0.6 * room)
+        return float(np.clip(factor, _SHRINK, _GROW))
 
-    def _excess(self, slopes: Array, step: float) -> float:
-        """DOP853's estimate of the error as a multiple of what is allowed, for the worst point."""
-        fifth, third, move = lengths((step * _ESTIMATES @ slopes).reshape(3, *self.points.shape))
-        speeds = lengths(slopes[[0, -1]].reshape(2, *self.points.shape))
-        error = np.where(fifth == 0, 0, fifth * (fifth / np.hypot(fifth, 0.1 * third)))
-        excess = error / self.tolerance.allowed(self.fraction, move, speeds)
-        excess[~np.isfinite(excess + move + speeds[1] + self.tolerance.magnitude)] = np.inf
-        faulty, self._faulty = self._faulty, None
-        if faulty is not None:  # the other rows may only have caught it from these
-            self._worst, self._refusal = faulty.rows, faulty
-            return np.inf
-        worst = float(excess.max())
-        if worst >= 1 or self._worst is None:
-            self._worst, self._refusal = excess >= min(worst, 1), None
-        return worst
+    def _is_impatient(self, size: float, refusing: Array) -> bool:
+        is_tired = self._padding_failures >= _PADDING_FAILURES and size < _PADDING_STEP
+        return is_tired and not (refusing & ~self.system.padding).any()
+
+    def _check_poles(self, step: Step) -> Failure | None:
+        poles = self._poles.reached(step, self.system.resolution(self.fraction))
+        if poles is None:
+            return None
+        unbounded = (poles & diverges(step, self.tolerance.travelled)).any(-1)
+        if unbounded.any():
+            return self._failure(Reason.BLOW_UP, unbounded)
+        return self._failure(Reason.SINGULARITY, poles.any(-1))
 
     def _check_pace(self) -> Failure | None:
         """Gives up early where the budget is far too small, or too small at a pace that no longer changes."""
+        system = self.system
         pace, before = (self.fraction - self._window_start) / _WINDOW, self._pace
         self._window_start, self._pace = self.fraction, pace
-        if self._steps >= STEP_BUDGET:
-            return self._failure(Reason.BUDGET, ~self.system.idle & ~self.system.lost)
+        moving = ~system.idle & ~system.lost
+        slowest = moving & (self._strain >= self._strain[moving].max() / 2)
+        self._strain[:] = 0
+        if self._steps >= self._budget:
+            return self._failure(Reason.BUDGET, slowest if (slowest & system.padding).any() else moving)
         needed = self._steps + (1 - self.fraction) / pace
         is_steady, is_growing = abs(pace - before) <= 0.01 * pace, pace > 2 * before
-        is_hopeless = needed > STEP_BUDGET * (1 if is_steady else 100) and not is_growing
-        if is_hopeless and not self.tolerance.excuse(self._worst):
-            return self._stall(Reason.BUDGET)
-        self._worst = None
+        if needed > self._budget * (1 if is_steady else 100) and not is_growing:
+            return self._failure(Reason.BUDGET, slowest)
         return None
-
-    def _stall(self, reason: Reason) -> Failure:
-        """The failure of the rows that last refused a step, for this reason unless there is a plainer one."""
-        speeds = lengths(self.system.velocity(self.fraction, self.points))
-        if (self.tolerance.is_racing(self.fraction, speeds) & self._worst).any():
-            return self._failure(Reason.BLOW_UP, self._worst)
-        return self._refusal or self._failure(reason, self._worst)
 
     def _failure(self, reason: Reason, rows: Array) -> Failure:
         return Failure(reason, rows, self.fraction, self.system.states(self.points))

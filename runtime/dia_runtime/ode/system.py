@@ -7,17 +7,22 @@ import math
 import numpy as np
 
 from dia_runtime.executor import Executor
+from dia_runtime.ir import build
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.block import block_of
 from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, carrier_of, level, tokens
 from dia_runtime.ir.size import known
 from dia_runtime.values import Carrier, Scope
 
+_EPSILON = float(np.finfo(np.float64).eps)
+_TINY = 1e-320
+
 
 class System:
     """Its points are (batch, rows, width) in float64: the rows of the first state, then those of the second.
 
-    Two masks (batch, rows) say which stand still: the `idle` (padding, or an empty range) and the `lost` (faults).
+    Two masks (batch, rows) say which stand still: the `idle` and the `lost` (faults). Idle are the rows of an empty
+    range and, but for `with_padding`, the `padding`: tokens of zero weight.
     """
 
     def __init__(self, evaluator: Executor, node: Node, scope: Scope) -> None:
@@ -27,15 +32,21 @@ class System:
         self.start, self.stop = (
             np.broadcast_to(scope[end].astype(np.float64), batch) for end in (self.parts.start, self.parts.stop)
         )
-        self.span = self.stop - self.start
+        self.has_range = np.isfinite(self.stop - self.start)
+        self.span = np.where(self.has_range, self.stop - self.start, 0)
+        self.extent = float(np.abs(self.span).max())
+        # How many of its own lengths the range is from depth 0. Far out, as on a clock, the depth has few digits left.
+        self._offset = np.nan_to_num(np.abs(self.start / self.span), posinf=0)[:, None, None] * self.reads_depth
+        self._is_late = _EPSILON * self._offset.max() > evaluator.settings.rtol / 100 and self._offset.max() > 100
+        self._unit = 1 / max(1.0, self.extent)  # the shortest time scale in sight, as a fraction
         self._shapes = [(batch, *self._axes(state), *known(state.shape)) for state in self.parts.states]
         self.first_rows = math.prod(self._shapes[0][1:-1])
 
         initial = self._stacked(evaluator.started(node, scope))
         weights = np.concatenate(list(map(self._weights, self.parts.states, self._shapes)), axis=1)
-        padding = weights == 0
-        self.lost = ~(np.isfinite(initial).all(-1) & np.isfinite(self.span)[:, None]) & ~padding
-        self.idle = padding | (self.span == 0)[:, None]
+        self.padding = weights == 0
+        self.lost = ~(np.isfinite(initial).all(-1) & self.has_range[:, None])
+        self.idle = self.padding | (self.span == 0)[:, None]
         self.initial = np.where(np.isfinite(initial), initial, 0)
 
         # The rows that others may read, and whose rounding errors so reach them.
@@ -47,6 +58,12 @@ class System:
         if len(self.parts.states) > 1:
             self._is_vital[:, : self.first_rows] = False
 
+    def with_padding(self) -> System:
+        """The same system from its start, in which the padding moves too."""
+        system = System(self.evaluator, self.node, self.scope)
+        system.idle = np.broadcast_to((self.span == 0)[:, None], self.lost.shape)
+        return system
+
     def lose(self, rows: Array) -> None:
         """A vital row takes its whole run with it: following each of the others to its own end could take minutes."""
         self.lost |= rows | ((rows & self._is_vital).any(-1, keepdims=True) & ~self.idle)
@@ -54,11 +71,28 @@ class System:
     def depth(self, fraction: float) -> Array:
         return self.stop if fraction == 1 else self.start + fraction * self.span
 
+    def resolution(self, fraction: float) -> Array:
+        """The least change of the fraction (batch, 1, 1) that is worth telling apart, given the depth's rounding."""
+        return _EPSILON * (16 * (fraction + 1e-8 * self._unit) + 2 * self._offset) + _TINY
+
+    def scale_depth(self, velocity: Array) -> None:
+        """Refines the resolution near the start, for points that move by their own size in a tiny part of the range."""
+        times = np.abs(self.initial / velocity / self.span[:, None, None])
+        self._unit = float(times[times > 0].min(initial=self._unit))
+
+    def by_row(self, node: Node, value: Array) -> Array:
+        """A node's numbers for each row (batch, rows). Rows that it doesn't tell apart all get its largest."""
+        state = self.parts.states[-1]
+        rows = {build.token(carrier_of(state))} if state.kind is Kind.TABLE else tokens(state)
+        if len(self.parts.states) == 1 and tokens(node) == rows:
+            return np.broadcast_to(value, self._shapes[0][:-1]).reshape(self.lost.shape)
+        return value.reshape(len(value), -1).max(-1, keepdims=True)
+
     def states(self, points: Array) -> list[Array]:
-        """The points as the evaluator takes them."""
+        """The points as the evaluator takes them. Lost rows are NaN, except that padding goes to the origin."""
         points = points.astype(self.evaluator.dtype)
         if self.lost.any():
-            points[self.lost] = np.nan
+            points[self.lost] = np.where(self.padding[self.lost], 0, np.nan)[:, None]
         parts = points[:, : self.first_rows], points[:, self.first_rows :]
         return [
             np.ascontiguousarray(part[..., : shape[-1]]).reshape(shape)
@@ -66,15 +100,20 @@ class System:
         ]
 
     def velocity(self, fraction: float, points: Array) -> Array:
-        velocity = self._velocity(self.evaluator, fraction, points)
+        depth = self.depth(fraction)
+        velocity = self._velocity(self.evaluator, depth, points)
         if not np.isfinite(velocity).all() and (careful := self.evaluator.careful()) is not self.evaluator:
-            return self._velocity(careful, fraction, points)
+            velocity = self._velocity(careful, depth, points)
+        if self._is_late:  # the exact depth lies between this one and the next that a float can hold
+            rest = fraction * self.span - (depth - self.start)
+            other = np.nextafter(depth, np.copysign(np.inf, rest)).clip(*np.sort([self.start, self.stop], axis=0))
+            share = np.where(other == depth, 0, rest / (other - depth))[:, None, None]
+            velocity += share * (self._velocity(self.evaluator, other, points) - velocity)
         return velocity
 
-    def _velocity(self, evaluator: Executor, fraction: float, points: Array) -> Array:
-        updates = evaluator.updates(self.node, self.scope, np.array(self.depth(fraction)), self.states(points))
+    def _velocity(self, evaluator: Executor, depth: Array, points: Array) -> Array:
+        updates = evaluator.updates(self.node, self.scope, np.array(depth), self.states(points))
         velocity = self._stacked(updates)
-        velocity *= self.span[:, None, None]
         velocity[self.idle | self.lost] = 0
         return velocity
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dia_runtime.backends.choice import evaluator_for
-from dia_runtime.errors import Label, RunError
+from dia_runtime.errors import Label, RunError, without_value
 from dia_runtime.ir.fatal import with_fatal_odes
 from dia_runtime.ir.node import Node, carrier_of
 from dia_runtime.ir.pipeline import Settings
@@ -22,7 +22,7 @@ def array_of(node: Node, values: Values, dtype: Any, settings: Settings, place: 
     with np.errstate(all="ignore"):
         array = np.array(evaluator.evaluate([node])[0][0])
         if not np.isfinite(array).all():
-            raise RunError(f"this has no finite value: {explain(evaluator, node, {}, 0)}", place)
+            raise RunError(without_value("this", explain(evaluator, node, {}, 0)), place)
     return array
 
 
@@ -37,5 +37,5 @@ def measure_of(table: Node, values: Values, dtype: Any, settings: Settings, plac
         faulty = ~finite.all(axis=1) & (weights > 0)
         if faulty.any():
             token = int(faulty.argmax())
-            raise RunError(f"token {token} has no finite value: {explain(evaluator, table, {}, token)}", place)
+            raise RunError(without_value(f"token {token}", explain(evaluator, table, {}, token)), place)
     return Measure(np.where(finite, points, 0), weights, carrier.positions[0])

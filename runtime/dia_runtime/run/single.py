@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dia_runtime.backends.choice import evaluator_for
-from dia_runtime.errors import Label, RunError
+from dia_runtime.errors import Label, RunError, without_value
 from dia_runtime.executor import Inputs
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
@@ -59,18 +59,18 @@ class SingleRun(Run):
             return np.where(np.isfinite(table), table, 0)
         row = int(faulty.argmax())
         cause = explain(evaluator, node, before, row)
-        raise self._error(stage, f"{self.carrier.name_of(row)} has no finite value: {cause}", when)
+        raise self._error(stage, without_value(self.carrier.name_of(row), cause), when)
 
     def check_flow(self, stage: Stage, system: System, failure: Failure | None, steps: int) -> None:
         from dia_runtime.ode import failures
 
-        if not steps and not np.isfinite(system.stop - system.start).all():
+        if not steps and not system.has_range.all():
             raise self._error(stage, failures.BAD_RANGE, "")
         if failure is not None:
             row = int(failure.rows[0].argmax())
             cause = failures.words(system, failure, row, lambda *where: explain(self.evaluator, *where))
-            title, depth = f"{self.carrier.name_of(row)} has no finite value: {cause}", system.depth(failure.fraction)
-            raise self._error(stage, title, f"depth {depth[0]:.6g}", *failures.HINTS[failure.reason])
+            title, depth = without_value(self.carrier.name_of(row), cause), failures.depth_of(system, failure)
+            raise self._error(stage, title, depth, *failures.HINTS[failure.reason])
 
     def _error(self, stage: Stage, title: str, when: str, *hints: str) -> RunError:
         stages = self.program.pipeline.stages

@@ -240,6 +240,7 @@ def test_a_model_runs_as_it_is_saved_or_pasted(dia, saved):
         (["run", "m.dia", "--backend", "gpu"], 2, "gpu"),
         (["run", "m.dia", "--threads", "0"], 2, "--threads"),
         (["run", "m.dia", "--rtol", "2"], 2, "rtol"),
+        (["run", "m.dia", "--max-step", "0"], 2, "max_step must be above 0"),
         (["run", "m.dia", "--plto", "p.png"], 2, "--plot"),
         (["rn", "m.dia"], 2, "run"),
     ],

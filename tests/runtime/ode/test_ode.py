@@ -149,6 +149,23 @@ def test_padding_neither_fails_nor_steers(backend):
     np.testing.assert_allclose(padded[[0, 2]], f.push([0.1, 0.3]).points, rtol=1e-13)
 
 
+@pytest.mark.parametrize("text", ["evolve(x => -x^3, 2)", "evolve(x => -x^3, 2) + id - id"])
+def test_padding_moves_to_the_tolerance(text):
+    points = np.array([1, 1, 30, 0.1])
+    f = solved(text, "numpy")
+    frames = list(f.trace(dia.Measure(points, [1, 0, 0, 0]), every=50))
+    np.testing.assert_allclose(frames[-1].state.context.points[:, 0], (points**-2.0 + 4) ** -0.5, rtol=1e-7)
+    if len(frames) > 2:
+        np.testing.assert_allclose(frames[1].state.context.points[:, 0], (points**-2.0 + 2) ** -0.5, rtol=1e-7)
+
+
+def test_a_crowd_of_padding_that_blows_up_stalls_nothing(velocities):
+    mu = dia.Measure([0.1, 0.2, *np.linspace(1, 1.2, 300)], [1, *[0] * 301])
+    moved = solved("evolve(x => x^2, 2)", "numpy").using(rtol=1e-4).push(mu).points
+    np.testing.assert_allclose(moved[:, 0], [1 / 8, 1 / 3, *[0] * 300], rtol=1e-4)
+    assert len(velocities) < 20_000
+
+
 @BACKENDS
 def test_a_blow_up_in_an_untaken_branch_is_no_error(backend):
     f = solved("(μ, x) => if x[0] < 0.5 then evolve(z => z^2, 2)(x) else x", backend)
@@ -181,6 +198,23 @@ def test_the_first_of_a_thousand_blow_ups_ends_the_run(text):
 def test_a_fault_that_nothing_reads_is_no_error():
     mean = solved("(μ, x) => mean(push(evolve(z => z^2, 2), μ))").using(rtol=1e-3)
     assert mean([0.25], [5.0]) == pytest.approx(0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("evolve(x => -tanh(x), 1e300)", "wasn't computed: the solver gave up, as its path needs more than the budget"),
+        ("id + evolve(x => -tanh(x), 1e300)", "wasn't computed: the solver gave up on an ode at depth"),
+        ("ode(x => if t < 0.5 then 0 else 1e20 * (2 - x) for t in 0..1)", "gave up, as its path needs shorter steps"),
+        ("ode(x => [abs(t - 0.4)^-0.5] for t in 0..1)", "gave up, as its velocity grows without bound"),
+        ("evolve(x => [1e300], 1e10)", "has no finite value: its path overflows"),
+        ("evolve(x => x^2, 1e300)", r"(?s)its path blows up.*at depth 1(\.0\d*)?\n"),
+        ("ode(x => [1 / (t - 1.7e9 - 0.4)] for t in 1.7e9..1.7e9 + 1)", r"(?s)blows up.*at depth 1700000000.39"),
+    ],
+)
+def test_only_a_blow_up_is_called_one(text, words):
+    with pytest.raises(dia.RunError, match=words):
+        solved(text, "numpy").using(rtol=1e-4).push([1])
 
 
 def test_a_stiff_flow_is_given_up_early():

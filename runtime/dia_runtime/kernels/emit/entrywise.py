@@ -63,6 +63,7 @@ _FORMS: dict[Primitive, Callable[..., Value]] = {
     ops.OR: lambda a, b: _truth(a, verdict(a)[0] | verdict(b)[0], verdict(a)[1] & verdict(b)[1]),
     ops.NOT: lambda a: _truth(a, *reversed(verdict(a))),
     ops.SELECT: _select,
+    ops.OR_ZERO: lambda a: a.equals(a).where(a, 0),
 }
 
 

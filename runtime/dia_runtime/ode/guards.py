@@ -1,0 +1,103 @@
+"""The guards of a velocity: the quantities at some value of which it may change abruptly.
+
+In `if norm(x - y) < 1 then …` the guard is norm(x - y) - 1, and in `exp(-(t - 5)^2)` it is the exponent.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from typing import NamedTuple, TypeAlias
+
+from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.block import block_of, is_pairwise
+from dia_runtime.ir.node import ABSENT, Integral, Node, Reduction, bound, number_of
+from dia_runtime.ir.size import known
+from dia_runtime.ir.traits import REALS, Function, Jump
+
+
+class Feature(Enum):
+    SWITCH = "a jump or a kink at 0"
+    STAIRS = "a jump at each whole number"
+    BEND = "a smooth turn, a few units wide, around 0"
+    POLE = "unbounded near 0"
+
+
+class Guard(NamedTuple):
+    feature: Feature
+    value: Node
+
+
+Around: TypeAlias = tuple[tuple[Node, Node], ...]
+"""The token and the horizon of each pairwise integral that a guard is in, from the outside."""
+
+
+def guards_of(ode: Node) -> dict[Around, list[Guard]]:
+    """Those that move along the flow. The loops and odes inside the velocity aren't looked into."""
+    moving = frozenset(bound(ode))
+    found: dict[Around, dict[object, Guard]] = {}
+    blocks: list[tuple[Around, Iterable[Node]]] = [((), block_of(ode).inner)]
+    for around, nodes in blocks:
+        for node in nodes:
+            inside = around
+            if is_pairwise(node):
+                parts = Integral.of(node)
+                inside = (*around, (parts.token, ABSENT if parts.horizon.free & moving else parts.horizon))
+                blocks.append((inside, block_of(node).inner))
+            for guard in _guards(node):
+                if guard.value.free & moving:
+                    # a < b and b < a are one switch
+                    terms = frozenset(guard.value.args if guard.value.op is ops.SUBTRACT else [guard.value])
+                    found.setdefault(inside, {}).setdefault((guard.feature, terms), guard)
+    return {around: list(guards.values()) for around, guards in found.items()}
+
+
+def _guards(node: Node) -> Iterator[Guard]:
+    op, args = node.op, node.args
+    if op in (ops.MAXIMUM, ops.MINIMUM, ops.ABS) or (args and op.operand(0).jump is Jump.ORDER):
+        yield _switch(*args)
+    elif op in (ops.LARGEST, ops.SMALLEST) and args[0].shape in [(2,), (3,)]:
+        entries = [
+            build.apply(ops.INDEX, args[0], build.constant(k), attribute=0) for k in range(*known(args[0].shape))
+        ]
+        yield from itertools.starmap(_switch, itertools.combinations(entries, 2))
+    elif op in (ops.FLOOR, ops.REMAINDER):
+        yield Guard(Feature.STAIRS, args[0] if op is ops.FLOOR else build.apply(ops.DIVIDE, *args))
+    elif op is ops.DIVIDE:
+        yield Guard(Feature.POLE, _base(args[1]))
+    elif op is ops.POWER and (number_of(args[1]) or -1) < 0:
+        yield Guard(Feature.POLE, _base(args[0]))
+        yield Guard(Feature.BEND, args[1])
+    elif isinstance(op, Function) and op.domain == REALS:
+        if op.turns is None or math.isinf(op.turns.period):  # a wave can't hide between samples
+            yield Guard(Feature.BEND, args[0])
+    elif isinstance(op, Function) and not op.domain.closed:
+        yield Guard(Feature.POLE, _base(_switch(args[0], build.constant(op.domain.low)).value))
+    elif op is ops.INTEGRAL:
+        parts = Integral.of(node)
+        for score in (parts.score, parts.body if node.attribute is Reduction.LOGMEANEXP else ABSENT):
+            if not _is_inner_product(score):
+                yield Guard(Feature.BEND, score)
+
+
+def _switch(*sides: Node) -> Guard:
+    """Where two sides are equal, or one is 0."""
+    terms = [side for side in sides if number_of(side) != 0] or sides[:1]
+    return Guard(Feature.SWITCH, terms[0] if len(terms) == 1 else build.apply(ops.SUBTRACT, *terms))
+
+
+def _base(node: Node) -> Node:
+    """A power is near 0 where its base is, and that is cheaper to compute."""
+    while node.op is ops.SQRT or (node.op is ops.POWER and not node.args[1].free):
+        node = node.args[0]
+    return node
+
+
+def _is_inner_product(score: Node) -> bool:
+    """Attention's score has no peak for a query to pass through."""
+    while score.op in (ops.MULTIPLY, ops.DIVIDE) and sum(bool(factor.depth) for factor in score.args) == 1:
+        score = max(score.args, key=lambda factor: factor.depth)
+    return score.op is ops.MATMUL and score.args[0].depth != score.args[1].depth
