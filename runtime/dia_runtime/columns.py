@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from dia_runtime.errors import InputError
 
 _AXIS = re.compile(r"[xyz](_?\d+)?|\d+")  # pandas numbers the columns that have no names
-_COMPONENT = re.compile(r"(?![mnw]$)\w\d*|\w[xyz]|\w+[ _][xyz]|[xyz][ _].*")
+_COMPONENT = re.compile(r"(?![mnw]$)\w\d*|\w[xyz]|\w+[ _][xyz]|[xyz][ _].*|lon(gitude)?|lat(itude)?")
 _INDEX = re.compile(r"|#|idx?|.*[ _.]id|row[ _.]?names?|unnamed: 0(\.\d+)*|level_0")
 _MAYBE_INDEX = re.compile(r"index|row|n[or]\.?")  # or a refractive index, a row in a grid, nitric oxide
 _LABEL = re.compile(r"(label|name|token|word|text|note|comment)s?")
-_NO_COORDINATE = re.compile(r"(?<![a-z])((weight|position|label|cluster)s?|class|date|timestamp)(?![a-z])")
+_NO_COORDINATE = re.compile(
+    r"(?<![a-z])((weight|position|label|cluster)s?|class|category|target|date|timestamp)(?![a-z])"
+)
 
 
 def folded(name: object) -> str:

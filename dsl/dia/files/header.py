@@ -74,7 +74,7 @@ def _names_columns(sheet: Sheet, row: Row, indexed: bool) -> bool:
     if len(cells) == width - 1 == sheet.numeric[-1] and numbered:
         plain = all(is_short_name(cell) or cell in numbers for cell in cells)
         return row.text.startswith('"') or (indexed and (plain or (width > 2 and 0 in sheet.numeric)))
-    names = [row.cell(column) for column in sheet.numeric if column or cells[0]]
+    names = [row.cell(column) for column in sheet.numeric if any(cells[: column + 1])]
     if not all(names) or (len(cells) != width and (sheet.separator == " " or width == 1)):
         return False
     if numbers and numbered:
@@ -88,7 +88,8 @@ def _is_title(sheet: Sheet, row: Row) -> bool:
     if (sheet.header and row.line < sheet.header.line) or re.fullmatch(r"[-=_*+:| ]{3,}", row.text):
         return True
     if sheet.header:  # then it can only hold units
-        return any(map(is_word, cells)) and all(is_word(cell) or cell in ("", "-", "1/s") for cell in cells)
+        units = all(is_word(cell) or cell in ("", "-", "1/s") for cell in cells)
+        return units and any(map(is_word, cells)) and not re.search(r"(?<![\w^-])(?!1/)\d", row.text)
     numbers = sum(1 for cell in row.cells if marks(cell))
     few = not numbers or (len(row.cells) != len(sheet.names) and numbers < len(cells))
     return few and (any(map(is_word, cells)) or (" " in row.cells[0] and not any(cells)))
@@ -127,10 +128,10 @@ def _check_first_row(sheet: Sheet, row: Row, below: list[Row]) -> None:
         steps = np.diff(first)
         even = len(cells) > 3 - labelled and np.ptp(steps) == 0 and np.ptp(np.diff(rest), axis=1).all()
         years = np.abs(first - 2000).max() <= 100 < np.abs(np.array(rest) - 2000).min()
-        unlike = even or years or (forms == {False} and (labelled or len(below) > 2))
+        unlike = even or years or (forms == {False} and (labelled or len(below) > 2 or len(cells) > 2))
         apart = len(set(np.sign(steps)) | {0}) == 2 and (first.min() > 10 * np.abs(rest).max() or (whole and unlike))
     numbered = cells == list(map(str, range(len(cells)))) and (len(cells) > 1 or len(forms) == 1)
-    headed = whole and labelled and (not row.cells[0] or _is_telling(row.cells[0]))
+    headed = whole and labelled and (_is_telling(row.cells[0]) or (not row.cells[0] and below[0].cells[0]))
     if (numbered or headed or apart) and not sheet.keeps(row.line):
         names = entries_for(sheet.numeric, row.cells)
         header = sheet.file.words(skip=row.line) if names[0].startswith("@") else sheet.file.words(names)

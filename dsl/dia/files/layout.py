@@ -8,7 +8,7 @@ from itertools import islice
 
 import attrs
 
-from dia.files.cells import is_word, marks, quoted
+from dia.files.cells import is_whole, is_word, marks, quoted
 from dia.files.header import find_header, is_short_name
 from dia.files.sheet import TYPICAL, Row, Sheet, is_comment, split
 from dia_runtime.errors import InputError
@@ -109,7 +109,10 @@ def _decimal_mark(sheet: Sheet) -> str:
         cause = f"{quoted(other)} and {quoted(one)} in row {first} have different decimal marks"
         raise sheet.error(line, cause, "use one mark throughout")
     signs_below = not cells and sheet.separator != "," and re.search(r",\d\d?(?!\d)", sheet.text)
-    mark = next(iter(sure), "," if signs_below or (cells and sheet.separator == ";") else ".")
+    # 1.250 may be a whole number where others stand beside it, or where cells end in semicolons.
+    mixed = any(len({is_whole(row.cell(column)) for row in rows}) == 2 for column in sheet.numeric)
+    continental = sheet.separator == ";" or (mixed and sheet.separator != "," and all("." in cell for _, cell in cells))
+    mark = next(iter(sure), "," if signs_below or (cells and continental) else ".")
     grouped = [(line, cell) for line, cell in cells if marks(cell) and ",."[mark == ","] in cell]
     if grouped and all(len(marks(cell)) == 2 for _, cell in grouped) and not (sure and sheet.separator == ","):
         hints = [f"for a decimal {word}: {sheet.file.words(decimal=word)}" for word in ("point", "comma")]

@@ -109,7 +109,8 @@ class Sheet:
 
     def is_remark(self, row: Row) -> bool:
         """Whether a row is a comment. `#N/A,1` is none, nor is the token in `##ing,0.5`."""
-        if not is_comment(row.text) or (re.match(r"#(N/A|[A-Z/0]+[!?]|#{2,}$)", row.cells[0]) and len(row.cells) > 1):
+        # A spreadsheet writes ### for a number that is too wide; alone in a row, it is a rule.
+        if not is_comment(row.text) or re.match(r"#(N/A|[A-Z/0]+[!?]|#{2,}[,;\t])", row.text):
             return False
         worded = 0 not in self.numeric or self.names[0].lower() in ("token", "word")
         filled = len(row.cells) == len(self.names) and all(marks(row.cells[place]) for place in self.numeric if place)
@@ -179,6 +180,6 @@ def is_comment(line: str) -> bool:
 def split(line: str, separator: str, more: Iterable[str] = ()) -> list[str]:
     """The cells of a row. A quoted cell may go on in `more` lines."""
     if separator == " ":  # a quote that stands alone is a word
-        return [inside or word for inside, word in re.findall(r'"([^"]+)"(?![^ \t])|([^ \t]+)', line)]
+        return [inside or word for inside, word in re.findall(r'"([^"]*)"(?![^ \t])|([^ \t]+)', line)]
     cells = next(csv.reader(chain([line], more), delimiter=separator, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]

@@ -108,8 +108,7 @@ class _Columns:
         place = int(np.argmin(np.isfinite(numbers)))
         cell, line = self.cells(column)[place], int(self.body.lines[place])
         hints = ["correct the cell", self.sheet.skipping(line)]
-        if others := [other for other in self.sheet.numeric if other != column and not self.sheet.file.picked]:
-            hints.append(f"or name the columns to take, as in {self.sheet.file.words(entries_for(others, self.names))}")
+        hints += [f"to leave the column out, name the others: {self.sheet.file.path}[a, b]"] * (len(self.places) > 1)
         cause = f"holds {quoted(cell)}, which is not a finite number" if cell else "is empty"
         raise self.sheet.error(line, f"{self.called(column)} {cause}", *hints)
 
@@ -173,7 +172,10 @@ class _Columns:
     def may_count_rows(self, column: int) -> bool:
         """A few whole numbers, or a column called x or t, count the rows by chance."""
         numbers, name = self.body.numbers, self.names[column]
-        if column != self.sheet.numeric[0] or len(numbers) < 3 or is_component(name) or not counts_rows(numbers[:, 0]):
+        least = 2 if self.sheet.header and self.sheet.header.line > 1 else 3  # it may be a header of several levels
+        if column != self.sheet.numeric[0] or len(numbers) < least or is_component(name):
+            return False
+        if not counts_rows(numbers[:, 0]):
             return False
         return not name.startswith("@") or len(numbers) > 4 or bool((numbers != np.round(numbers)).any())
 
@@ -211,7 +213,8 @@ class _Columns:
                 near = np.abs(points[summaries] - wanted) <= 0.01 * np.abs(wanted) + 0.02 * others.std(axis=0)
                 sums[summaries] = near.any(axis=0).mean(axis=1) >= 0.5
             elif len(others) > 2 and others.size > 5 and points[-1].all() and sheet.names[0] not in _RESULT_HEADINGS:
-                sums[-1] = np.allclose(others.sum(axis=0), points[-1], 1e-12, 0)
+                divisors = (1, len(others)) if self.body.texts else (1,)  # a grid may well end in its own mean
+                sums[-1] = any(np.allclose(others.sum(axis=0) / count, points[-1], 1e-9, 0) for count in divisors)
         tokens = folded(sheet.names[0]) in ("token", "word") or (sheet.separator in " \t" and not sheet.header)
         hashed = self.labelled(re.compile(r"(?m)^#\w"), [] if tokens else [0])
         for place in np.flatnonzero(sums if hashed.all() else sums | hashed):

@@ -150,6 +150,8 @@ def test_whatever_is_skipped_has_a_notice(read, text, notice):
         ("x,y\n0.5,1\n# 8,9\n#6,7\n,\n2,3\n", [[0.5, 1], [2, 3]]),
         (",,\n,x,y\n,0.5,1\n,2,3\n", [[0.5, 1], [2, 3]]),
         ("a,1,2\nb,3,4\nc,5,9\n", [[1, 2], [3, 4], [5, 9]]),
+        ("\t12\t5\n\t3\t25\n", [[12, 5], [3, 25]]),
+        ("x,y\nm/s2,1/s\n3,25\n", [[3, 25]]),
         ("weight\n52\n71\n", [[52], [71]]),
         ("x,y,vx,vy\n1,2,3,4\n", [[1, 2, 3, 4]]),
         ("wavelength,index\n400.5,1.53\n500.5,1.52\n", [[400.5, 1.53], [500.5, 1.52]]),
@@ -219,6 +221,10 @@ def test_numbers_are_not_misread(read, text, points):
         ("ca. 0.5 1 2\n3 4 5\n6 7.5 8\n", 1, "4 cells"),
         ("x,mass\n1.5,5kg\n2.5,6kg\n", 2, "'5kg'"),
         ("u,v\nNA,NA\n3.5,0.5\n", 2, "'NA'"),
+        ('x\n""\n3.5\n', 2, "empty"),
+        ("x\n#DIV/0!\n3.5\n", 2, "#DIV/0!"),
+        ("x\nabout 0.5\n3.5\n4\n", 2, "2 cells"),
+        ("12\t1.250\n-175\t25\n", 1, "decimals or thousands"),
         ("1,5\n2,05\n", 1, "decimal comma"),
         ("points\n1,5\n2,5\n", 2, "decimal comma"),
         ("x\ty\n1,234\t2\n", 2, "decimals or thousands"),
@@ -369,9 +375,12 @@ ROWS, ABC = "a,1,2\nb,3,4\nc,5,9\n", [[1, 2], [3, 4], [5, 9]]
         ("1.250;2.125\n", [[[1.25, 2.125]], [[1250, 2125]]]),
         (f"name,x,y\n{ROWS}All,9,15\n", [[*ABC, [9, 15]], ABC]),
         (f"name,x,y\nAverage,3,5\n{ROWS}", [[[3, 5], *ABC], ABC]),
+        (f"name,x,y\n{ROWS}Mittel,3,5\n", [[*ABC, [3, 5]], ABC]),
+        ("run,1,1\nside,a,b\n0,1,2\n1,3,4\n", [[[0, 1, 2], [1, 3, 4]], ABC[:2], ABC[:2]]),
+        (",,a\n3,0,1.5\n3,1,2.5\n", [[[3, 0, 1.5], [3, 1, 2.5]], [[1.5], [2.5]], [[1.5], [2.5]]]),
         ("u,v\n1,2\n3,4\n5,9\n9,15\n", [[*ABC, [9, 15]], ABC]),
         (f"name,x,y\n{ROWS}#d,7,7\n", [[*ABC, [7, 7]], ABC]),
-        ("u,v\n1,2\nNA,NA\n3,4\n", [ABC[:2], None]),
+        ("u,v\n1,2\nNA,NA\n3,4\n", [ABC[:2]]),
     ],
 )
 def test_a_refusal_gives_the_words_for_each_reading(read, text, readings):
@@ -379,7 +388,7 @@ def test_a_refusal_gives_the_words_for_each_reading(read, text, readings):
         read(text)
     forms = re.findall(r'"(table\.csv\[.*\])"', str(caught.value))
     for form, points in zip(forms, readings, strict=True):
-        assert points is None or read(text, form)[0].points.tolist() == points
+        assert read(text, form)[0].points.tolist() == points
 
 
 def test_the_first_of_a_molecule_s_frames(read):
