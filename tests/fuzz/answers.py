@@ -112,6 +112,8 @@ class ClaimTrial:
         claim = self.case
         with reporting("assert"):
             (verdict,) = dia.loads(claim.text).check()
+        if verdict.status == "undecided" and claim.is_true:
+            raise Disagreement("assert", "a true claim is undecided", verdict)
         if verdict.holds != claim.is_true and (verdict.status == "proved" or not claim.may_pass_tests):
             raise Disagreement("assert", "a true claim fails" if claim.is_true else "a false claim holds", verdict)
         yield "assert", AGREED
