@@ -10,11 +10,13 @@ import attrs
 from dia.passes import simplify
 from dia.passes.lower.heads import joined
 from dia.passes.lower.hoisting import hoisted
+from dia.passes.lower.lengths import with_safe_lengths
 from dia.passes.lower.merging import merged
 from dia.passes.lower.moments import with_moments
 from dia.passes.lower.scores import with_shifted_scores
 from dia.passes.lower.squares import without_roots
 from dia.passes.lower.ties import with_exact_ties
+from dia.passes.lower.weights import with_safe_weights
 from dia.passes.simplify import Notes
 from dia.passes.simplify.repetition import Counts
 from dia_runtime.ir.node import Node
@@ -49,6 +51,8 @@ SIMPLIFYING = (
 )
 LOWERING = (
     _lowering("squares", without_roots),
+    _lowering("lengths", with_safe_lengths),
+    _lowering("weights", with_safe_weights),
     _lowering("ties", with_exact_ties),
     _lowering("score shifts", with_shifted_scores),
     _lowering("moments", with_moments),

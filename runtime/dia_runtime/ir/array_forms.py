@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from dia_runtime.ir.size import Shape, known
+from dia_runtime.ir.sums import SHORT, long_sum
+from dia_runtime.ir.sums import Array as Array
+from dia_runtime.ir.sums import Namespace as Namespace
 
-Array: TypeAlias = Any  # of NumPy or of PyTorch
-Namespace: TypeAlias = Any
-
-IN_ORDER = "in order"  # the attribute of a dot product that must round alike, whatever it varies over
+IN_ORDER = "in order"  # the attribute of a sum, a norm or a dot product that must round alike on every executor
 WHOLE_TOLERANCE = 1e-9
 SINGULAR_ROUNDINGS = 8  # a matrix is singular if its entries, each off by this many ε, could make it so
 
@@ -79,21 +79,54 @@ def matmul(xp: Namespace, node: Shaped, a: Array, b: Array) -> Array:
     if ranks == (2, 2):
         return a @ b
     if node.attribute == IN_ORDER:
-        return sum(a[..., k] * b[..., k] for k in range(a.shape[-1]))
+        return _dot(xp, node, a, b)
     if ranks == (1, 1):
         if a.ndim > 3 and a.shape[-3] == 1 and b.shape[-2] == 1:
             a, b = b, a
         if a.ndim > 3 and a.shape[-2] == 1 and b.shape[-3] == 1:  # queries against tokens
             return a[..., 0, :] @ xp.swapaxes(b[..., 0, :, :], -1, -2)
-        return xp.einsum("...i,...i->...", a, b)
+        return _dot(xp, node, a, b)
     vector, matrix = (a, b) if ranks == (1, 2) else (b, xp.swapaxes(a, -1, -2))
     if matrix.shape[-3] == 1:  # one matrix for all the rows
         return vector @ matrix[..., 0, :, :]
     return (vector[..., None, :] @ matrix)[..., 0, :]
 
 
-def norm(xp: Namespace, a: Array) -> Array:
-    return xp.sqrt(xp.einsum("...i,...i->...", a, a))
+def _in_order(terms: Array) -> Array:
+    return sum((terms[..., k] for k in range(1, terms.shape[-1])), terms[..., 0])
+
+
+def _dot(xp: Namespace, node: Shaped, a: Array, b: Array) -> Array:
+    if node.attribute == IN_ORDER:
+        return sum((a[..., k] * b[..., k] for k in range(1, a.shape[-1])), a[..., 0] * b[..., 0])
+    return xp.einsum("...i,...i->...", a, b) if a.shape[-1] <= 8 * SHORT else long_sum(xp, a * b, -1)
+
+
+def total(xp: Namespace, node: Shaped, a: Array) -> Array:
+    return _in_order(a) if node.attribute == IN_ORDER else xp.sum(a, axis=-1)
+
+
+def norm(xp: Namespace, node: Shaped, a: Array) -> Array:
+    return rescaled(xp, lambda a: xp.sqrt(_dot(xp, node, a, a)), a)
+
+
+def rescaled(xp: Namespace, length_of: Callable[[Array], Array], a: Array) -> Array:
+    """The vectors' lengths. One whose squares leave the range of floating point is divided by its largest entry."""
+    length, limits = length_of(a), xp.finfo(a.dtype)
+    is_risky = (length < (limits.tiny / limits.eps) ** 0.5) | (length == math.inf)
+    if not is_risky.any() or not (risky := a[is_risky]).any():
+        return length
+    largest, scales = xp.amax(xp.abs(risky if xp is np else risky.detach()), axis=-1), xp.ones_like(length)
+    scales[is_risky] = xp.where((largest > 0) & (largest < math.inf), largest, 1)
+    return length_of(a / scales[..., None]) * scales
+
+
+def softened(xp: Namespace, length: Array, term: Array) -> Array:
+    """sqrt(length² + term), with no square out of range."""
+    scale = xp.maximum(length, xp.sqrt(xp.abs(term)))
+    divisor = xp.where(scale == 0, 1, scale)
+    ratio = xp.where(scale == 0, 1, xp.divide(length, divisor))
+    return xp.multiply(scale, xp.sqrt(xp.multiply(ratio, ratio) + xp.divide(xp.divide(term, divisor), divisor)))
 
 
 def outer(xp: Namespace, node: Shaped, a: Array, b: Array) -> Array:

@@ -152,6 +152,15 @@ OR_ZERO = attrs.evolve(
     ),
     drops_faults=True,
 )
+# Passes make these two; no program names them.
+SOFTENED = _entrywise(
+    "softened", forms.softened, GENERAL, GENERAL, total=False, commutes=False, scales_gradient=True, library=None
+)
+# surer(a, b, margin), of two ways to compute one value: b where the margin is positive, and else a.
+SURER = _exact(_entrywise(
+    "surer", lambda xp, a, b, margin: xp.where(margin > 0, b, a), GENERAL, GENERAL, _CONDITION,
+    total=True, commutes=False, scales_gradient=False, library=None,
+))
 
 
 def _function(
@@ -275,14 +284,14 @@ def _mixing(
 
 def _reduction(name: str, form: Callable[..., Array], operand: Operand, *, scales_gradient: bool) -> Primitive:
     def array(xp: Namespace, node: Shaped, a: Array) -> Array:
-        return form(xp, forms.flat(a, node.args[0].shape))
+        return form(xp, node, forms.flat(a, node.args[0].shape))
 
     return _mixing(name, _number, array, operand, total=True, scales_gradient=scales_gradient, native=True)
 
 
-SUM = _reduction("sum", lambda xp, a: xp.sum(a, axis=-1), _FACTOR, scales_gradient=False)
-LARGEST = _exact(_reduction("largest", lambda xp, a: xp.amax(a, axis=-1), GENERAL, scales_gradient=False))
-SMALLEST = _exact(_reduction("smallest", lambda xp, a: xp.amin(a, axis=-1), GENERAL, scales_gradient=False))
+SUM = _reduction("sum", forms.total, _FACTOR, scales_gradient=False)
+LARGEST = _exact(_reduction("largest", lambda xp, node, a: xp.amax(a, axis=-1), GENERAL, scales_gradient=False))
+SMALLEST = _exact(_reduction("smallest", lambda xp, node, a: xp.amin(a, axis=-1), GENERAL, scales_gradient=False))
 NORM = _reduction("norm", forms.norm, _EVEN, scales_gradient=True)
 # With a vector on both sides it is `dot`.
 MATMUL = _mixing(
@@ -303,9 +312,16 @@ LINSPACE = _mixing("linspace", None, forms.linspace, GENERAL, GENERAL, total=Tru
 EYE = _exact(_mixing("eye", None, forms.eye, total=True, scales_gradient=False, native=False))
 # Of a seed. The attribute names a method of NumPy's generator.
 RANDOM = _mixing("random", None, forms.random, _WHOLE, total=False, scales_gradient=True, native=False)
-# The simplifier makes these two; no program names them.
+# The simplifier makes these four; no program names them.
 REPETITION = _mixing(
     "repetition", _widest, powers.repetition, GENERAL, GENERAL, _WHOLE, total=False, scales_gradient=True, native=False
+)
+COUPLING = _mixing(
+    "coupling", _first, powers.coupling, *[GENERAL] * 5, _WHOLE, total=False, scales_gradient=True, native=False
+)
+EXPONENTIAL_COUPLING = _mixing(
+    "exponential_coupling", _first, powers.exponential_coupling, *[GENERAL] * 3,
+    total=False, scales_gradient=True, native=False,
 )
 EXPONENTIAL_MEAN = _mixing(
     "exponential_mean", _first, powers.exponential_mean, GENERAL, total=False, scales_gradient=True, native=False

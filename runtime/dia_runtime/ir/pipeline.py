@@ -46,4 +46,4 @@ class Settings:
     threads: int | None = None
     rtol: float = 1e-8
     max_step: float | None = None
-    fatal_odes: frozenset[Node] = frozenset()  # set for one graph by `with_fatal_odes`, never by a user
+    fatal: frozenset[Node] = frozenset()  # set for one graph by `with_fatal`, never by a user

@@ -149,3 +149,8 @@ class Function(Primitive):
     domain: Domain
     turns: Points | None
     poles: Points | None
+
+    @property
+    def has_poles(self) -> bool:
+        """Whether it is infinite at some finite argument."""
+        return self.poles is not None or (self.domain != REALS and not self.domain.closed)

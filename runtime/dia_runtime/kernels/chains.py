@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from dia_runtime.ir import operations as ops
+from dia_runtime.ir.array_forms import IN_ORDER
 from dia_runtime.ir.block import needs
 from dia_runtime.ir.cost import is_costly
 from dia_runtime.ir.node import Kind, Node, Precision, number_of
@@ -14,6 +15,7 @@ from dia_runtime.ir.traits import Jump, Primitive
 from dia_runtime.kernels.region import Region
 
 WIDE = 64
+_WIDEST = 2**14  # NumPy sums longer rows more exactly
 _LONGEST = 100
 REDUCTIONS = (ops.SUM, ops.NORM, ops.MATMUL, ops.LARGEST, ops.SMALLEST)  # those that `rowwise.py` can write
 
@@ -30,9 +32,16 @@ def _width(node: Node) -> int | None:
     is_link = (primitive.entrywise and primitive.native) or (node.op in REDUCTIONS and not node.shape)
     # These are left to NumPy, which keeps whole numbers whole.
     is_brittle = primitive.operand(0).jump is Jump.EXACT or (node.op is ops.POWER and number_of(node.args[1]) is None)
-    if not is_link or is_brittle or len(shape) > 1 or node.kind is Kind.TRUTH or node.op is ops.SELECT:
+    if (
+        not is_link
+        or is_brittle
+        or node.attribute == IN_ORDER
+        or len(shape) > 1
+        or node.kind is Kind.TRUTH
+        or node.op is ops.SELECT
+    ):
         return None
-    return 0 if not shape else known(shape)[0] if known(shape)[0] >= WIDE else None
+    return 0 if not shape else known(shape)[0] if WIDE <= known(shape)[0] <= _WIDEST else None
 
 
 def chains(nodes: Sequence[Node], kept: Collection[Node]) -> list[Chain]:

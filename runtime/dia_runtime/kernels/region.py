@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, is_pairwise, needs
 from dia_runtime.ir.cost import operations
-from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, Precision, bound, carrier_of, number_of, value_of
-from dia_runtime.ir.plan import is_moment, is_separable
+from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, Precision, Reduction, bound, carrier_of, number_of, value_of
+from dia_runtime.ir.plan import Plan, is_moment, is_separable, plan_of
 from dia_runtime.ir.size import known
 from dia_runtime.ir.walk import ordered
 from dia_runtime.kernels.support import row_carriers, within
@@ -82,7 +82,9 @@ class Region:
         self.operations: Counter[_Repeats] = Counter()
         self.phases: Counter[_Repeats] = Counter()  # about how often threads must meet
         self.signature = self._signature()
-        self.spent = 0.0  # the seconds that arrays are thought to have taken on it
+        # A weight that is flushed to zero would leave its token out.
+        plans = [plan_of(node) for node in within([*self.nodes, *self.observing]) if node.op is ops.INTEGRAL]
+        self.may_flush = all(plan.parts.weight is ABSENT or _shows_an_empty_sum(plan) for plan in plans)
 
     def _port(self, node: Node) -> Port:
         source = self.carriers.get(carrier_of(node)) if node.kind is Kind.TABLE else None
@@ -150,6 +152,11 @@ class Region:
                 term *= max(0, steps)
             total += term if paired is None else term * scope[self.carriers[paired]].count
         return total
+
+
+def _shows_an_empty_sum(plan: Plan) -> bool:
+    """Whether its result is NaN, and so is done again, where no token or none of any weight is left."""
+    return plan.parts.otherwise is ABSENT and plan.reduction is Reduction.MEAN
 
 
 def _end(node: Node, scope: Scope) -> Floats:

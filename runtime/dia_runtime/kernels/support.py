@@ -12,6 +12,7 @@ from dia_runtime.ir.plan import Reach, plan_of
 from dia_runtime.ir.traits import Primitive
 
 UNROLLED = 12  # arrays of up to this many entries are written out, and larger ones are loops
+LONG_ROW = 1024  # a sum of more entries is taken in float64
 _PAIR_ENTRIES = 2**16  # a tile holds 64 of each
 _ROW_ENTRIES = 4096
 _ROW_PRODUCT = 128 * 128  # larger products are faster on BLAS

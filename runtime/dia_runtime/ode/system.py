@@ -54,7 +54,7 @@ class System:
         if len(self.parts.states) > 1:
             self.is_source[:, self.first_rows :] = False
         # The rows whose fault is sure to be an error. A query's may never be read, nor a table's beside a point.
-        self._is_vital = (weights > 0) & (node in evaluator.settings.fatal_odes)
+        self._is_vital = (weights > 0) & (node in evaluator.settings.fatal)
         if len(self.parts.states) > 1:
             self._is_vital[:, : self.first_rows] = False
 

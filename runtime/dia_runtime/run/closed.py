@@ -9,7 +9,7 @@ import numpy as np
 
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.errors import Label, RunError, without_value
-from dia_runtime.ir.fatal import with_fatal_odes
+from dia_runtime.ir.fatal import with_fatal
 from dia_runtime.ir.node import Node, carrier_of
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.run.faults import BAD_CLOUD, explain
@@ -18,7 +18,7 @@ from dia_runtime.state import Floats, Measure
 
 
 def array_of(node: Node, values: Values, dtype: Any, settings: Settings, place: Sequence[Label]) -> Floats:
-    evaluator = evaluator_for(dtype, batched(values), with_fatal_odes(settings, [node]))
+    evaluator = evaluator_for(dtype, batched(values), with_fatal(settings, [node]))
     with np.errstate(all="ignore"):
         array = np.array(evaluator.evaluate([node])[0][0])
         if not np.isfinite(array).all():
@@ -27,7 +27,7 @@ def array_of(node: Node, values: Values, dtype: Any, settings: Settings, place: 
 
 
 def measure_of(table: Node, values: Values, dtype: Any, settings: Settings, place: Sequence[Label]) -> Measure:
-    evaluator = evaluator_for(dtype, batched(values), with_fatal_odes(settings, [table]))
+    evaluator = evaluator_for(dtype, batched(values), with_fatal(settings, [table]))
     with np.errstate(all="ignore"):
         rows, carrier = evaluator.evaluate([table, carrier_of(table)])
         points, weights = np.asarray(rows[0], dtype), carrier.weights[0]

@@ -13,7 +13,7 @@ from dia_runtime.backends.numpy.integrals import counting
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import is_symmetric, is_whole
 from dia_runtime.ir.block import block_of, has_block, is_pairwise, needs
-from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, carrier_of, level
+from dia_runtime.ir.node import ABSENT, CONTEXT, Integral, Kind, Loop, Node, carrier_of, level, tokens
 from dia_runtime.ir.traits import Function, Operation
 from dia_runtime.ir.walk import ordered
 from dia_runtime.state import Floats
@@ -27,12 +27,18 @@ _Place: TypeAlias = tuple[int, ...]
 
 def explain(evaluator: Evaluator, root: Node, scope: Scope, row: int) -> str:
     """The cause, for one row of a table (or for an array, whatever `row` is) and the first of the batch."""
-    return _Search(evaluator, scope).cause(root, (row,))
+    return traced(evaluator, root, scope, row)[0]
+
+
+def traced(evaluator: Evaluator, root: Node, scope: Scope, row: int) -> tuple[str, int]:
+    """The cause, and the row of the context that it arose in: a mean takes one token's fault to all the others."""
+    rows = [row]
+    return _Search(evaluator, scope, rows).cause(root, (row,)), rows[-1]
 
 
 class _Search:
-    def __init__(self, evaluator: Evaluator, scope: Scope) -> None:
-        self.evaluator = evaluator
+    def __init__(self, evaluator: Evaluator, scope: Scope, rows: list[int]) -> None:
+        self.evaluator, self.rows = evaluator, rows
         self.scope = dict(scope)
 
     def cause(self, node: Node, place: _Place) -> str:
@@ -60,6 +66,8 @@ class _Search:
 
     def _behind(self, node: Node, place: _Place) -> tuple[Node, _Place] | str:
         args = node.args
+        if place and node.depth == 1 and set(map(carrier_of, tokens(node))) == {CONTEXT}:
+            self.rows.append(place[0])
         match node.op:
             case ops.TABLE:
                 return args[1], place[-1:]
@@ -112,7 +120,7 @@ class _Search:
                 return f"{cause}; `weighted exp(S)` can underflow to 0, and `softmax S` can't"
             return cause
         suspects = np.flatnonzero(faulty if faulty.any() else counts)
-        local = _Search(self.evaluator, inner)
+        local = _Search(self.evaluator, inner, self.rows)
         for token in map(int, suspects):
             if (
                 faulty.any()
@@ -174,7 +182,7 @@ class _Search:
         for step in steps:
             inner = {capture: self.scope[capture] for capture in block_of(node).captures}
             inner.update(zip((parts.step, *parts.states), (np.array([float(step)]), *states), strict=True))
-            local = _Search(self.evaluator, inner)
+            local = _Search(self.evaluator, inner, self.rows)
             if not np.isfinite(local._value(parts.updates[slot], place)).all():
                 return self._through(local, node, parts.updates[slot], place)
             states = self.evaluator.updates(node, self.scope, np.array([float(step)]), states)

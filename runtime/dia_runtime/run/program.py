@@ -8,7 +8,7 @@ from typing import Any
 from dia_runtime.executor import Executor
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
-from dia_runtime.ir.fatal import with_fatal_odes
+from dia_runtime.ir.fatal import with_fatal
 from dia_runtime.ir.node import CONTEXT, Node
 from dia_runtime.ir.order import prologue, running_order
 from dia_runtime.ir.pipeline import Pipeline, Settings
@@ -38,7 +38,7 @@ class Program:
         self, pipeline: Pipeline, values: Values, settings: Settings, observables: Collection[tuple[Node, ...]] = ()
     ) -> None:
         results = [stage.result for stage in pipeline.stages]
-        self.pipeline, self.settings, self.inputs = pipeline, with_fatal_odes(settings, results), batched(values)
+        self.pipeline, self.settings, self.inputs = pipeline, with_fatal(settings, results), batched(values)
         self.prologue = prologue([*results, *[node for group in observables for node in group]])
         given = {*self.prologue, CONTEXT, *[stage.incoming for stage in pipeline.stages]}
         # The driver takes the steps of a stage that is a loop, so its order ends before the loop.

@@ -15,7 +15,7 @@ from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import CONTEXT, Node
 from dia_runtime.ir.pipeline import Stage
 from dia_runtime.run.driver import Run
-from dia_runtime.run.faults import explain
+from dia_runtime.run.faults import explain, traced
 from dia_runtime.run.program import Program, batched
 from dia_runtime.state import Measure, State, moved, stacked
 from dia_runtime.values import Carrier, Scope
@@ -57,8 +57,8 @@ class SingleRun(Run):
             faulty = self.carrier.faulty(table)[0]
         if not faulty.any():
             return np.where(np.isfinite(table), table, 0)
-        row = int(faulty.argmax())
-        cause = explain(evaluator, node, before, row)
+        cause, row = traced(evaluator, node, before, int(faulty.argmax()))
+        row = row if faulty[row] else int(faulty.argmax())
         raise self._error(stage, without_value(self.carrier.name_of(row), cause), when)
 
     def check_flow(self, stage: Stage, system: System, failure: Failure | None, steps: int) -> None:

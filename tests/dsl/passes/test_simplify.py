@@ -254,3 +254,45 @@ def test_gradients_survive(map, h):
         above, below = (np.square(f.push(POINTS).points).sum() for f in ends)
         slope = (getattr(module, name).grad.numpy() * direction).sum()
         assert slope == pytest.approx((above - below) / 2e-6, rel=1e-5, abs=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "map",
+    [
+        "flow(x => x - [3, 5], 0.1, 400)",
+        "evolve(x => x - [3, 5], 40)",
+        "rk4(x => [2, 1] * (x - [3, 5]), 0.1, 300)",
+        "(x => 2 * x - [3, 5])^60",
+        "flow(x => [[5, -3], [-5, 3]] @ x, 0.1, 70)",
+        "evolve((μ, x) => x + mean(μ) - [6, 10], 30)",
+    ],
+)
+def test_a_point_at_rest_stays_there(map, dtype):
+    f = dia.expr(map)
+    assert count("loop", f) == count("ode", f) == 0
+    assert f.push(np.array([[3, 5]], dtype)).points.tolist() == [[3, 5]]
+
+
+def test_a_point_near_one_at_rest_leaves_at_the_right_rate():
+    moved = dia.expr("evolve(x => x - 3, 20)").push([3 + 2**-40]).points[0, 0]
+    assert moved - 3 == pytest.approx(2**-40 * np.exp(20), rel=1e-11)
+
+
+@pytest.mark.parametrize("a", [Fraction(1), Fraction(1, 2), Fraction(-3, 2)])
+@pytest.mark.parametrize("b", [Fraction(0), Fraction(1, 2**60), Fraction(1, 2**20)])
+@pytest.mark.parametrize("map", ["f^11", " ◇ ".join(["f"] * 11), "((μ, x) => a * eye(1) @ x + b * mean(μ))^11"])
+def test_small_points_keep_their_digits_beside_a_large_mean(map, a, b):
+    points = np.array([Fraction(1, 2**30), Fraction(-3, 2**20), Fraction(2**32)])
+    f = dia.expr(f"let f = (μ, x) => a * x + b * mean(μ) in {map}", a=float(a), b=float(b))
+    moved = f.push(points.astype(float)).points[:, 0]
+    for _ in range(11):
+        points = a * points + b * points.sum() / 3
+    np.testing.assert_allclose(moved, points.astype(float), rtol=1e-14)
+
+
+@pytest.mark.parametrize("factor", ["r", "r * eye(1) @ [1]", "r * eye(1)"])
+def test_small_points_in_a_flow_beside_a_large_mean(factor):
+    velocity = f"{factor} {'@' if factor.endswith(')') else '*'} attract"
+    moved = dia.expr(f"evolve({velocity}, 2)", r=1e-20).push([1e-9, 3e9]).points[0, 0]
+    assert moved == pytest.approx(1e-9 + 2e-20 * 1.5e9, rel=1e-14)

@@ -1,6 +1,7 @@
-"""Makes dot(x, y) equal dot(x, x) where y is x, if a comparison looks at both.
+"""Makes one expression on equal values give equal values, where a comparison looks at two copies of it.
 
-On arrays the first is a matrix product and the second is not, so they would round differently.
+dot(x, y) is a matrix product on arrays, dot(x, x) is not, and a kernel fuses each product with its addition. So in
+`dot(x, y) >= max(dot(x, z) for z in μ)` the best token could lose to itself. There all sums are taken in one order.
 """
 
 from __future__ import annotations
@@ -8,26 +9,34 @@ from __future__ import annotations
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import IN_ORDER
-from dia_runtime.ir.node import Integral, Node, Reduction, tokens
+from dia_runtime.ir.node import Integral, Node, Reduction
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.ir.walk import ordered
+
+_SUMS = (ops.MATMUL, ops.SUM, ops.NORM)  # those that can be taken `IN_ORDER`
+
+
+def with_exact_ties(root: Node) -> Node:
+    sums: dict[Node, set[Node]] = {}  # up to two of each kind that a number is made from
+
+    def rule(node: Node) -> Node:
+        inner = set[Node]().union(*[sums.get(number, ()) for number in _numbers_in(node)])
+        found = {node} if _is_sum(node) else inner
+        by_kind = [[other for other in found if other.op is op][:2] for op in _SUMS]
+        if not _decides(node):
+            sums[node] = {other for some in by_kind for other in some}
+            return node
+        return _summed_alike(node) if any(len(some) > 1 for some in by_kind) else node
+
+    return build.rewrite([root], rule)[0]
+
+
+def _is_sum(node: Node) -> bool:
+    return node.op in _SUMS and not node.shape and bool(node.depth)
 
 
 def _decides(node: Node) -> bool:
     return isinstance(node.op, Primitive) and node.op.entrywise and node.op.jumps
-
-
-def with_exact_ties(root: Node) -> Node:
-    ways: dict[Node, set[bool]] = {}  # for each dot product in a number, whether it is between tokens
-
-    def rule(node: Node) -> Node:
-        inner = [ways.get(number, ()) for number in _numbers_in(node)]
-        ways[node] = {_is_between_tokens(node)} if node.op is ops.MATMUL else set().union(*inner)
-        if not _decides(node):
-            return node
-        return _summed_alike(node) if len(ways.pop(node)) > 1 else node
-
-    return build.rewrite([root], rule)[0]
 
 
 def _numbers_in(node: Node) -> list[Node]:
@@ -42,13 +51,8 @@ def _summed_alike(node: Node) -> Node:
 
     done: dict[Node, Node] = {}
     for number in ordered([node], below):
-        if number.op is ops.MATMUL:
-            done[number] = build.apply(ops.MATMUL, *number.args, attribute=IN_ORDER)
+        if _is_sum(number) and isinstance(number.op, Primitive):
+            done[number] = build.apply(number.op, *number.args, attribute=IN_ORDER)
         else:
             done[number] = build.rebuild(number, [done.get(argument, argument) for argument in number.args])
     return done[node]
-
-
-def _is_between_tokens(dot: Node) -> bool:
-    left, right = map(tokens, dot.args)
-    return bool(left - right and right - left)

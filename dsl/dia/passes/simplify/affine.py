@@ -1,11 +1,13 @@
 """The affine normal form A·(x − m) + C·m + c, where m is the mean of the whole context.
 
 It is read off a graph's structure. The part C·m + c is never expanded: it is the map as written, at the one point m,
-so an offset that cancels there cancels as it did.
+so an offset that cancels there cancels as it did. But that form rounds a small point to the last digit of a large m.
+So such entries are taken from the same map written as A·x + B·m + c, where B = C − A.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
@@ -20,10 +22,11 @@ from dia_runtime.ir.walk import ordered
 
 LARGEST_MATRIX = 64  # a product of larger ones may cost more than it saves on a small cloud
 _MEAN = make(ops.HOLE, attribute="the mean")  # the key of C
+_COUPLING = make(ops.HOLE, attribute="the coupling")  # the key of B
 _OWN = make(ops.HOLE, attribute="a table's own row")
 
 _Terms = dict[Node, Coefficient]
-"""C, and the coefficient of each point's deviation from the mean. A number's are matrices of one row."""
+"""B, C, and the coefficient of each point's deviation from the mean. A number's are matrices of one row."""
 
 
 @attrs.frozen(eq=False)
@@ -32,6 +35,7 @@ class Affine:
 
     deviation: Coefficient
     mean: Coefficient
+    coupling: Coefficient
     reads_mean: bool
     has_offset: bool
     nodes: tuple[Node, ...]
@@ -86,10 +90,11 @@ def affine_form(root: Node, variables: tuple[Node, ...], largest: float = LARGES
             terms[node] = _Step(node, terms, width, largest).terms()
             has_offset |= node.op.operand(0).linearity is Linearity.JOINT and not set(node.args) <= terms.keys()
     own = _OWN if root.kind is Kind.TABLE else variables[-1]
-    if not terms[root].keys() <= {own, _MEAN}:
+    if not terms[root].keys() <= {own, _MEAN, _COUPLING}:
         raise NotWorthIt
     reads_mean = any(node.op is ops.INTEGRAL for node in nodes)
-    return Affine(terms[root].get(own, ZERO), terms[root].get(_MEAN, ZERO), reads_mean, has_offset, tuple(nodes))
+    deviation, mean, coupling = (terms[root].get(key, ZERO) for key in (own, _MEAN, _COUPLING))
+    return Affine(deviation, mean, coupling, reads_mean, has_offset, tuple(nodes))
 
 
 @attrs.frozen
@@ -110,7 +115,7 @@ class _Step:
                 return _renamed(self._of(args[1]), args[0], _OWN)
             case ops.INTEGRAL:  # the deviations have mean 0
                 parts = Integral.of(node)
-                return {key: value for key, value in self._of(parts.body).items() if key is not parts.token}
+                return _renamed(self._of(parts.body), parts.token, _COUPLING)
             case ops.ADD | ops.SUBTRACT:
                 left, right = (self._spread(side) if side in self.known else {} for side in args)
                 right = {key: -value for key, value in right.items()} if node.op is ops.SUBTRACT else right
@@ -205,12 +210,42 @@ def each_row(table: Node, change: Callable[[Node], Node]) -> Node:
     return build.table(token, change(build.at(table, token)))
 
 
+@attrs.frozen
+class Terms:
+    """Terms to add up: each a vector, with its coefficient."""
+
+    terms: tuple[tuple[Coefficient, Node], ...]
+
+    @staticmethod
+    def of(*terms: tuple[Coefficient, Node]) -> Terms:
+        return Terms(tuple(term for term in terms if term[0] != ZERO))
+
+    def value(self) -> Node:
+        return _added([coefficient.times(vector) for coefficient, vector in self.terms])
+
+    def size(self) -> Node:
+        """The value, were no term to cancel another. Its rounding error is in proportion to this."""
+        return _added([factor.absolute().times(build.apply(ops.ABS, vector)) for factor, vector in self.terms])
+
+
+def _added(vectors: list[Node]) -> Node:
+    """From the last, so that what is the same for all rows is added first."""
+    return functools.reduce(lambda total, vector: build.apply(ops.ADD, vector, total), reversed(vectors))
+
+
+def surer(usual: Terms, other: Terms) -> Node:
+    """Of two ways to one vector, the usual one, but for the entries where the other has far smaller terms."""
+    margin = build.apply(ops.SUBTRACT, usual.size(), build.apply(ops.MULTIPLY, build.constant(4), other.size()))
+    return build.apply(ops.SURER, usual.value(), other.value(), margin)
+
+
 def about_the_mean(
-    table: Node, deviation: Coefficient, mean: Coefficient, at_mean: Node, point: Node | None = None
+    table: Node, deviation: Coefficient, mean: Coefficient, at_mean: Node, at_zero: Terms | None, point: Node | None
 ) -> Node:
     """The moved table, or the moved point. `at_mean` is the map's value at the table's mean m, as it is computed.
 
     That m is rounded, by much in float32 and far from 0. So the mean of x − m is taken too, and makes up for it.
+    `at_zero` is B·m + c, for the entries that are small beside m.
     """
     middle = mean_of(table)
     residue = mean_of(each_row(table, lambda row: build.apply(ops.SUBTRACT, row, middle)))
@@ -219,8 +254,9 @@ def about_the_mean(
         offset = offset if coefficient == ZERO else build.apply(op, offset, coefficient.times(residue))
 
     def moved(row: Node) -> Node:
-        if deviation == ZERO:
-            return offset
-        return build.apply(ops.ADD, deviation.times(build.apply(ops.SUBTRACT, row, middle)), offset)
+        usual = Terms.of((deviation, build.apply(ops.SUBTRACT, row, middle)), (ONE, offset))
+        if at_zero is None or ZERO in (deviation, mean):  # then m is in each entry as it is written
+            return usual.value()
+        return surer(usual, Terms.of((deviation, row), *at_zero.terms))
 
     return each_row(table, moved) if point is None else moved(point)

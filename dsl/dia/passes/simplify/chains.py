@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import attrs
 
-from dia.passes.simplify.affine import LARGEST_MATRIX, Affine, about_the_mean, affine_form, mean_of
-from dia.passes.simplify.coefficients import ONE, Coefficient, NotWorthIt
+from dia.passes.simplify.affine import LARGEST_MATRIX, Affine, Terms, about_the_mean, affine_form, mean_of
+from dia.passes.simplify.coefficients import ONE, ZERO, Coefficient, NotWorthIt
 from dia_runtime.errors import Span
+from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import is_pairwise
 from dia_runtime.ir.cost import operations
@@ -53,13 +55,15 @@ def composed_affine(stages: Sequence[Stage]) -> list[Stage]:
     known = {result: _form(stage) for result, stage in forms.items()}
     costs = {result: _cost(result) for result, form in known.items() if form}
     done: list[Stage] = []
-    for run, deviation, mean in _runs(stages, known):
+    for run, (deviation, mean, coupling) in _runs(stages, known):
         parts = [form for stage in run if (form := known[stage.result])]
         if any(form.reads_mean for form in parts):
-            value = mean_of(run[0].incoming)
+            table = run[0].incoming
+            at_mean, offset = mean_of(table), build.filled(ZERO.node(), table.shape)
             for form in parts:
-                value = form.at(value)
-            result = about_the_mean(run[0].incoming, deviation, mean, value)
+                at_mean, offset = form.at(at_mean), form.at(offset)
+            at_zero = Terms.of((coupling, mean_of(table)), (ONE, offset))
+            result = about_the_mean(table, deviation, mean, at_mean, at_zero, None)
             if _cost(result) + (len(run) == 1) <= sum(costs[stage.result] for stage in run):
                 run = [_joined(run, result)]
         done += run
@@ -76,24 +80,38 @@ def _form(stage: Stage) -> Affine | None:
     return None if any(node.free for node in constants.difference(form.nodes)) else form
 
 
-def _runs(
-    stages: Iterable[Stage], forms: dict[Node, Affine | None]
-) -> Iterator[tuple[list[Stage], Coefficient, Coefficient]]:
-    """All the stages in groups, with A and C for a group of affine ones."""
-    run, deviation, mean = list[Stage](), ONE, ONE
+class _Coefficients(NamedTuple):
+    """A, C and B."""
+
+    deviation: Coefficient = ONE
+    mean: Coefficient = ONE
+    coupling: Coefficient = ZERO
+
+    def then(self, later: Affine) -> _Coefficients:
+        pairs = (later.deviation, self.deviation), (later.mean, self.mean)
+        deviation, mean = (second.after(first, LARGEST_MATRIX) for second, first in pairs)
+        coupling = later.deviation.after(self.coupling, LARGEST_MATRIX) + later.coupling.after(
+            self.mean, LARGEST_MATRIX
+        )
+        return _Coefficients(deviation, mean, coupling)
+
+
+def _runs(stages: Iterable[Stage], forms: dict[Node, Affine | None]) -> Iterator[tuple[list[Stage], _Coefficients]]:
+    """All the stages in groups, with the coefficients of each group of affine ones."""
+    run, whole = list[Stage](), _Coefficients()
     for stage in stages:
         form = forms[stage.result]
         try:
             if form is None:
                 raise NotWorthIt
-            deviation, mean = form.deviation.after(deviation, LARGEST_MATRIX), form.mean.after(mean, LARGEST_MATRIX)
+            whole = whole.then(form)
             run.append(stage)
         except NotWorthIt:
-            yield run, deviation, mean
-            run, deviation, mean = ([], ONE, ONE) if form is None else ([stage], form.deviation, form.mean)
+            yield run, whole
+            run, whole = ([], _Coefficients()) if form is None else ([stage], _Coefficients().then(form))
             if form is None:
-                yield [stage], ONE, ONE
-    yield run, deviation, mean
+                yield [stage], whole
+    yield run, whole
 
 
 def _cost(table: Node) -> int:

@@ -7,7 +7,7 @@ import attrs
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node
-from dia_runtime.ir.size import Size
+from dia_runtime.ir.size import Shape, Size
 
 
 class NotWorthIt(Exception):
@@ -49,6 +49,13 @@ class Coefficient:
             both = _product(self.rest, earlier.rest, largest)
             return Coefficient(1, _sum(_sum(self.rest, earlier.rest), both))
         return Coefficient(0, _product(self.node(), earlier.node(), largest))
+
+    def absolute(self) -> Coefficient:
+        return self if self == ONE else Coefficient(0, build.apply(ops.ABS, self.node()))
+
+    def shaped(self, shape: Shape) -> Node:
+        """As an array of that shape, which is at least as wide as its own."""
+        return self.matrix(shape[1]) if len(shape) == 2 else build.filled(self.node(), shape)
 
     def times(self, vector: Node) -> Node:
         if self == ONE:

@@ -10,7 +10,16 @@ from collections.abc import Callable, Mapping
 
 from dia.check.checker import Checker
 from dia.check.elaborate import Elaborated
-from dia.passes.simplify.affine import LARGEST_MATRIX, Affine, about_the_mean, affine_form, each_row, mean_of
+from dia.passes.simplify.affine import (
+    LARGEST_MATRIX,
+    Affine,
+    Terms,
+    about_the_mean,
+    affine_form,
+    each_row,
+    mean_of,
+    surer,
+)
 from dia.passes.simplify.coefficients import ONE, ZERO, Coefficient, NotWorthIt, check_small
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
@@ -40,12 +49,12 @@ def closed(node: Node, counts: Counts) -> Node:
         return node
     loop = Loop.of(node)
     if node.op is ops.ODE:
-        return closed_form(node, _LARGEST_EXPONENTIAL)
+        return closed_form(node, _LARGEST_EXPONENTIAL, is_to_run=True)
     count = count_of(loop, counts)
     if count is not None and not count > 1.5:
         return node
     # Squaring a matrix costs as much as a step on as many points as it has rows.
-    result = closed_form(node, max(LARGEST_MATRIX, count or 0))
+    result = closed_form(node, max(LARGEST_MATRIX, count or 0), is_to_run=True)
     if count is not None or result is node:
         return result
     # With no steps there is no fault, whatever the coefficients are.
@@ -56,8 +65,11 @@ def closed(node: Node, counts: Counts) -> Node:
     return build.table(token, build.apply(ops.SELECT, idle, build.at(start, token), build.at(result, token)))
 
 
-def closed_form(node: Node, largest: float) -> Node:
-    """The same, whatever it costs. A fault in a coefficient is one even if there are no steps."""
+def closed_form(node: Node, largest: float, is_to_run: bool = False) -> Node:
+    """The same, whatever it costs. A fault in a coefficient is one even if there are no steps.
+
+    One that `is_to_run` has a second way to each entry, for where the first would cancel. A proof has no use for that.
+    """
     loop = Loop.of(node)
     if len(node.shape) != 1 or loop.start.free or loop.stop.free:
         return node
@@ -65,12 +77,12 @@ def closed_form(node: Node, largest: float) -> Node:
         return node
     try:
         forms = [affine_form(update, loop.states[: k + 1], largest) for k, update in enumerate(loop.updates)]
-        return _moved(node.op, loop, forms, largest)
+        return _moved(node.op, loop, forms, largest, is_to_run)
     except NotWorthIt:
         return node
 
 
-def _moved(op: Operation, loop: Loop, forms: list[Affine], largest: float) -> Node:
+def _moved(op: Operation, loop: Loop, forms: list[Affine], largest: float, is_to_run: bool) -> Node:
     form, zero = forms[-1], build.filled(ZERO.node(), loop.states[-1].shape)
     offset, length = form.at(zero), build.apply(ops.SUBTRACT, loop.stop, loop.start)
     if op is ops.LOOP:  # the ends of a stack may be the wrong way round
@@ -85,18 +97,45 @@ def _moved(op: Operation, loop: Loop, forms: list[Affine], largest: float) -> No
     repeated, summed = (_power, _geometric_sum) if op is ops.LOOP else (_exponential, _integrated_exponential)
     deviation, mean = repeated(form.deviation, length), repeated(form.mean, length)
 
+    gathered = summed(form.mean, length)
+    # Without an offset this is 0, or NaN if a factor that the mean took out of A is a fault.
+    constant = (gathered if form.has_offset else ONE if form.reads_mean else ZERO), offset
+
     def alone(point: Node) -> Node:
-        moved = mean.times(point)
-        if form.has_offset:
-            return build.apply(ops.ADD, moved, summed(form.mean, length).times(offset))
-        # This offset is 0, or NaN if a factor that the mean took out of A is a fault.
-        return build.apply(ops.ADD, moved, offset) if form.reads_mean else moved
+        """Where the whole context is at this point."""
+        usual = Terms.of((mean, point), constant)
+        if not is_to_run or mean == ONE or not (form.has_offset or form.mean.is_matrix):
+            return usual.value()
+        # Near a point at rest the usual terms cancel. The first move, as it is written, is small there.
+        move = form.at(point) if op is ops.ODE else _move(point, form.at(point))
+        return surer(usual, Terms.of((ONE, point), (gathered, move)))
 
     start = loop.initial[-1]
     if not form.reads_mean:
         return _each(start, alone)
     table = loop.initial[0]
-    return about_the_mean(table, deviation, mean, alone(mean_of(table)), None if start is table else start)
+    at_zero = Terms.of((_coupling(op, form, length), mean_of(table)), constant) if is_to_run else None
+    return about_the_mean(table, deviation, mean, alone(mean_of(table)), at_zero, None if start is table else start)
+
+
+def _move(point: Node, moved: Node) -> Node:
+    """moved − point, which is v itself for point + v."""
+    if moved.op is ops.ADD and point in moved.args:
+        return build.filled(moved.args[moved.args[0] is point], point.shape)
+    if moved.op is ops.SUBTRACT and moved.args[0] is point:
+        return build.filled(build.apply(ops.NEGATIVE, moved.args[1]), point.shape)
+    return build.apply(ops.SUBTRACT, moved, point)
+
+
+def _coupling(op: Operation, form: Affine, length: Node) -> Coefficient:
+    """What B becomes."""
+    parts = form.coupling, form.deviation, form.mean
+    shape = max((part.node().shape for part in parts), key=len)
+    if op is ops.ODE:
+        scaled = [build.apply(ops.MULTIPLY, length, part.shaped(shape)) for part in parts]
+        return Coefficient(0, build.apply(ops.EXPONENTIAL_COUPLING, *scaled))
+    parts_with_excess = form.coupling, form.deviation, form.deviation + -ONE, form.mean, form.mean + -ONE
+    return Coefficient(0, build.apply(ops.COUPLING, *[part.shaped(shape) for part in parts_with_excess], length))
 
 
 def _each(start: Node, change: Callable[[Node], Node]) -> Node:

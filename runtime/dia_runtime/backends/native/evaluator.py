@@ -148,7 +148,7 @@ class NativeEvaluator(Evaluator):
             region = routes.region_of(node, _row_carrier(node) if _row_carrier(node) in scope else None)
             if region is not None and (launch := self._ready(region, scope)):
                 launches[node] = launch
-        waiting, threads = deque(launches.values()), cores.available(self.settings.threads)
+        waiting, threads = deque(launches.values()), cores.available(self.settings.threads) if launches else 1
         if len(waiting) >= 2 * threads > 2 and all(launch.is_short() for launch in waiting):
             cores.together([lambda: _drain(waiting, 1)] * threads)
         _drain(waiting, threads)
@@ -172,8 +172,9 @@ class NativeEvaluator(Evaluator):
             for part in filter(len, (rows[:sample], rows[sample:])):
                 some = {capture: _rows_of(scope[capture], capture, part) for capture in block_of(node).captures}
                 result[:, part] = self._on_arrays().pairwise(node, some)
-                if np.isnan(result[:, part].reshape(len(result), len(part), -1)).any(-1).all():
-                    break  # the faults are real, and confirming each one would only delay the error
+                are_real = np.isnan(result[:, part].reshape(len(result), len(part), -1)).any(-1).all()
+                if are_real and node in self.settings.fatal:
+                    break  # confirming the others would only delay the error
         return result
 
 

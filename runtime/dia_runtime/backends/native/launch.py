@@ -55,10 +55,11 @@ class Launch:
         self.faults: Array | None = None
 
     def has_waited(self) -> bool:
-        """Counts what this call would take on arrays, and says whether all such calls add up to a compilation."""
+        """Counts what this call would take on arrays, and says whether the calls of all regions that would
+        share its kernel add up to a compilation."""
         calls = self.region.total(self.region.array_calls, self.scope, self.rows)
-        self.region.spent += 8e-6 * calls + 4e-10 * self.operations * self.batch
-        return self.region.spent >= 0.06 + 0.002 * sum(self.region.array_calls.values())
+        spent = cache.waited(self.key, 8e-6 * calls + 4e-10 * self.operations * self.batch)
+        return spent >= 0.06 + 0.002 * sum(self.region.array_calls.values())
 
     def compile(self) -> None:
         from dia_runtime.kernels.cpu import kernel, rowwise
@@ -104,7 +105,8 @@ class Launch:
         head, members = _lines(8 * (faults + batch)), 1 if team else threads
         memory = np.empty(_LINE + head + shared * members + private * threads, np.uint8)
         start = _lines(base := ctypes.addressof(ctypes.c_char.from_buffer(memory.data)))
-        leading = batch, self.rows, team, start + 8 * faults, start + 8 * stops, cores.nap(), self.flushes
+        flushes = self.flushes and self.region.may_flush
+        leading = batch, self.rows, team, start + 8 * faults, start + 8 * stops, cores.nap(), flushes
         form = f"{8 * header.BATCH}x{faults - header.BATCH}q{8 * batch}x"
         struct.pack_into(form, memory.data, start - base, *leading, *words, *self.stops, -1)
         self._arguments = arguments = memory.data[start - base : start - base + head].cast("q")

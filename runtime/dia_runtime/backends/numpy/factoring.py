@@ -12,6 +12,7 @@ from dia_runtime.ir.array_forms import Array, Namespace, faulted, flat
 from dia_runtime.ir.node import ABSENT, Node, carrier_of
 from dia_runtime.ir.plan import plan_of
 from dia_runtime.ir.size import known
+from dia_runtime.ir.sums import long_product, long_sum
 from dia_runtime.values import Scope, deepened
 
 _BLOCK = 128  # sums restart this often, so that rounding doesn't grow with n
@@ -75,7 +76,7 @@ class _Everything:
 
     def sums(self, terms: Array) -> Array:
         """For each query, the sum over the tokens that it sees."""
-        return self.xp.sum(terms, axis=1, keepdims=True)
+        return long_sum(self.xp, terms, 1)[:, None]
 
     def meets(self, marks: Array) -> Array:
         """For each query, whether it sees a marked token."""
@@ -84,7 +85,7 @@ class _Everything:
     def attended(self, queries: Array, keys: Array, values: Array) -> Array:
         """For each query, Σ dot(query, key) · value. The keys are float64, as the sums are."""
         queries, values = (self.xp.asarray(part, dtype=keys.dtype) for part in (queries, values))
-        return queries @ (self.xp.swapaxes(keys, -1, -2) @ values)
+        return queries @ long_product(self.xp, self.xp.swapaxes(keys, -1, -2), values)
 
 
 class _Order(_Everything):
@@ -116,13 +117,18 @@ class _Order(_Everything):
         return self._padded(values, 0, -values.shape[1] % size).reshape(len(values), -1, size, values.shape[2])
 
     def _before_each(self, totals: Array) -> Array:
-        return self._padded(self.xp.cumsum(totals[:, :-1], 1), 1, 0) if totals.shape[1] > 1 else totals * 0
+        return self._prefixes(totals.reshape(*totals.shape[:2], -1))[:, : totals.shape[1]].reshape(totals.shape)
+
+    def _prefixes(self, terms: Array) -> Array:
+        """The sums of the first 0, 1, 2, … terms, and perhaps some more."""
+        terms = self._padded(terms, 1, 0)
+        if terms.shape[1] <= _BLOCK:
+            return self.xp.cumsum(terms, 1)
+        within = self.xp.cumsum(self._blocks(terms, _BLOCK), 2)
+        return (within + self._before_each(within[:, :, -1])[:, :, None]).reshape(len(terms), -1, terms.shape[2])
 
     def sums(self, terms: Array) -> Array:
-        terms = terms if self.tokens is None else self._taken(terms, self.tokens)
-        within = self.xp.cumsum(self._blocks(self._padded(terms, 1, 0), _BLOCK), 2)
-        prefixes = within + self._before_each(within[:, :, -1])[:, :, None]
-        return self._taken(prefixes.reshape(len(terms), -1, terms.shape[2]), self.seen)
+        return self._taken(self._prefixes(terms if self.tokens is None else self._taken(terms, self.tokens)), self.seen)
 
     def attended(self, queries: Array, keys: Array, values: Array) -> Array:
         """Earlier blocks come as one matrix, Σ outer(key, value); its own, pair by pair."""

@@ -8,6 +8,7 @@ import attrs
 
 from dia_runtime.ir.array_forms import Array, Namespace, faulted
 from dia_runtime.ir.node import Reduction
+from dia_runtime.ir.sums import long_product, long_sum
 
 
 @attrs.frozen
@@ -37,8 +38,11 @@ def counting(clauses: Clauses) -> tuple[Array, Array]:
         counts = counts & (clauses.weight != 0)
         faulty = faulty | ~((clauses.weight >= 0) & (clauses.weight < math.inf))
     if clauses.score is not None:
-        counts = counts & (clauses.score != -math.inf)
+        passing, counts = counts, counts & (clauses.score != -math.inf)
         faulty = faulty | ~(clauses.score < math.inf)
+        if clauses.otherwise is not None:  # a −∞ that is meant has become a condition, so these are overflows
+            overflowed = passing & ~counts.any(-1)[..., None]
+            counts, faulty = counts | overflowed, faulty | overflowed
     return counts, counts & faulty
 
 
@@ -113,7 +117,7 @@ def _shares(xp: Namespace, clauses: Clauses, counts: Array) -> Array:
 
 def _logsumexp(xp: Namespace, terms: Array, axis: int) -> Array:
     largest = _largest(xp, terms, axis)
-    return xp.log(xp.sum(xp.exp(terms - largest), axis=axis)) + xp.sum(largest, axis=axis)
+    return xp.log(long_sum(xp, xp.exp(terms - largest), axis)) + xp.sum(largest, axis=axis)
 
 
 def weighted_sum(xp: Namespace, shares: Array, body: Array) -> Array:
@@ -121,7 +125,7 @@ def weighted_sum(xp: Namespace, shares: Array, body: Array) -> Array:
     columns = body.reshape(*body.shape[: axis + 1], -1)
     columns = xp.broadcast_to(columns, (*columns.shape[:axis], shares.shape[-1], columns.shape[-1]))
     if columns.shape[axis - 1] == 1:  # the body is the token's alone
-        total = shares @ columns[..., 0, :, :]
+        total = long_product(xp, shares, columns[..., 0, :, :])
     else:
-        total = (shares[..., None, :] @ columns)[..., 0, :]
+        total = long_product(xp, shares[..., None, :], columns)[..., 0, :]
     return total.reshape(*total.shape[:-1], *body.shape[axis + 1 :])

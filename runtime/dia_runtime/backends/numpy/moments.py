@@ -11,9 +11,8 @@ import numpy as np
 from dia_runtime.backends.numpy.separable import masses_of, sifted
 from dia_runtime.ir.array_forms import Array, Namespace, faulted
 from dia_runtime.ir.node import ABSENT, Integral, Node
+from dia_runtime.ir.sums import long_product
 from dia_runtime.values import Scope, deepened
-
-_STRETCH = 4096  # tokens in one product, whose sum is rounded in the run's precision
 
 
 @attrs.frozen(eq=False)
@@ -48,11 +47,7 @@ def moment(xp: Namespace, node: Node, scope: Scope) -> Array:
     right, right_faults = sifted(xp, along(outer.right), masses.counts)
     total = xp.sum(masses.amounts, axis=-1, keepdims=True)
     shares = xp.asarray(masses.amounts / xp.where(total > 0, total, 1), dtype=left.dtype)
-    result = 0
-    for start in range(0, carrier.count, _STRETCH if xp is np else carrier.count):
-        some = slice(start, start + _STRETCH) if xp is np else slice(None)
-        product = xp.swapaxes(left[:, some] * shares[:, some, None], -1, -2) @ right[:, some]
-        result = result + xp.asarray(product, dtype=xp.float64)
+    result = long_product(xp, xp.swapaxes(left * shares[..., None], -1, -2), right)
     if left_faults is not None:
         result = xp.where(left_faults.any(1)[:, :, None], math.nan, result)
     if right_faults is not None:

@@ -60,7 +60,8 @@ class Masses:
 def masses_of(xp: Namespace, parts: Integral, carrier: Carrier, along: Callable[[Node], Array]) -> Masses:
     """`along` gives a clause's values, (batch, tokens). The horizon is left to the caller."""
     condition, weight, score = (None if part is ABSENT else along(part) for part in parts.weighing)
-    counts, faulty = counting(Clauses(carrier.weights, None, None, None, condition, weight, score, None))
+    otherwise = None if parts.otherwise is ABSENT else math.nan  # only whether there is one matters
+    counts, faulty = counting(Clauses(carrier.weights, None, None, None, condition, weight, score, otherwise))
     usable = counts & ~faulty
     amounts = _scaled(xp, xp.where(usable, carrier.weights, 0))
     if weight is not None:

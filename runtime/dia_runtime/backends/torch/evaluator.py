@@ -18,7 +18,7 @@ from dia_runtime.backends.torch.namespace import Entrywise, Torch
 from dia_runtime.backends.torch.tiles import Tiling, in_tiles, tile_entries
 from dia_runtime.executor import Inputs
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.array_forms import Array, flat
+from dia_runtime.ir.array_forms import Array, flat, rescaled
 from dia_runtime.ir.block import block_of
 from dia_runtime.ir.node import Integral, Node, carrier_of, level, number_of
 from dia_runtime.ir.pipeline import Settings
@@ -110,7 +110,7 @@ def _tensors_in(value: Any) -> list[Tensor]:
 
 
 def _norm(xp: Torch, node: Node, value: Tensor) -> Array:
-    return torch.linalg.vector_norm(flat(value, node.args[0].shape), dim=-1)
+    return rescaled(xp, functools.partial(torch.linalg.vector_norm, dim=-1), flat(value, node.args[0].shape))
 
 
 def _with_constant(node: Node, operands: list[Tensor]) -> Tensor | None:

@@ -13,6 +13,8 @@ from dia_runtime.backends.torch.gradients import is_finite, kept, magnitude, spr
 from dia_runtime.backends.torch.namespace import Torch
 from dia_runtime.ir.node import Reduction
 
+_LONG = 4096
+
 
 def integrate(xp: Torch, reduction: Reduction, clauses: Clauses, kernel: Tensor | None = None) -> Tensor:
     """A mean's body is multiplied by `kernel`, a number for each pair; both must then be tame."""
@@ -28,6 +30,8 @@ def integrate(xp: Torch, reduction: Reduction, clauses: Clauses, kernel: Tensor 
         result = _logsumexp(terms, axis)
     else:
         shares = _logits(clauses, usable).softmax(-1)
+        if shares.shape[-1] > _LONG:  # its own sum of so many is less exact
+            shares = shares / shares.sum(-1, keepdim=True)
         result = _mean(xp, shares if kernel is None else shares * kernel, clauses, usable)
     return finished(result, counts.any(-1), ~faulty.any(-1), clauses)
 

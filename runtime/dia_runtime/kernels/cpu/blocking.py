@@ -15,7 +15,7 @@ from dia_runtime.ir.node import Node, Reduction
 from dia_runtime.ir.size import known
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.kernels.emit.summand import Summand
-from dia_runtime.kernels.support import UNROLLED
+from dia_runtime.kernels.support import LONG_ROW, UNROLLED
 
 _ACCUMULATED = 6  # a body of up to this many entries is summed in registers all at once
 _LAZY_OPERATIONS = 24
@@ -56,5 +56,5 @@ class Blocking:
             self._is_computed_number(node)
             and node.op in (ops.MATMUL, ops.SUM, ops.NORM)
             and all(self._is_lazy(operand) and not self.numbers_in(operand) for operand in node.args)
-            and known(node.args[0].shape)[0] > UNROLLED
+            and UNROLLED < known(node.args[0].shape)[0] <= LONG_ROW
         )

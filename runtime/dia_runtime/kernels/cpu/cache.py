@@ -20,6 +20,7 @@ CAPACITY = 256
 
 compilations = 0  # in this process, for tests and benchmarks
 _kernels: OrderedDict[Hashable, Compiled] = OrderedDict()
+_waited: dict[Hashable, float] = {}
 _compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -43,6 +44,14 @@ def found(key: Hashable) -> Compiled | None:
         return _kernels[key]
     except KeyError:
         return None
+
+
+def waited(key: Hashable, seconds: float) -> float:
+    """Adds to the time that arrays are thought to have taken on the work of a kernel, and gives the total."""
+    if len(_waited) > 16 * CAPACITY:
+        _waited.clear()
+    _waited[key] = total = _waited.get(key, 0) + seconds
+    return total
 
 
 def made(key: Hashable, write: Callable[[Vectors], Any]) -> Compiled:

@@ -16,8 +16,19 @@ _POLL_SECONDS = 0.05
 
 
 def available(wanted: int | None) -> int:
+    """Never more than the process may use. Pools of workers say what each may take by OMP_NUM_THREADS."""
+    first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    wanted = wanted or (int(first) if first.isdecimal() else 0)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, wanted or cores)
+    return min(cores, wanted or _quota())
+
+
+@cache
+def _quota() -> int:
+    """The cores that a container may keep busy."""
+    from loky import cpu_count
+
+    return int(cpu_count())
 
 
 @cache
@@ -55,28 +66,18 @@ class _Job:
 class _Pool:
     def __init__(self) -> None:
         self.jobs: SimpleQueue[_Job] = SimpleQueue()
-        self.threads = self.reserved = 0  # long work has threads of its own, so that nothing waits behind it
+        self.threads = 0
         self.lock = threading.Lock()
         self.blas_users = 0
         self.blas_limit: Any = None
 
     def submit(self, jobs: Sequence[_Job]) -> None:
         with self.lock:
-            while self.threads < max(len(jobs), self.reserved):
+            while self.threads < len(jobs):
                 threading.Thread(target=self._serve, name=f"dia-{self.threads}", daemon=True).start()
                 self.threads += 1
         for job in jobs:
             self.jobs.put(job)
-
-    @contextmanager
-    def reserving(self, threads: int) -> Iterator[None]:
-        with self.lock:
-            self.reserved += threads
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.reserved -= threads
 
     def _serve(self) -> None:
         while True:
@@ -111,9 +112,13 @@ def together(works: Sequence[Callable[[], object]]) -> None:
 def watched(works: Sequence[Callable[[], object]], poll: Callable[[], None]) -> None:
     """Does long pieces of work at once, while the caller stays free to take Ctrl-C and to `poll`."""
     jobs = [_Job(work) for work in works]
-    with _pool.reserving(len(jobs)):
-        _pool.submit(jobs)
-        _finish(jobs, poll)
+    # Threads of their own, so that no short work waits behind them.
+    threads = [threading.Thread(target=job.run, name="dia-long", daemon=True) for job in jobs]
+    for thread in threads:
+        thread.start()
+    _finish(jobs, poll)
+    for thread in threads:
+        thread.join()
 
 
 def _finish(jobs: Sequence[_Job], poll: Callable[[], None]) -> None:

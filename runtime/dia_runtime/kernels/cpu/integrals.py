@@ -56,6 +56,7 @@ class _Block:
         shrink = self._scores() if self.summand.scored else None
         for piece, shares in self._shares(shrink):
             self._wide(piece, shares, shrink)
+        self.summation.end_block(shrink)
 
     def _per_token(self, element: Type = None) -> Stored:
         return buffer(self.code, (self.size + _GROUP,), element or self.element)
@@ -80,7 +81,8 @@ class _Block:
                 for total, factors in zip(totals, operands, strict=True):
                     total.set(primitives.summed(node, factors, total.get(), (entry,)))
             for k, total in enumerate(totals):
-                results[j + k,] = total.get().call("sqrt") if node.op is ops.NORM else total.get()
+                is_norm = node.op is ops.NORM
+                results[j + k,] = primitives.length(node, total.get(), operands[k][0]) if is_norm else total.get()
         self.kept[node] = results
 
     def _scores(self) -> Value:

@@ -19,6 +19,7 @@ from dia_runtime.kernels.cpu.team import Team
 from dia_runtime.kernels.emit import entrywise
 from dia_runtime.kernels.emit.code import Pointer, Value, Variable
 from dia_runtime.kernels.emit.elements import FLOAT32, FLOAT64, Type, bytes_of
+from dia_runtime.kernels.emit.primitives import is_risky
 from dia_runtime.kernels.region import Region, Variant
 from dia_runtime.kernels.target import Vectors
 
@@ -99,4 +100,11 @@ class _Row:
             new = operands[0].fma(operands[-1], total.get()) if is_product else combine(total.get(), operands[0])
             total.set(new if fresh is None else fresh.where(new, total.get()))
         whole = total.get().reduced(combine).spread(code.lanes)
-        return whole.call("sqrt") if node.op is ops.NORM else whole
+        if node.op is not ops.NORM:
+            return whole
+        length = Variable(whole.call("sqrt"))
+        with code.when(is_risky(whole).lane(0)), self._along() as (start, _):  # arrays scale it, unless it is 0
+            length.set(
+                self._entries(node.args[0], start).differs(0).across("or").where(whole.like(math.nan), length.get())
+            )
+        return length.get()

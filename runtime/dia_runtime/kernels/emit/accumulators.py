@@ -12,11 +12,13 @@ import attrs
 
 from dia_runtime.ir.node import Reduction
 from dia_runtime.kernels.emit.arrays import Stored, buffer, places
-from dia_runtime.kernels.emit.code import Code, Index, Value
+from dia_runtime.kernels.emit.code import Code, Index, Value, Variable
 from dia_runtime.kernels.emit.elementary import LOG2_E, decay, log
 from dia_runtime.kernels.emit.elements import FLOAT64, Type
 from dia_runtime.kernels.emit.entrywise import larger, smaller
 from dia_runtime.kernels.support import UNROLLED
+
+_BLOCKS = 32  # between two carries
 
 
 @attrs.frozen
@@ -37,7 +39,7 @@ class Share:
 
 
 class Mean:
-    """Sums restart in each block, and those of a narrow body are gathered in float64, so rounding doesn't grow."""
+    """Sums restart in each block, and are gathered in `totals`: in float64, unless the body is wide."""
 
     def __init__(self, code: Code, size: int, element: Type) -> None:
         self.code, self.size, self.element = code, size, element
@@ -57,6 +59,10 @@ class Mean:
         for (entry,) in places(self.code, sums.shape):
             self.totals[start + entry,] = merged(self.totals[start + entry,], shrink, sums[entry,] * scale)
 
+    def sums(self) -> list[Stored]:
+        """Those of its totals that are plain sums, which shrink as the shares do."""
+        return [self.totals]
+
     def finish(self, entry: Index, mass: Value) -> Value:
         mean = self.totals[entry,] * (1 / mass).to(self.totals.element)
         return mean.fma(0, mean)  # a sum may overflow where the mean doesn't, so ∞ is no answer
@@ -66,7 +72,8 @@ class LogMeanExp(Mean):
     """Each entry has its own running maximum."""
 
     def __init__(self, code: Code, size: int, element: Type) -> None:
-        super().__init__(code, size, element)
+        self.code, self.size, self.element, self.totals = code, size, element, buffer(code, (size,), FLOAT64)
+        self.totals.fill(0)
         self.tops, self.closed_tops = buffer(code, (size,), element), buffer(code, (size,), element)
         self.tops.fill(lowest(element))
         self.closed_tops.fill(lowest(element))
@@ -84,6 +91,9 @@ class LogMeanExp(Mean):
             ratio = decay((self.closed_tops[place] - self.tops[place]) * LOG2_E)
             self.totals[place] = merged(self.totals[place], ratio if shrink is None else ratio * shrink, sums[entry,])
             self.closed_tops[place] = self.tops[place]
+
+    def sums(self) -> list[Stored]:
+        return []
 
     def finish(self, entry: Index, mass: Value) -> Value:
         total = self.totals[entry,].to(FLOAT64)
@@ -107,8 +117,52 @@ class Extreme(Mean):
     def merge(self, sums: Stored, start: Index, shrink: Value | None, scale: float) -> None:
         pass
 
+    def sums(self) -> list[Stored]:
+        return []
+
     def finish(self, entry: Index, mass: Value) -> Value:
         return self.totals[entry,]
+
+
+class Carry:
+    """Empties running sums now and then into compensated ones, so that their rounding doesn't grow with the tokens.
+
+    Until there are that many blocks, it costs a count.
+    """
+
+    def __init__(self, code: Code, sums: list[Stored]) -> None:
+        self.code, self.sums, self.blocks = code, sums, Variable(code.integer(0))
+        self.shrink = Variable(code.constant(1, FLOAT64, code.lanes))  # since they were last emptied
+        self.older = [self._memory(each) for each in sums]
+
+    def _memory(self, sums: Stored) -> Stored:
+        """For each entry, its sum and what rounding took from that."""
+        shape = (*sums.shape, 2)
+        return Stored(self.code.private(FLOAT64, math.prod(shape) * self.code.lanes), shape, self.code.lanes, True)
+
+    def end_block(self, shrink: Value | None) -> None:
+        self.blocks.set(self.blocks.get() + 1)
+        if shrink is not None:
+            self.shrink.set(self.shrink.get() * shrink.to(FLOAT64))
+        with self.code.when((self.blocks.get() % _BLOCKS).equals(0)):
+            is_first = self.blocks.get().equals(_BLOCKS)
+            for sums, older in zip(self.sums, self.older, strict=True):
+                for (k,) in places(self.code, sums.shape):
+                    old, lost = (is_first.where(0, older[k, part] * self.shrink.get()) for part in range(2))
+                    term = sums[k,].to(FLOAT64) + lost
+                    older[k, 0] = total = old + term
+                    older[k, 1] = term - (total - old)
+                sums.fill(0)
+            self.shrink.set(1)
+
+    def finish(self) -> None:
+        """Puts it all back."""
+        with self.code.when(self.blocks.get() >= _BLOCKS):
+            for sums, older in zip(self.sums, self.older, strict=True):
+                for (k,) in places(self.code, sums.shape):
+                    sums[k,] = older[k, 0].fma(
+                        self.shrink.get(), older[k, 1].fma(self.shrink.get(), sums[k,].to(FLOAT64))
+                    )
 
 
 def accumulator_for(reduction: Reduction, code: Code, size: int, element: Type) -> Mean:

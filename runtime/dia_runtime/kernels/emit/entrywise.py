@@ -34,6 +34,12 @@ def _select(condition: Value, yes: Value, no: Value) -> Value:
     return holds.where(yes, fails.where(no, math.nan))
 
 
+def _softened(length: Value, term: Value) -> Value:
+    scale = larger(length, abs(term).call("sqrt"))
+    ratio = length / scale
+    return scale.equals(0).where(0, scale * ratio.fma(ratio, term / scale / scale).call("sqrt"))
+
+
 def larger(a: Value, b: Value) -> Value:
     """NaN if either is."""
     return b.equals(b).where(a.at_least(b), b)
@@ -64,6 +70,8 @@ _FORMS: dict[Primitive, Callable[..., Value]] = {
     ops.NOT: lambda a: _truth(a, *reversed(verdict(a))),
     ops.SELECT: _select,
     ops.OR_ZERO: lambda a: a.equals(a).where(a, 0),
+    ops.SOFTENED: _softened,
+    ops.SURER: lambda a, b, margin: (margin > 0).where(b, a),
 }
 
 

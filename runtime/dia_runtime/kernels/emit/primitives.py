@@ -8,13 +8,14 @@ from collections.abc import Callable
 import numpy as np
 
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.array_forms import SINGULAR_ROUNDINGS, WHOLE_TOLERANCE
+from dia_runtime.ir.array_forms import IN_ORDER, SINGULAR_ROUNDINGS, WHOLE_TOLERANCE
 from dia_runtime.ir.node import Node, number_of
 from dia_runtime.ir.size import known
 from dia_runtime.kernels.emit.arrays import COSTLY, Place, Stored, Tensor, buffer, flattened, fold, places
 from dia_runtime.kernels.emit.code import Code, Index, Value, Variable
-from dia_runtime.kernels.emit.elements import FLOAT64, INT64
+from dia_runtime.kernels.emit.elements import FLOAT32, FLOAT64, INT64
 from dia_runtime.kernels.emit.entrywise import larger, smaller
+from dia_runtime.kernels.support import LONG_ROW
 
 
 def _tensor(node: Node, like: Tensor, entry: Callable[[Place], Value], cost: int) -> Tensor:
@@ -30,17 +31,36 @@ def summed(node: Node, operands: list[Tensor], total: Value, place: Place) -> Va
     first = operands[0][place].to(total.element)
     if node.op is ops.SUM:
         return total + first
-    return first.fma(first if operands[-1] is operands[0] else operands[-1][place].to(total.element), total)
+    second = first if operands[-1] is operands[0] else operands[-1][place].to(total.element)
+    return total + first * second if node.attribute == IN_ORDER else first.fma(second, total)
 
 
 def sum(node: Node, *operands: Tensor) -> Tensor:
     a = operands[0]
-    # −0 + x is x for every x, so LLVM drops the first addition.
-    return Tensor.of(fold(a.code, a.shape, _number(a, -0.0), lambda total, at: summed(node, [*operands], total, at)))
+    start = _number(a, -0.0)  # −0 + x is x for every x, so LLVM drops the first addition
+    start = start.to(FLOAT64) if math.prod(a.shape) > LONG_ROW and node.attribute != IN_ORDER else start
+    return Tensor.of(fold(a.code, a.shape, start, lambda total, at: summed(node, [*operands], total, at)).to(a.element))
 
 
 def norm(node: Node, a: Tensor) -> Tensor:
-    return Tensor.of(sum(node, a)[()].call("sqrt"))
+    return Tensor.of(length(node, sum(node, a)[()], a))
+
+
+def is_risky(square: Value) -> Value:
+    """Whether a sum of squares may have lost some to underflow, or has overflowed."""
+    return (square < (2.0**-103 if square.element is FLOAT32 else 2.0**-970)) | square.equals(math.inf)
+
+
+def length(node: Node, square: Value, a: Tensor) -> Value:
+    """The norm of `a`, given the sum of its squares. Where that is risky, `a` is first divided by its largest entry."""
+    code, result, risky = a.code, Variable(square.call("sqrt")), is_risky(square)
+    with code.when(risky.across("or")):
+        scale = fold(code, a.shape, square.like(0), lambda best, at: best.at_least(abs(a[at].to(square.element))))
+        risky &= (scale > 0) & (scale < math.inf)
+        with code.when(risky.across("or")):  # most often it was only a point's distance to itself
+            scaled = Tensor(code, a.shape, square.element, lambda at: a[at].to(square.element) / scale)
+            result.set(risky.where(sum(node, scaled)[()].call("sqrt") * scale, result.get()))
+    return result.get()
 
 
 def largest(node: Node, a: Tensor) -> Tensor:

@@ -12,14 +12,12 @@ from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
 from dia_runtime.ir.node import ABSENT, Node, Precision, Reduction, level, number_of
 from dia_runtime.ir.plan import Piece, plan_of, product_of
-from dia_runtime.ir.size import known
 from dia_runtime.ir.walk import ordered
 from dia_runtime.kernels.emit import primitives
 from dia_runtime.kernels.emit.arrays import fold
 from dia_runtime.kernels.emit.code import Value
 from dia_runtime.kernels.emit.elementary import inverse_root
 from dia_runtime.kernels.emit.lanes import Lanes
-from dia_runtime.kernels.support import UNROLLED
 
 
 class Summand:
@@ -88,7 +86,5 @@ class Summand:
 
 def _under_root(node: Node) -> Node | None:
     """The number whose square root this one is."""
-    if node.op is ops.SQRT or (node.op is ops.POWER and number_of(node.args[1]) == 0.5):
-        return node.args[0]
-    is_length = node.op is ops.NORM and len(node.args[0].shape) == 1 and known(node.args[0].shape)[0] <= UNROLLED
-    return build.apply(ops.MATMUL, node.args[0], node.args[0]) if is_length else None
+    is_root = node.op is ops.SQRT or (node.op is ops.POWER and number_of(node.args[1]) == 0.5)
+    return node.args[0] if is_root else None

@@ -13,8 +13,8 @@ from functools import reduce
 
 from dia_runtime.ir.node import ABSENT
 from dia_runtime.ir.size import known
-from dia_runtime.kernels.emit.accumulators import Share, accumulator_for, least_mass, lowest, merged
-from dia_runtime.kernels.emit.arrays import COSTLY, Place, Tensor, flattened
+from dia_runtime.kernels.emit.accumulators import Carry, Share, accumulator_for, least_mass, lowest, merged
+from dia_runtime.kernels.emit.arrays import COSTLY, Place, Tensor, buffer, flattened
 from dia_runtime.kernels.emit.code import Value, Variable
 from dia_runtime.kernels.emit.elementary import LOG2_E, decay
 from dia_runtime.kernels.emit.elements import FLOAT64, Type
@@ -32,7 +32,10 @@ class Summation:
         self.code, self.element = lanes.setting.code, lanes.setting.element_of(summand.node)
         self.shape = known(summand.node.shape)
         self.accumulator = accumulator_for(summand.plan.reduction, self.code, math.prod(self.shape), self.element)
-        self.mass, self.top = Variable(self.number(0, FLOAT64)), Variable(self.number(lowest(self.element)))
+        self.mass, self.top = buffer(self.code, (1,), FLOAT64), Variable(self.number(lowest(self.element)))
+        self.mass.fill(0)
+        sums = self.accumulator.sums()
+        self.carry = Carry(self.code, [self.mass, *sums]) if sums else None
         self.heaviest = Variable(self.number(1))  # of the `weighted` clause
         self.seen = Variable(self.number(0))  # 1 once a token counts
         self.poison = Variable(self.number(0))  # NaN once a clause of such a token is faulty
@@ -62,13 +65,14 @@ class Summation:
             masks.append(weight.differs(0))
             faults.append(~((weight >= 0) & (weight < math.inf)))
             mass = weight.to(self.element) if mass is None else mass * weight.to(self.element)
+        passing = Share(None, reduce(operator.and_, masks) if masks else None)  # a score of −∞ is no reason for `else`
         if parts.score is not ABSENT:
             score = token.number(parts.score).to(self.element)
             if masks or parts.otherwise is not ABSENT or not summand.scored:
                 masks.append(score.differs(-math.inf))
             faults += [] if summand.scored else [~(score < math.inf)]
         share = Share(mass, reduce(operator.and_, masks) if masks else None)
-        self.seen.set(share.updated(self.seen.get(), self.number(1)))
+        self.seen.set(passing.updated(self.seen.get(), self.number(1)))
         for fault in faults:
             self.poison.set(share.updated(self.poison.get(), fault.where(math.nan, self.poison.get())))
         if parts.weight is not ABSENT:
@@ -81,10 +85,16 @@ class Summation:
         return decay(difference if self.summand.in_base_two else difference * LOG2_E)
 
     def add_mass(self, mass: Value, shrink: Value | None) -> None:
-        self.mass.set(merged(self.mass.get(), shrink, mass))
+        self.mass[0,] = merged(self.mass[0,], shrink, mass)
+
+    def end_block(self, shrink: Value | None) -> None:
+        if self.carry:
+            self.carry.end_block(shrink)
 
     def result(self, is_sound: Value | None) -> Tensor:
-        parts, mass, averages = self.parts, self.mass.get(), self.summand.averages
+        if self.carry:
+            self.carry.finish()
+        parts, mass, averages = self.parts, self.mass[0,], self.summand.averages
         sound = self.poison.get().equals(0)
         sound = sound if is_sound is None else sound & is_sound
         enough = (mass >= (self.heaviest.get().to(FLOAT64) * least_mass(self.element))) & (mass < math.inf)

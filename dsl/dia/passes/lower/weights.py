@@ -1,0 +1,92 @@
+"""Keeps the range of floating point from deciding which tokens count.
+
+`weighted exp(S)` becomes `softmax S`, so that no token is left out because its weight underflows. And a score may be
+−∞ for two reasons: `log(0)` leaves its token out, but an overflow must not make an integral take its `else`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial, reduce
+
+from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.node import ABSENT, Integral, Node, Reduction, number_of
+from dia_runtime.ir.plan import product_of
+from dia_runtime.ir.traits import Function
+from dia_runtime.ir.walk import ordered
+
+_DEPTH = 6  # of a product or a sum that is taken apart, so that the pass costs the same on any graph
+_ZERO, _ONE = build.constant(0), build.constant(1)
+
+
+def with_safe_weights(root: Node) -> Node:
+    return build.rewrite([root], _safe)[0]
+
+
+def _safe(node: Node) -> Node:
+    if node.op is not ops.INTEGRAL:
+        return node
+    parts = Integral.of(node)
+    if parts.weight is not ABSENT and (split := _as_exponential(parts.weight, _DEPTH)):
+        score = split[1] if parts.score is ABSENT else build.apply(ops.ADD, parts.score, split[1])
+        parts = parts._replace(weight=ABSENT if split[0] is _ONE else split[0], score=score)
+    is_extreme = node.attribute in (Reduction.MAX, Reduction.MIN)
+    if parts.score is not ABSENT and (is_extreme or parts.otherwise is not ABSENT):
+        parts = _with_exclusion(parts, is_extreme)
+    return build.rebuild(node, parts)
+
+
+def _as_exponential(weight: Node, depth: int) -> tuple[Node, Node] | None:
+    """W and S with weight = W · exp(S), if it has an exponential for a factor."""
+    if weight.op is ops.EXP:
+        return _ONE, weight.args[0]
+    if weight.op is ops.SELECT and depth:  # a branch that is 0 has any exponent
+        sides = [_as_exponential(side, depth - 1) for side in weight.args[1:]]
+        pairs = [split or (side, _ZERO) for split, side in zip(sides, weight.args[1:], strict=True)]
+        rest, exponent = (build.apply(ops.SELECT, weight.args[0], *both) for both in zip(*pairs, strict=True))
+        return (rest, exponent) if any(sides) else None
+    if weight.op is ops.POWER and weight.args[0].op is ops.EXP:
+        return _ONE, build.apply(ops.MULTIPLY, weight.args[0].args[0], weight.args[1])
+    if weight.op not in (ops.MULTIPLY, ops.DIVIDE) or not depth:
+        return None
+    left, right = (_as_exponential(side, depth - 1) for side in weight.args)
+    if left is None and right is None:
+        return None
+    (a, s), (b, t) = left or (weight.args[0], _ZERO), right or (weight.args[1], _ZERO)
+    rest = a if b is _ONE else b if a is _ONE and weight.op is ops.MULTIPLY else build.rebuild(weight, [a, b])
+    return rest, s if t is _ZERO else build.apply(ops.ADD if weight.op is ops.MULTIPLY else ops.SUBTRACT, s, t)
+
+
+def _with_exclusion(parts: Integral, is_extreme: bool) -> Integral:
+    """The terms of the score that may be −∞ on purpose become a condition. For the rest, −∞ is an overflow."""
+    terms = list(_terms(parts.score, _DEPTH))
+    if meant := [term for term in terms if _may_have_a_pole(term)]:
+        counts = build.apply(ops.NOT_EQUAL, reduce(partial(build.apply, ops.ADD), meant), build.constant(-math.inf))
+        condition = counts if parts.condition is ABSENT else build.apply(ops.AND, parts.condition, counts)
+        parts = parts._replace(condition=condition)
+    if is_extreme:  # here a share of 0 would be no answer, so the overflow is a fault
+        parts = parts._replace(score=build.apply(ops.MULTIPLY, _ZERO, parts.score))
+    return parts
+
+
+def _terms(score: Node, depth: int) -> Iterator[Node]:
+    if depth and score.op in (ops.ADD, ops.SUBTRACT):
+        yield from _terms(score.args[0], depth - 1)
+        later = _terms(score.args[1], depth - 1)
+        yield from later if score.op is ops.ADD else (build.apply(ops.NEGATIVE, term) for term in later)
+    else:
+        yield score
+
+
+def _may_have_a_pole(term: Node) -> bool:
+    """Whether it can be infinite without an overflow."""
+    core, _, divisors, _ = product_of(term, lambda node: not node.depth, lambda node: bool(node.depth))
+    for node in ordered([core], lambda node: () if node.op.variable or node.op is ops.PARAM else node.args):
+        exponent = number_of(node.args[1]) if node.op is ops.POWER else None
+        is_quotient = node.op is ops.DIVIDE and bool(node.args[1].free or not node.free)
+        is_negative_power = node.op is ops.POWER and (exponent is None or exponent < 0)
+        if is_quotient or is_negative_power or (isinstance(node.op, Function) and node.op.has_poles):
+            return True
+    return any(number_of(divisor) == 0 for divisor in divisors)
