@@ -99,7 +99,7 @@ def _in_order(terms: Array) -> Array:
 def _dot(xp: Namespace, node: Shaped, a: Array, b: Array) -> Array:
     if node.attribute == IN_ORDER:
         return sum((a[..., k] * b[..., k] for k in range(1, a.shape[-1])), a[..., 0] * b[..., 0])
-    return xp.einsum("...i,...i->...", a, b) if a.shape[-1] <= 8 * SHORT else long_sum(xp, a * b, -1)
+    return xp.einsum("...i,...i->...", a, b) if a.shape[-1] <= 16 * SHORT else long_sum(xp, a * b, -1)
 
 
 def total(xp: Namespace, node: Shaped, a: Array) -> Array:

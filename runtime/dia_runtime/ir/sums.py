@@ -12,14 +12,14 @@ from typing import Any, TypeAlias
 Array: TypeAlias = Any  # of NumPy or of PyTorch
 Namespace: TypeAlias = Any
 
-SHORT = 128  # terms that may be added in a row
+SHORT = 64  # terms that may be added in a row
 _SHORT_FOR_MATRICES = 4096  # BLAS cuts a product of two matrices into blocks by itself
 
 
 def long_sum(xp: Namespace, terms: Array, axis: int) -> Array:
     """Half against half."""
     terms, rest = xp.moveaxis(terms, axis, 0), 0
-    while len(terms) > SHORT // 8:
+    while len(terms) > SHORT // 4:
         half = len(terms) // 2
         terms, rest = terms[:half] + terms[half : 2 * half], rest + terms[-1] if len(terms) % 2 else rest
     return xp.sum(terms, axis=0) + rest

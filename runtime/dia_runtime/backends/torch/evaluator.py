@@ -24,6 +24,7 @@ from dia_runtime.ir.node import Integral, Node, carrier_of, level, number_of
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.plan import plan_of
 from dia_runtime.ir.size import known
+from dia_runtime.ir.sums import SHORT
 from dia_runtime.ir.traits import Function, Primitive
 from dia_runtime.values import Carrier, Scope, deepened
 
@@ -110,7 +111,15 @@ def _tensors_in(value: Any) -> list[Tensor]:
 
 
 def _norm(xp: Torch, node: Node, value: Tensor) -> Array:
-    return rescaled(xp, functools.partial(torch.linalg.vector_norm, dim=-1), flat(value, node.args[0].shape))
+    return rescaled(xp, _length, flat(value, node.args[0].shape))
+
+
+def _length(vectors: Tensor) -> Array:
+    """A long vector's is that of its parts' lengths, since PyTorch adds the squares one after another."""
+    if vectors.shape[-1] > 16 * SHORT:
+        parts = torch.nn.functional.pad(vectors, (0, -vectors.shape[-1] % SHORT)).unflatten(-1, (-1, SHORT))
+        return _length(_length(parts))
+    return torch.linalg.vector_norm(vectors, dim=-1)
 
 
 def _with_constant(node: Node, operands: list[Tensor]) -> Tensor | None:
