@@ -7,6 +7,7 @@ A carrier's value, which is also that of its tokens, is a `Carrier`.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import attrs
@@ -71,3 +72,10 @@ def cut(value: Any, node: Node, level: int, start: int, stop: int) -> Any:
     if node.kind in (Kind.CARRIER, Kind.TOKEN) or node.depth <= level or value.shape[1 + level] == 1:
         return value
     return value[(slice(None),) * (1 + level) + (slice(start, stop),)]
+
+
+def converted(value: Any, convert: Callable[[Array], Array]) -> Any:
+    """A value or an input, with each of its arrays converted."""
+    if isinstance(value, Carrier):
+        return Carrier(convert(value.weights), convert(value.positions))
+    return tuple(converted(part, convert) for part in value) if isinstance(value, tuple) else convert(value)

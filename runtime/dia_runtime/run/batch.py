@@ -31,7 +31,7 @@ from dia_runtime.ir.size import known
 from dia_runtime.run.program import Program
 from dia_runtime.run.single import SingleRun
 from dia_runtime.run.trace import EQUAL_STEPS
-from dia_runtime.values import Carrier, Scope
+from dia_runtime.values import Carrier, Scope, converted
 
 if TYPE_CHECKING:
     from dia_runtime.ode.integration import Failure
@@ -92,11 +92,7 @@ def _arrays_in(value: Any) -> list[Array]:
 
 def _some(value: Any, runs: Array) -> Any:
     """An input, a carrier or a table, for these runs."""
-    if isinstance(value, Carrier):
-        return Carrier(_some(value.weights, runs), _some(value.positions, runs))
-    if isinstance(value, tuple):
-        return tuple(_some(part, runs) for part in value)
-    return value if len(value) == 1 else value[runs]
+    return converted(value, lambda array: array if len(array) == 1 else array[runs])
 
 
 class _Together(SingleRun):

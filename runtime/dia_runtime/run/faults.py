@@ -115,10 +115,7 @@ class _Search:
         if not counts.any():
             if parts.otherwise is not ABSENT:
                 return parts.otherwise, place
-            cause = "no token counts in an integral for it, and the integral has no else"
-            if any(part.op is ops.EXP and parts.token in part.free for part in ordered([parts.weight])):
-                return f"{cause}; `weighted exp(S)` can underflow to 0, and `softmax S` can't"
-            return cause
+            return "no token counts in an integral for it, and the integral has no else"
         suspects = np.flatnonzero(faulty if faulty.any() else counts)
         local = _Search(self.evaluator, inner, self.rows)
         for token in map(int, suspects):

@@ -22,7 +22,7 @@ from dia_runtime.ir.walk import ordered
 from dia_runtime.run.driver import Run
 from dia_runtime.run.program import Program, Values
 from dia_runtime.run.single import SingleRun
-from dia_runtime.values import Carrier, Scope
+from dia_runtime.values import Scope, converted
 
 
 def refuse_ode(pipeline: Pipeline) -> None:
@@ -64,19 +64,12 @@ class TorchProgram:
         fixed = [node for node in reached if node not in changing]
         with torch.inference_mode(False):  # a later call may want gradients
             inputs = {
-                name: _converted(value, lambda array: torch.tensor(array, device=device))
+                name: converted(value, lambda array: torch.tensor(array, device=device))
                 for name, value in self.reference.inputs.items()
                 if name not in given
             }
             scope = dict(zip(fixed, TorchEvaluator(dtype, device, inputs).evaluate(fixed), strict=True))
         return scope, running_order(self.reference.prologue, scope)
-
-
-def _converted(value: Any, convert: Any) -> Any:
-    """An input with each of its arrays converted."""
-    if isinstance(value, Carrier):
-        return Carrier(convert(value.weights), convert(value.positions))
-    return tuple(_converted(part, convert) for part in value) if isinstance(value, tuple) else convert(value)
 
 
 class _TorchRun(Run):
@@ -106,8 +99,8 @@ class _TorchRun(Run):
             one = tensor[min(member, len(tensor) - 1)][None]
             return (one if one.dtype == torch.float64 else one.float()).numpy(force=True)
 
-        given = {name: _converted(value, alone) for name, value in self.executor.inputs.items()}
-        carrier, table = _converted(self.carrier, alone), alone(start)
+        given = {name: converted(value, alone) for name, value in self.executor.inputs.items()}
+        carrier, table = converted(self.carrier, alone), alone(start)
         try:
             with np.errstate(all="ignore"):
                 SingleRun(self.program, carrier, table.dtype, {**self.program.inputs, **given}).stage(stage, table)

@@ -246,3 +246,8 @@ for mistake in [
 def test_a_wrong_type_is_an_input_error(snapshot):
     # In a process of its own, since under pytest typeguard would refuse these calls before dia could.
     snapshot(subprocess.run([sys.executable, "-c", WRONG_TYPES], capture_output=True, text=True, check=True).stdout)
+
+
+def test_the_first_frames_of_an_endless_loop_come_at_once():
+    frames = dia.expr("(x => x + 1)^1e15").trace([0.0])
+    assert [next(frames).state.context.points[0, 0] for _ in range(3)] == [0, 1, 2]

@@ -1,4 +1,8 @@
-"""What users may rely on. A line may be added to these snapshots, but none may change or go."""
+"""What users may rely on. A documented program keeps working unless users gain by the break.
+
+So a line may be added to these snapshots. One that changes or goes needs its upgrade step in CHANGELOG.md. Stored
+files always open: the tests of tests/data/0.1.0 hold that.
+"""
 
 import inspect
 

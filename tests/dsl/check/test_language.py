@@ -244,7 +244,6 @@ def test_a_name_from_a_paper_gets_its_spelling_and_no_other_function(text, spell
 @pytest.mark.parametrize(
     ("source", "advice"),
     [
-        ("map main(μ, x) = mean(y for y in μ weighted exp(-1e4 * norm(x + 9 - y)))", "`softmax S` can't"),
         ("map main(μ, x) = mean(y for y in μ softmax <x, y>)", "dot(x, y)"),
         ("map main(mu, x) = x - mean(μ)", "μ and mu are two names"),
     ],

@@ -291,7 +291,7 @@ def test_signs_outside_ascii(read):
     ("name", "text"),
     [
         *[(f"t.{ending}", "0.5 1.5 2.5\n3.5 0.25 1.0\n") for ending in ("dat", "data", "xyz", "TXT")],
-        ("t.csv.gz", gzip.compress(b"0.5,1.5,2.5\n3.5,0.25,1.0\n")),
+        ("t.csv.gz", gzip.compress(b"0.5,1.5,2.5\n3.5,0.25,1.0\n", mtime=0)),
         ("t.xyz", "2\nenergy -75.25\nO 0.5 1.5 2.5\nH 3.5 0.25 1.0\n"),
         ("t.xyz", "2\n\n8 0.5 1.5 2.5 -0.8\n1 3.5 0.25 1.0 0.4\n"),
         ("t.vec", "2 3\n1999 0.5 1.5 2.5\n2000 3.5 0.25 1.0\n"),

@@ -116,13 +116,16 @@ class Evaluator:
 
                 return solve(self, node, scope)
             case ops.WASSERSTEIN | ops.CLUSTERS:
-                from dia_runtime.distances import measured
-
-                return self.cast(measured(node, scope), node.precision)
+                return self.cast(self.measured(node, scope), node.precision)
         raise AssertionError(f"{node} can't run")
 
     def primitive(self, op: Primitive, node: Node, operands: list[Array]) -> Array:
         return op.array(self.xp, node, *operands)
+
+    def measured(self, node: Node, scope: Scope) -> Array:
+        from dia_runtime.distances import measured  # which imports SciPy
+
+        return measured(node, scope)
 
     def rows(self, value: Array, carrier: Carrier) -> Array:
         """A value that may not vary over token 0, with a row for each."""

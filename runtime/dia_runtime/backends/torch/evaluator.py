@@ -16,6 +16,7 @@ from dia_runtime.backends.torch.gradients import absorbing, held, sheltered
 from dia_runtime.backends.torch.integrals import integrate, is_tame
 from dia_runtime.backends.torch.namespace import Entrywise, Torch
 from dia_runtime.backends.torch.tiles import Tiling, in_tiles, tile_entries
+from dia_runtime.errors import RunError
 from dia_runtime.executor import Inputs
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array, flat, rescaled
@@ -26,7 +27,7 @@ from dia_runtime.ir.plan import plan_of
 from dia_runtime.ir.size import known
 from dia_runtime.ir.sums import SHORT
 from dia_runtime.ir.traits import Function, Primitive
-from dia_runtime.values import Carrier, Scope, deepened
+from dia_runtime.values import Carrier, Scope, converted, deepened
 
 
 class TorchEvaluator(Evaluator):
@@ -46,6 +47,15 @@ class TorchEvaluator(Evaluator):
             return op.array(self._entrywise, node, *operands)
         form = functools.partial(_norm if op is ops.NORM else op.array, self.xp, node)
         return sheltered(form, operands, _mixed_axes(node))
+
+    def measured(self, node: Node, scope: Scope) -> Array:
+        """On NumPy. A count of clusters has the gradient 0, and W₁ has none here."""
+        tensors = [tensor for argument in node.args for tensor in _tensors_in(scope[argument])]
+        if node.op is ops.WASSERSTEIN and any(tensor.requires_grad for tensor in tensors):
+            hints = ["leave the params that it reads out of `trainable`, or call the module under torch.no_grad()"]
+            raise RunError("wasserstein has no gradient", hints=hints)
+        arrays = {argument: converted(scope[argument], lambda x: x.numpy(force=True)) for argument in node.args}
+        return self.xp.asarray(super().measured(node, arrays))
 
     def integral(self, node: Node, scope: Scope) -> Array:
         return integrate(self.xp, node.attribute, self.clauses(node, scope))

@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_info
 import dia
 from dia_runtime import progress
 from dia_runtime.backends import choice
+from dia_runtime.backends.native import evaluator
 from dia_runtime.backends.native.report import kernels
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.kernels.cpu import cache, cores
@@ -91,6 +92,61 @@ def test_without_llvmlite_auto_runs_on_arrays_and_native_says_why_not(monkeypatc
     np.testing.assert_allclose(flow("auto").push(points(9)).points, flowed(points(9)))
     with pytest.raises(dia.InputError, match="needs llvmlite"):
         flow("native").push(points(9))
+
+
+def test_auto_counts_the_work_of_all_the_heads_that_share_a_kernel(monkeypatch):
+    monkeypatch.setattr(cache, "_kernels", OrderedDict())
+    monkeypatch.setattr(cache, "_waited", {})
+    Q = points(64 * 3, 5).reshape(64, 3, 5)
+    dia.expr("multihead(Q, Q, Q, eye(192))", Q=Q).push(points(400, 5))
+    assert cache._kernels
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="PR_SET_MDWE is Linux's")
+def test_where_executable_memory_is_forbidden_auto_runs_on_arrays():
+    script = f"""
+import ctypes, sys, dia, numpy
+f, x = dia.loads({FLOW!r}, k=10).main, numpy.random.default_rng(0).normal(size=(700, 3))
+expected = f.using(backend="numpy").push(x).points
+if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # refuses this process any new executable memory
+    sys.exit(77)
+print(numpy.allclose(f.push(x).points, expected), "llvmlite" in sys.modules)
+try:
+    f.using(backend="native").push(x)
+except dia.InputError as error:
+    print(error.message)
+"""
+    printed = subprocess.run([sys.executable, "-X", "utf8", "-c", script], capture_output=True, text=True)
+    if printed.returncode == 77:
+        pytest.skip("this kernel has no PR_SET_MDWE")
+    assert printed.stdout == "True True\nthe native back end needs executable memory, which this system forbids\n"
+
+
+def test_a_system_that_forbids_machine_code_gets_none(monkeypatch):
+    monkeypatch.setattr(cache, "_kernels", OrderedDict())
+    monkeypatch.setattr(evaluator, "may_run_machine_code", lambda: False)
+    np.testing.assert_allclose(flow("auto", k=10).push(points(700)).points, flowed(points(700), steps=10), atol=1e-12)
+    assert not cache._kernels
+
+
+@pytest.mark.parametrize(
+    ("variable", "quota", "wanted", "expected"),
+    [("", 8, None, 8), ("", 3, None, 3), ("1", 8, None, 1), ("4,2", 8, None, 4), ("1", 8, 5, 5), ("x", 8, 99, 8)],
+)
+def test_the_default_of_threads(monkeypatch, variable, quota, wanted, expected):
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(cores, "_quota", lambda: quota)
+    assert cores.available(wanted) == expected
+
+
+def test_many_faults_in_an_untaken_branch_hide_no_sound_row(monkeypatch):
+    monkeypatch.setattr(evaluator, "_SAMPLED_PAIRS", 100)
+    x = np.float32(np.r_[-np.ones(30), 3e5 + np.arange(30)])  # a kernel leaves such sines to arrays
+    f = dia.expr("(μ, x) => if x[0] > 0 then mean(sin(x - y) * log(x * abs(y)) for y in μ) else x")
+    wide = x.astype(float)
+    expected = (np.sin(wide[30:, None] - wide) * np.log(wide[30:, None] * abs(wide))).mean(1)
+    np.testing.assert_allclose(f.using(backend="native").push(x).points[:, 0], np.r_[x[:30], expected], atol=1e-4)
 
 
 def test_the_number_of_threads_changes_nothing(monkeypatch):

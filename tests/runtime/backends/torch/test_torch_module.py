@@ -255,3 +255,15 @@ def test_the_example_learns_regression_and_its_params_run(tmp_path, capsys):
     assert main(["run", str(script.with_suffix(".dia")), "--params", str(params), "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert result["query"] == pytest.approx([2], abs=0.6)
+
+
+def test_clusters_and_distances_of_params():
+    source = "param a : R^(3, 1)\nlet n = {}\nmap main = x => x + n"
+    counting, measuring = (
+        dia.loads(source.format(text), a=[[0], [1], [5]]).main
+        for text in ("clusters(cloud(a), 0.5)", "wasserstein(cloud(a), cloud([0]))")
+    )
+    assert counting.to_torch()(torch.zeros(1, 1)).item() == 3
+    assert measuring.to_torch([])(torch.zeros(1, 1)).item() == pytest.approx(2)
+    with pytest.raises(dia.RunError, match="wasserstein has no gradient"):
+        measuring.to_torch()(torch.zeros(1, 1))
