@@ -1,7 +1,7 @@
 """Whether two arrays, or two measures, are equal but for rounding.
 
 Each array has a first axis of members, as `Perturbed` gives them; one member means no known error. Beside that error,
-an entry may be off by `share` of itself. Each function also gives the largest error that the agreement relied on.
+an entry may be off by `share` of itself. An agreement comes with the largest error that it relied on.
 """
 
 from __future__ import annotations
@@ -17,16 +17,26 @@ from dia_runtime.ir.exactness import is_short
 _MASS_SHARE = 1e-9
 
 
-@np.errstate(all="ignore")
 def arrays_agree(left: Array, right: Array, share: float) -> tuple[bool, float]:
-    """One may be a number. The errors that both sides have in common cancel."""
+    excess, errors = _differences(left, right, share)
+    return bool((excess <= errors).all()), float(np.max(np.where(excess > 0, errors, 0), initial=0))
+
+
+def worst_entry(left: Array, right: Array, share: float) -> tuple[int, ...]:
+    """Where the arrays differ by most beyond what is allowed."""
+    excess, errors = _differences(left, right, share)
+    return tuple(map(int, np.unravel_index(np.argmax(excess - errors), excess.shape)))
+
+
+@np.errstate(all="ignore")
+def _differences(left: Array, right: Array, share: float) -> tuple[Array, Array]:
+    """Each difference less its share, and its error: what both sides have in common cancels. One may be a number."""
     rank = max(left.ndim, right.ndim)
     left, right = (side.reshape(*side.shape, *[1] * (rank - side.ndim)) for side in (left, right))
     a, b = left[0], right[0]
     # 1000000001 is not 1000000000 cut short.
     room = np.where(is_short(a) & is_short(b), 0, share * np.maximum(np.abs(a), np.abs(b))) + TINY
-    excess, errors = np.abs(a - b) - room, error_of(left - right)
-    return bool((excess <= errors).all()), float(np.max(np.where(excess > 0, errors, 0), initial=0))
+    return np.abs(a - b) - room, error_of(left - right)
 
 
 @np.errstate(all="ignore")

@@ -14,7 +14,7 @@ import numpy as np
 from dia.check import elaborate, maps
 from dia.check.statements import Elaborator
 from dia.check.values import MapValue, MeasureValue, Value
-from dia.laws.agreement import arrays_agree, measures_agree
+from dia.laws.agreement import arrays_agree, measures_agree, worst_entry
 from dia.laws.claims import TooCostly
 from dia.laws.instances import MOST_ENTRIES, Instance
 from dia.laws.rounding import Perturbed, error_of
@@ -132,6 +132,11 @@ class Comparison:
         counts = counts_in(self.instance.elaborator)
         if max(entries) > MOST_ENTRIES or not is_short(self.nodes, counts, _MOST_STEPPED // sum(entries)):
             raise TooCostly
+
+    def worst_entry(self, sample: Sample) -> tuple[int, ...]:
+        """Of two arrays that differ."""
+        left, right = self._members(sample, 0)[0]
+        return worst_entry(left, right, self.tolerance)
 
     def is_lossy(self, sample: Sample) -> bool:
         """Whether a term may have vanished in rounding, which would explain a fault."""

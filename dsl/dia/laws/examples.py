@@ -53,9 +53,9 @@ def counterexample(claim: Claim, failure: Failure) -> Counterexample:
 
     if sides and results:
         width = min(max(map(len, sides)), 60)
-        lines += [f"{side:{width}}  # {shown}" for side, shown in zip(sides, _shown(results), strict=True)]
+        lines += [f"{side:{width}}  # {shown}" for side, shown in zip(sides, _shown(results, failure), strict=True)]
     else:
-        comment = f"  # {' against '.join(_shown(results))}" if results else ""
+        comment = f"  # {' against '.join(_shown(results, failure))}" if results else ""
         lines.append(f"assert {claim.spelt(claim.expression)}{comment}")
     if failure.outcome is Outcome.UNKNOWN and results and not any(isinstance(it, RunError) for it in results):
         lines.append("# rounding could account for the whole difference")
@@ -109,13 +109,14 @@ def _literal(value: Floats | Cloud, digits: int | None = None) -> str:
     return repr(number).removesuffix(".0") if digits is None else f"{number:.{digits}g}"
 
 
-def _shown(results: list[Result]) -> list[str]:
+def _shown(results: list[Result], failure: Failure) -> list[str]:
     """With as many digits as it takes to see the difference."""
     heading, (left, right) = "", results
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray) and max(left.size, right.size) > _SHOWN_ENTRIES:
         left, right = np.broadcast_arrays(left, right)
-        place = np.unravel_index(np.abs(left - right).argmax(), left.shape)
-        heading, results = f"entry {list(map(int, place))} is ", [np.asarray(left[place]), np.asarray(right[place])]
+        assert failure.comparison is not None
+        place = failure.comparison.worst_entry(failure.sample)
+        heading, results = f"entry {list(place)} is ", [np.asarray(left[place]), np.asarray(right[place])]
     for digits in (6, 9, 12, 17):
         texts = [heading + _value(result, digits) for result in results]
         if len(set(texts)) == len(texts):

@@ -56,7 +56,8 @@ class Landmarks:
         sized: set[Node] = set()
         for node in ordered(self._met):
             is_count = node.op in (ops.SIZE, ops.CLUSTERS) or (node.op is ops.PARAM and node.attribute in counts)
-            if is_count or (isinstance(node.op, Primitive) and not node.shape and not sized.isdisjoint(node.args)):
+            unknown = [part for part in node.args if part not in self._sizes and part.op is not ops.CONSTANT]
+            if is_count or (isinstance(node.op, Primitive) and not node.shape and unknown and sized >= set(unknown)):
                 sized.add(node)
         choices = [node for node in sized if isinstance(node.op, Primitive) and (node.op.jumps or not node.op.rounds)]
         return {size for node in ordered(choices) if not node.shape for size in self._sizes.get(node, ())}

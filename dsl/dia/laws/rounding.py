@@ -9,6 +9,7 @@ A value that is exact has member 0 alone.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -32,6 +33,7 @@ _NOISE = 32 * _EPSILON
 _MEMBERS = 5
 _SAFETY = 4  # an error bound is this many times the largest deviation
 _MOST_STEPS = 2000  # of loops; further ones are not looked into
+_ROUTINE_STEPS = 32  # how many roundings a routine such as `expm` counts for
 _LOOSER = 30  # the other members solve an ode with this many times the tolerance
 
 
@@ -93,6 +95,14 @@ class Perturbed(Evaluator):
             self.is_close |= bool((np.abs(op.array(np, node, *given) - result) > 0).any())
         if not op.rounds:
             return result
+        if _is_routine(op) and not is_exact(op, operands, result[:1]):  # its error grows with its conditioning
+            scales = [
+                _neighbours(x[:1], 2) if len(of.shape) == 2 else None for x, of in zip(operands, node.args, strict=True)
+            ]
+            operands = [
+                x if jump else self._moved(x, scale) for x, jump, scale in zip(operands, jumps, scales, strict=True)
+            ]
+            result = op.array(np, node, *operands)
         if (spoilt := ~np.isfinite(result) & np.isfinite(result[:1])).any():  # as sqrt(0 - ε): move the other way
             result = np.where(spoilt, op.array(np, node, *[2 * x[:1] - x for x in operands]), result)
         firsts = [x[:1] for x in operands]
@@ -186,16 +196,25 @@ class Perturbed(Evaluator):
         return {**captured, **{initial: self._moved(captured[initial]) for initial in parts.initial}}
 
 
+def _is_routine(op: Primitive) -> bool:
+    """Whether it rounds many times on the way to an entry, as `solve` does, and is no plain sum of products."""
+    return not op.entrywise and all(operand.linearity is Linearity.NONE for operand in op.operands)
+
+
 def _scale(op: Primitive, node: Node, operands: list[Array], result: Array) -> Array:
     """The size whose last digit a result is good to, beyond what the errors of the operands do."""
-    if op.entrywise and op.jumps:  # a remainder
-        return np.abs(result) + np.abs(operands[0].reshape(*operands[0].shape, *[1] * (result.ndim - operands[0].ndim)))
-    is_linear = any(operand.linearity is not Linearity.NONE for operand in op.operands)
+    sizes = np.abs(result)
+    if op.entrywise and op.jumps:  # a remainder is no more exact than the number that is divided
+        return sizes + np.abs(operands[0]).reshape(*operands[0].shape, *[1] * (result.ndim - operands[0].ndim))
     is_diagonal = len(node.shape) == 1 and bool(node.args) and node.args[0].shape == node.shape
-    if op.entrywise or is_linear or is_diagonal:
-        return np.abs(result)
-    # `solve` and `expm` are exact only beside their largest entry.
-    return np.abs(result).max(tuple(range(result.ndim - len(node.shape), result.ndim)), keepdims=True)
+    if is_diagonal or not _is_routine(op):
+        return sizes
+    return _ROUTINE_STEPS * _neighbours(result, len(node.shape)) if node.shape else sizes
+
+
+def _neighbours(array: Array, rank: int) -> Array:
+    """A routine mixes whole rows and columns, so an entry is exact only beside the largest in those."""
+    return functools.reduce(np.minimum, [np.abs(array).max(-1 - axis, keepdims=True) for axis in range(rank)])
 
 
 def _captured(node: Node, scope: Scope) -> Scope:

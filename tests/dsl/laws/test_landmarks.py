@@ -92,5 +92,9 @@ def test_a_test_says_which_sizes_it_left_out():
     assert "past 1,000,000,000 were too costly" in str(verdict)
 
 
+def test_a_large_factor_beside_a_size_is_no_bound_on_it():
+    assert verdict_on("1e9 * mean(a)^2 <= 1e9 * mean(a^2)").holds
+
+
 def test_a_wide_counterexample_is_short():
     assert "let a = zeros(5001)" in str(verdict_on("len(a) <= 5000"))

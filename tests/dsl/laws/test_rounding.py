@@ -41,6 +41,9 @@ def verdict_on(claim):
         "mean(cloud([2, -1], weights=[1, 2])) == 0",
         "linspace(-1, 2, 10)[3] == 0",
         "solve([[3, 0], [7, 9]], [[3, 0], [7, 9]]) == eye(2)",
+        "expm(A) @ expm(-A) == eye(d)",
+        "expm(A - transpose(A)) @ transpose(expm(A - transpose(A))) == eye(d)",
+        "solve([[10007, 10009], [10009, 10011]], [20016, 20020]) - 1 == 0",  # nearly singular
         "exp(a) * exp(b) == exp(a + b)",  # a factor underflows
         "1 - tanh(h)^2 == 1 / cosh(h)^2",
         "sqrt(1 - cos(h)^2) == abs(sin(h))",
@@ -65,6 +68,7 @@ def test_true_equalities(claim):
         "1e12 + 1 == 1e12",
         "1000000.1 - 1e6 == 0.1001",
         "1e-30 * h == 0",
+        "expm([[0.1, 0], [0, -50]]) == [[exp(0.1), 0], [0, 0]]",
         "mean(push(center, far)) == 0.01",
         "evolve(turn, pi / 2)([1, 0]) == [0.0001, 1]",
         "evolve(x => [sin(x[0]), 1e-12 * cos(x[0])], 1)([1, 0])[1] == 0",
@@ -132,6 +136,10 @@ def test_false_inequalities(claim):
 def test_a_failure_says_if_rounding_decides():
     assert "rounding could account" in str(verdict_on("(logistic^100)([0.3]) == [0.77]"))
     assert not verdict_on("(logistic^100)([0.3]) != [0.77]").holds
+
+
+def test_a_long_array_shows_the_entry_that_is_out_of_its_tolerance():
+    assert "entry [13] is 1e-09" in str(verdict_on("concat(1e12 * ones(13) + 0.1, 1e-9) == concat(1e12 * ones(13), 0)"))
 
 
 def test_equal_on_small_values():
