@@ -108,7 +108,13 @@ class _Columns:
         place = int(np.argmin(np.isfinite(numbers)))
         cell, line = self.cells(column)[place], int(self.body.lines[place])
         hints = ["correct the cell", self.sheet.skipping(line)]
-        hints += [f"to leave the column out, name the others: {self.sheet.file.path}[a, b]"] * (len(self.places) > 1)
+        others = [other for other in self.sheet.numeric if other != column]
+        if others and not self.sheet.file.picked:
+            roles = {
+                key: other for other in others if (key := role(self.names[other])) and not self.sheet.file.get(key)
+            }
+            coordinates = [other for other in others if other not in roles.values() and not is_label(self.names[other])]
+            hints += [f"to leave the column out: {self.words(coordinates, roles)}"] * bool(coordinates)
         cause = f"holds {quoted(cell)}, which is not a finite number" if cell else "is empty"
         raise self.sheet.error(line, f"{self.called(column)} {cause}", *hints)
 

@@ -18,6 +18,8 @@ from dia_runtime.ir.node import ABSENT, Integral, Node, Reduction, bound, number
 from dia_runtime.ir.size import known
 from dia_runtime.ir.traits import REALS, Function, Jump
 
+_HIGH_POWER = 16
+
 
 class Feature(Enum):
     SWITCH = "a jump or a kink at 0"
@@ -64,13 +66,16 @@ def _guards(node: Node) -> Iterator[Guard]:
             build.apply(ops.INDEX, args[0], build.constant(k), attribute=0) for k in range(*known(args[0].shape))
         ]
         yield from itertools.starmap(_switch, itertools.combinations(entries, 2))
+    elif op is ops.NORM and args[0].shape == (1,):
+        yield _switch(build.apply(ops.SUM, *args))
+    elif op is ops.ATAN2:
+        yield Guard(Feature.POLE, build.apply(ops.ADD, *[build.apply(ops.ABS, side) for side in args]))
     elif op in (ops.FLOOR, ops.REMAINDER):
         yield Guard(Feature.STAIRS, args[0] if op is ops.FLOOR else build.apply(ops.DIVIDE, *args))
     elif op is ops.DIVIDE:
         yield Guard(Feature.POLE, _base(args[1]))
-    elif op is ops.POWER and (number_of(args[1]) or -1) < 0:
-        yield Guard(Feature.POLE, _base(args[0]))
-        yield Guard(Feature.BEND, args[1])
+    elif op is ops.POWER:
+        yield from _of_power(*args)
     elif isinstance(op, Function) and op.domain == REALS:
         if op.turns is None or math.isinf(op.turns.period):  # a wave can't hide between samples
             yield Guard(Feature.BEND, args[0])
@@ -81,6 +86,16 @@ def _guards(node: Node) -> Iterator[Guard]:
         for score in (parts.score, parts.body if node.attribute is Reduction.LOGMEANEXP else ABSENT):
             if not _is_inner_product(score):
                 yield Guard(Feature.BEND, score)
+
+
+def _of_power(base: Node, exponent: Node) -> Iterator[Guard]:
+    number = number_of(exponent)
+    if number is None or number < 0:
+        yield Guard(Feature.POLE, _base(base))
+        yield Guard(Feature.BEND, exponent)
+    if number is None or number > _HIGH_POWER:  # near 1, b^p is exp(p (b - 1))
+        excess = build.apply(ops.SUBTRACT, build.apply(ops.ABS, base), build.constant(1))
+        yield Guard(Feature.BEND, build.apply(ops.MULTIPLY, exponent, excess))
 
 
 def _switch(*sides: Node) -> Guard:

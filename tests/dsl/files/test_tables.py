@@ -380,7 +380,7 @@ ROWS, ABC = "a,1,2\nb,3,4\nc,5,9\n", [[1, 2], [3, 4], [5, 9]]
         (",,a\n3,0,1.5\n3,1,2.5\n", [[[3, 0, 1.5], [3, 1, 2.5]], [[1.5], [2.5]], [[1.5], [2.5]]]),
         ("u,v\n1,2\n3,4\n5,9\n9,15\n", [[*ABC, [9, 15]], ABC]),
         (f"name,x,y\n{ROWS}#d,7,7\n", [[*ABC, [7, 7]], ABC]),
-        ("u,v\n1,2\nNA,NA\n3,4\n", [ABC[:2]]),
+        ("x,y,weight\n1,2,1\nNA,7,1\n3,4,1\n", [ABC[:2], [[2], [7], [4]]]),
     ],
 )
 def test_a_refusal_gives_the_words_for_each_reading(read, text, readings):

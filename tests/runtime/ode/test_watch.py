@@ -30,6 +30,9 @@ def moved(text, points, backend="numpy", **values):
         "100 * z * 2^(-9 * r^2)",
         "100 * z / (1 + r^2)^8",
         "100 * z / cosh(3 * r)",
+        "100 * z * cos(r / 2e4)^4e8",
+        "100 * z * (1 - r^2 + norm([1 - r^2]))",
+        "1000 * z * atan2(1, 1000 * r^8)",
         "100 * z / (1 + exp(20 * (r - 1)))",
         "100 * z * (1 - tanh(20 * (r - 1)))",
     ],
@@ -154,12 +157,10 @@ def test_rounding_in_a_collapsed_cluster_shortens_no_step(velocities):
     assert len(velocities) < 4000  # stability alone asks for 2,000
 
 
-PEAK = "evolve(x => [1, cos(x[0] / 40 - 2)^1000000], 100)"
-AREA = 40 * math.sqrt(2 * math.pi / 1e6)
-
-
-def test_max_step_finds_what_the_watch_cannot():
-    assert dia.expr(PEAK).using(max_step=0.5).push([[0, 1]]).points[0, 1] == pytest.approx(1 + AREA, rel=1e-7)
+def test_max_step_finds_a_window_between_the_switches_of_two_tokens():
+    text = "evolve((μ, x) => [1, mean(y[1] * sign(x[0] - y[0]) for y in m)], 100)"
+    f = dia.expr(text, m=dia.Measure([[70, 1], [70.5, -1]])).using(backend="numpy", max_step=1)
+    assert f.push([[0, 0]]).points[0, 1] == pytest.approx(0.5, rel=1e-7)
 
 
 def test_max_step_is_a_flag_and_a_setting_of_sweeps(velocities, tmp_path):
