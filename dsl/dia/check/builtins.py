@@ -63,6 +63,18 @@ def _several(checker: Checker, name: str, a: Operand) -> Node:
     return array
 
 
+def _of_square(op: Primitive, meaning: str) -> None:
+    @_builtin(f"{op}(A)", meaning)
+    def rule(checker: Checker, span: Span, matrix: Operand) -> Node:
+        return build.read(op, _square(checker, matrix, f"the matrix of {op}"))
+
+
+def _of_vector(op: Primitive, meaning: str) -> None:
+    @_builtin(f"{op}(z)", meaning)
+    def rule(checker: Checker, span: Span, z: Operand) -> Node:
+        return build.read(op, as_array(checker, z, f"an argument of {op}", 1))
+
+
 def _filled(name: str, entry: float) -> None:
     @_builtin(f"{name}(m, …)", f"an array of {name}")
     def rule(checker: Checker, span: Span, sizes: list[Operand]) -> Node:
@@ -90,6 +102,16 @@ for _primitive in (*ops.FUNCTIONS, ops.FLOOR, ops.SIGN, ops.ATAN2):
     _entrywise(_primitive)
 _extreme("min", ops.MINIMUM, ops.SMALLEST)
 _extreme("max", ops.MAXIMUM, ops.LARGEST)
+_of_square(ops.INV, "the inverse of a square matrix")
+_of_square(ops.DET, "the determinant of a square matrix")
+_of_square(ops.EXPM, "the exponential of a square matrix")
+_of_square(ops.SQRTM, "the semidefinite square root of a symmetric, semidefinite matrix")
+_of_square(ops.CHOLESKY, "the lower triangular L for which L @ transpose(L) is a symmetric, definite matrix")
+_of_square(ops.LOGDET, "the logarithm of the determinant of a symmetric, definite matrix; it never overflows")
+_of_square(ops.EIGVALSH, "the eigenvalues of a symmetric matrix, in ascending order")
+_of_vector(ops.SORT, "a vector's entries in ascending order")
+_of_vector(ops.ARGMAX, "the index of a vector's largest entry, the first of equals")
+_of_vector(ops.CUMSUM, "the running sums of a vector's entries")
 _filled("zeros", 0)
 _filled("ones", 1)
 _drawn_cloud("gaussian", "n draws from the standard Gaussian on R^d")
@@ -205,14 +227,25 @@ def _solve(checker: Checker, span: Span, matrix: Operand, b: Operand) -> Node:
     return build.apply(ops.SOLVE, left, right)
 
 
-@_builtin("inv(A)", "the inverse of a square matrix")
-def _inv(checker: Checker, span: Span, matrix: Operand) -> Node:
-    return build.apply(ops.INV, _square(checker, matrix, "the matrix of inv"))
+@_builtin("svdvals(A)", "the singular values of a matrix, in descending order")
+def _svdvals(checker: Checker, span: Span, matrix: Operand) -> Node:
+    node = as_array(checker, matrix, "an argument of svdvals", 2)
+    rows, columns = checker.solver.shape(node)
+    if isinstance(excess := rows - columns, int):
+        return build.apply(ops.SVDVALS, node, shape=(columns if excess > 0 else rows,))
+    return build.apply(ops.SVDVALS, node, shape=(checker.solver.unknown(("min", frozenset((rows, columns)))),))
 
 
-@_builtin("sqrtm(A)", "the semidefinite square root of a symmetric, semidefinite matrix")
-def _sqrtm(checker: Checker, span: Span, matrix: Operand) -> Node:
-    return build.apply(ops.SQRTM, _square(checker, matrix, "the matrix of sqrtm"))
+@_builtin("argsort(z)", "the indices that sort a vector; equal entries keep their order")
+def _argsort(checker: Checker, span: Span, z: Operand) -> Node:
+    keys = as_array(checker, z, "an argument of argsort", 1)
+    indices = build.apply(ops.LINSPACE, build.constant(0), build.size(keys.shape[0] - 1), shape=keys.shape)
+    return build.apply(ops.SORTED_BY, indices, keys)
+
+
+@_builtin("argmin(z)", "the index of a vector's smallest entry, the first of equals")
+def _argmin(checker: Checker, span: Span, z: Operand) -> Node:
+    return build.read(ops.ARGMAX, build.apply(ops.NEGATIVE, as_array(checker, z, "an argument of argmin", 1)))
 
 
 @_builtin("entrywise(f, A)", "a function of one number, on each entry of an array")
@@ -227,11 +260,6 @@ def _softmax(checker: Checker, span: Span, z: Operand) -> Node:
         raise matrices.softmax_error(checker, z)
     weights = build.apply(ops.EXP, build.apply(ops.SUBTRACT, scores, build.read(ops.LARGEST, scores)))
     return build.apply(ops.DIVIDE, weights, build.read(ops.SUM, weights))
-
-
-@_builtin("expm(A)", "the exponential of a square matrix")
-def _expm(checker: Checker, span: Span, matrix: Operand) -> Node:
-    return build.apply(ops.EXPM, _square(checker, matrix, "the matrix of expm"))
 
 
 @_builtin("concat(a, …)", "numbers and vectors end to end, or maps side by side; also over a range")

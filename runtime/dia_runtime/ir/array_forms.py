@@ -15,7 +15,6 @@ from dia_runtime.ir.sums import Namespace as Namespace
 
 IN_ORDER = "in order"  # the attribute of a sum, a norm or a dot product that must round alike on every executor
 WHOLE_TOLERANCE = 1e-9
-SINGULAR_ROUNDINGS = 8  # a matrix is singular if its entries, each off by this many ε, could make it so
 
 
 class Shaped(Protocol):
@@ -151,68 +150,23 @@ def diag(xp: Namespace, node: Shaped, a: Array) -> Array:
     return xp.where(xp.eye(a.shape[-1]) == 1, a[..., None], 0)
 
 
-def solve(xp: Namespace, node: Shaped, matrix: Array, right: Array) -> Array:
-    finite = xp.isfinite(flat(matrix, node.args[0].shape)).all(-1)
-    identity = xp.eye(matrix.shape[-1], dtype=matrix.dtype)
-    regular = finite & (xp.linalg.slogdet(xp.where(finite[..., None, None], matrix, identity))[0] != 0)
-    matrix = xp.where(regular[..., None, None], matrix, identity)
-    if len(node.shape) == 2:
-        return faulted(xp, xp.linalg.solve(matrix, right), regular)
-    if matrix.shape[-3] == 1:  # one factorisation for all the rows
-        return faulted(
-            xp, xp.swapaxes(xp.linalg.solve(matrix[..., 0, :, :], xp.swapaxes(right, -1, -2)), -1, -2), regular
-        )
-    return faulted(xp, xp.linalg.solve(matrix, right[..., None])[..., 0], regular)
+def cumsum(xp: Namespace, node: Shaped, a: Array) -> Array:
+    return xp.cumsum(a, axis=-1, dtype=xp.float64)
 
 
-def inv(xp: Namespace, node: Shaped, matrix: Array) -> Array:
-    """The determinant's relative error is that of each A[i, j] times A[i, j]·A⁻¹[j, i], whatever the rows' units."""
-    identity = xp.zeros_like(matrix) + xp.eye(matrix.shape[-1], dtype=matrix.dtype)
-    inverse = solve(xp, node, matrix, identity)
-    condition = xp.sum(flat((inverse * xp.swapaxes(matrix, -1, -2)) ** 2, node.shape), axis=-1) ** 0.5
-    return faulted(xp, inverse, condition * (SINGULAR_ROUNDINGS * xp.finfo(matrix.dtype).eps) < 1)
+def sort(xp: Namespace, node: Shaped, a: Array) -> Array:
+    return faulted(xp, np.sort(a), (a == a).all(-1)) if xp is np else sorted_by(xp, node, a, a)
 
 
-def is_symmetric(xp: Namespace, matrix: Array) -> Array:
-    """Up to a third of the digits, which a product or an inverse of symmetric matrices may have lost."""
-    gap, size = (xp.amax(xp.abs(part), axis=(-2, -1)) for part in (matrix - xp.swapaxes(matrix, -1, -2), matrix))
-    return (gap <= xp.finfo(matrix.dtype).eps ** (2 / 3) * size) & xp.isfinite(size)
+def sorted_by(xp: Namespace, node: Shaped, a: Array, keys: Array) -> Array:
+    """The entries in the order of their keys. Those with equal keys stay in their order."""
+    a, order = _together(xp, [a, xp.argsort(keys, stable=True)], 1)
+    ordered = np.take_along_axis(a, order, axis=-1) if xp is np else a.gather(-1, order)
+    return faulted(xp, ordered, (keys == keys).all(-1))
 
 
-def sqrtm(xp: Namespace, node: Shaped, matrix: Array) -> Array:
-    eps, symmetric = xp.finfo(matrix.dtype).eps, is_symmetric(xp, matrix if xp is np else matrix.detach())
-    matrix = xp.asarray(xp.where(symmetric[..., None, None], matrix, 0), dtype=xp.float64)
-    matrix = matrix + (xp.swapaxes(matrix, -1, -2) - matrix) / 2
-    values, vectors, noise = _spectrum(xp, matrix if xp is np else matrix.detach())
-    semidefinite = xp.amin(values, axis=-1) >= -256 * eps * xp.amax(values, axis=-1)
-    roots = xp.where(values > 4 * eps * noise, values, 0) ** 0.5  # the root of a rounding error would be 1e-8
-    if xp is np:
-        root = (vectors * roots[..., None, :]) @ np.swapaxes(vectors, -1, -2)
-    else:
-        root = xp.linalg.root_of(matrix, roots, vectors)
-    return faulted(xp, root, symmetric & semidefinite)
-
-
-def _spectrum(xp: Namespace, matrix: Array) -> tuple[Array, Array, Array]:
-    """Eigenvalues, eigenvectors, and the size of the terms that add up to each eigenvalue.
-
-    Where the coordinates have unlike units, LAPACK keeps the small eigenvalues only if the large entries come first.
-    """
-    order = xp.argsort(-xp.einsum("...ii->...i", matrix))
-    placed = xp.asarray(order[..., None, :] == xp.arange(matrix.shape[-1])[:, None], dtype=matrix.dtype)
-    vectors = placed @ xp.linalg.eigh(xp.swapaxes(placed, -1, -2) @ matrix @ placed)[1]
-    terms = xp.abs(vectors) * (xp.abs(matrix) @ xp.abs(vectors))
-    return xp.sum(vectors * (matrix @ vectors), axis=-2), vectors, xp.sum(terms, axis=-2)
-
-
-def expm(xp: Namespace, node: object, matrix: Array) -> Array:
-    finite = xp.isfinite(matrix).all(-1).all(-1)
-    matrix = xp.where(finite[..., None, None], matrix, 0)
-    if xp is not np:
-        return faulted(xp, xp.linalg.matrix_exp(matrix), finite)
-    from scipy import linalg
-
-    return faulted(xp, linalg.expm(matrix), finite)
+def argmax(xp: Namespace, node: Shaped, a: Array) -> Array:
+    return faulted(xp, xp.asarray(xp.argmax(a, axis=-1), dtype=a.dtype), (a == a).all(-1))
 
 
 def _together(xp: Namespace, parts: list[Array], rank: int) -> list[Array]:

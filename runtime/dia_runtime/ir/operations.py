@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import attrs
 
 from dia_runtime.ir import array_forms as forms
-from dia_runtime.ir import powers
+from dia_runtime.ir import linear_algebra, powers
 from dia_runtime.ir.array_forms import Array, Namespace, Shaped
 from dia_runtime.ir.size import Shape
 from dia_runtime.ir.traits import (
@@ -303,11 +303,29 @@ OUTER = _mixing(
     total=True, scales_gradient=True, native=True,
 )
 SOLVE = _mixing(
-    "solve", lambda shapes, _: shapes[1], forms.solve, GENERAL, GENERAL, total=False, scales_gradient=True, native=True
+    "solve", lambda shapes, _: shapes[1], linear_algebra.solve, GENERAL, GENERAL,
+    total=False, scales_gradient=True, native=True
 )
-INV = _mixing("inv", _first, forms.inv, _ODD, total=False, scales_gradient=True, native=True)
-SQRTM = _mixing("sqrtm", _first, forms.sqrtm, GENERAL, total=False, scales_gradient=True, native=False)
-EXPM = _mixing("expm", _first, forms.expm, GENERAL, total=True, scales_gradient=True, native=False)
+INV = _mixing("inv", _first, linear_algebra.inv, _ODD, total=False, scales_gradient=True, native=True)
+SQRTM = _mixing("sqrtm", _first, linear_algebra.sqrtm, GENERAL, total=False, scales_gradient=True, native=False)
+EXPM = _mixing("expm", _first, linear_algebra.expm, GENERAL, total=True, scales_gradient=True, native=False)
+DET = _mixing("det", _number, linear_algebra.det, GENERAL, total=True, scales_gradient=True, native=False)
+LOGDET = _mixing("logdet", _number, linear_algebra.logdet, GENERAL, total=False, scales_gradient=True, native=False)
+CHOLESKY = _mixing(
+    "cholesky", _first, linear_algebra.cholesky, GENERAL, total=False, scales_gradient=True, native=False
+)
+EIGVALSH = _mixing(
+    "eigvalsh", lambda shapes, _: shapes[0][:1], linear_algebra.eigvalsh, GENERAL,
+    total=False, scales_gradient=True, native=False,
+)
+SVDVALS = _mixing("svdvals", None, linear_algebra.svdvals, _EVEN, total=True, scales_gradient=True, native=False)
+CUMSUM = _mixing("cumsum", _first, forms.cumsum, _FACTOR, total=True, scales_gradient=False, native=False)
+SORT = _exact(_mixing("sort", _first, forms.sort, GENERAL, total=True, scales_gradient=False, native=False))
+# sorted_by(a, keys), of two vectors. With a = 0, 1, 2, … it is `argsort`.
+SORTED_BY = _exact(_mixing(
+    "sorted_by", _first, forms.sorted_by, _FACTOR, _COMPARED, total=True, scales_gradient=False, native=False
+))
+ARGMAX = _exact(_mixing("argmax", _number, forms.argmax, _COMPARED, total=True, scales_gradient=False, native=False))
 LINSPACE = _mixing("linspace", None, forms.linspace, GENERAL, GENERAL, total=True, scales_gradient=True, native=True)
 EYE = _exact(_mixing("eye", None, forms.eye, total=True, scales_gradient=False, native=False))
 # Of a seed. The attribute names a method of NumPy's generator.

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from dia_runtime.ir.array_forms import Array, Namespace, Shaped, expm, faulted, flat
+from dia_runtime.ir.array_forms import Array, Namespace, Shaped, faulted, flat
+from dia_runtime.ir.linear_algebra import expm
 
 _TAYLOR_TERMS = 14  # below 1/4, the next is under 1e-20
 

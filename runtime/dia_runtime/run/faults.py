@@ -11,8 +11,9 @@ import numpy as np
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.backends.numpy.integrals import counting
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.array_forms import is_symmetric, is_whole
+from dia_runtime.ir.array_forms import is_whole
 from dia_runtime.ir.block import block_of, has_block, is_pairwise, needs
+from dia_runtime.ir.linear_algebra import is_symmetric
 from dia_runtime.ir.node import ABSENT, CONTEXT, Integral, Kind, Loop, Node, carrier_of, level, tokens
 from dia_runtime.ir.traits import Function, Operation
 from dia_runtime.ir.walk import ordered
@@ -212,11 +213,13 @@ def _origin(node: Node, operands: list[Floats]) -> str:
             return f"a seed is {operands[0]:g}, which is negative"
         case ops.SOLVE | ops.INV:
             return f"{node.op} is given a singular matrix"
-        case ops.SQRTM if not is_symmetric(np, operands[0]):
-            return "sqrtm is given a matrix that isn't symmetric"
-        case ops.SQRTM:
+        case ops.SQRTM | ops.CHOLESKY | ops.LOGDET | ops.EIGVALSH if not is_symmetric(np, operands[0]):
+            return f"{node.op} is given a matrix that isn't symmetric"
+        case ops.SQRTM | ops.CHOLESKY | ops.LOGDET:
             least = np.linalg.eigvalsh(operands[0])[0]
-            return f"sqrtm is given a matrix that isn't semidefinite: it has the eigenvalue {least:.3g}"
+            wanted = "semidefinite" if node.op is ops.SQRTM else "definite"
+            found = f"it has the eigenvalue {least:.3g}" if least <= 0 else "it is singular up to rounding"
+            return f"{node.op} is given a matrix that isn't {wanted}: {found}"
         case ops.DIVIDE | ops.REMAINDER if (operands[1] == 0).any():
             return "it divides by zero"
         case Function(domain=(low, high, closed)) if (outside := _outside(operands[0], low, high, closed)).size:

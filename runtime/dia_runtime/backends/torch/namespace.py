@@ -20,7 +20,12 @@ class Torch:
         slogdet=lambda matrix: torch.linalg.slogdet(matrix.detach()),
         solve=lambda matrix, right: torch.linalg.solve_ex(matrix, right).result,
         matrix_exp=lambda matrix: torch.linalg.matrix_exp(matrix.contiguous()),
+        det=torch.linalg.det,
+        cholesky=torch.linalg.cholesky,
+        cholesky_ex=torch.linalg.cholesky_ex,
         eigh=torch.linalg.eigh,
+        eigvalsh=torch.linalg.eigvalsh,
+        svdvals=torch.linalg.svdvals,
         root_of=root_of,
         matrix_power=torch.linalg.matrix_power,
     )

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.array_forms import IN_ORDER, SINGULAR_ROUNDINGS, WHOLE_TOLERANCE
+from dia_runtime.ir.array_forms import IN_ORDER, WHOLE_TOLERANCE
+from dia_runtime.ir.linear_algebra import SINGULAR_ROUNDINGS
 from dia_runtime.ir.node import Node, number_of
 from dia_runtime.ir.size import known
 from dia_runtime.kernels.emit.arrays import COSTLY, Place, Stored, Tensor, buffer, flattened, fold, places
