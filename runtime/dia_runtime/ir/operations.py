@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import attrs
 
 from dia_runtime.ir import array_forms as forms
-from dia_runtime.ir import linear_algebra, powers
+from dia_runtime.ir import linear_algebra, powers, pullbacks
 from dia_runtime.ir.array_forms import Array, Namespace, Shaped
+from dia_runtime.ir.pullbacks import Pullback, flat, refused
 from dia_runtime.ir.size import Shape
 from dia_runtime.ir.traits import (
     GENERAL,
@@ -98,13 +99,13 @@ def _entry_by_entry(form: Callable[..., Array]) -> Callable[..., Array]:
 
 def _entrywise(
     name: str, form: Callable[..., Array] | None, *operands: Operand,
-    total: bool, commutes: bool, scales_gradient: bool, library: str | None,
+    total: bool, commutes: bool, scales_gradient: bool, library: str | None, pullback: Pullback,
 ) -> Primitive:
     """Without a `form`, it is NumPy's function of that name."""
     return Primitive(
         name=name, operands=operands, shape=_widest, array=_entry_by_entry(form or _of_numpy(name)), kind=Kind.ARRAY,
         entrywise=True, total=total, commutes=commutes, drops_faults=False, scales_gradient=scales_gradient,
-        rounds=True, folds=True, native=True, library=library,
+        rounds=True, folds=True, native=True, library=library, pullback=pullback,
     )
 
 
@@ -112,37 +113,57 @@ def _exact(op: _Described) -> _Described:
     return attrs.evolve(op, rounds=False)
 
 
-ADD = _entrywise("add", None, _SUMMAND, _SUMMAND, total=True, commutes=True, scales_gradient=False, library=None)
-SUBTRACT = attrs.evolve(ADD, name="subtract", array=_entry_by_entry(_of_numpy("subtract")), commutes=False)
-NEGATIVE = _exact(
-    _entrywise("negative", None, _FACTOR, total=True, commutes=False, scales_gradient=False, library=None)
+ADD = _entrywise(
+    "add", None, _SUMMAND, _SUMMAND, total=True, commutes=True, scales_gradient=False, library=None,
+    pullback=lambda xp, g, r, a, b: (g, g),
 )
-MULTIPLY = _entrywise("multiply", None, _FACTOR, _FACTOR, total=True, commutes=True, scales_gradient=True, library=None)
-DIVIDE = _entrywise("divide", None, _FACTOR, _ODD, total=False, commutes=False, scales_gradient=True, library=None)
+SUBTRACT = attrs.evolve(
+    ADD, name="subtract", array=_entry_by_entry(_of_numpy("subtract")), commutes=False,
+    pullback=lambda xp, g, r, a, b: (g, -g),
+)
+NEGATIVE = _exact(_entrywise(
+    "negative", None, _FACTOR, total=True, commutes=False, scales_gradient=False, library=None,
+    pullback=lambda xp, g, r, a: (-g,),
+))
+MULTIPLY = _entrywise(
+    "multiply", None, _FACTOR, _FACTOR, total=True, commutes=True, scales_gradient=True, library=None,
+    pullback=pullbacks.multiply,
+)
+DIVIDE = _entrywise(
+    "divide", None, _FACTOR, _ODD, total=False, commutes=False, scales_gradient=True, library=None,
+    pullback=lambda xp, g, r, a, b: (g / b, -(g / b) * r),
+)
 REMAINDER = _entrywise(
-    "remainder", None, _ROUNDED, _ROUNDED, total=False, commutes=False, scales_gradient=True, library=None
+    "remainder", None, _ROUNDED, _ROUNDED, total=False, commutes=False, scales_gradient=True, library=None,
+    pullback=lambda xp, g, r, a, b: (g, -g * ((a - r) / b)),
 )
 POWER = _entrywise(
-    "power", forms.power, GENERAL, GENERAL, total=False, commutes=False, scales_gradient=True, library="pow"
+    "power", forms.power, GENERAL, GENERAL, total=False, commutes=False, scales_gradient=True, library="pow",
+    pullback=pullbacks.power,
 )
-MAXIMUM = _exact(
-    _entrywise("maximum", None, GENERAL, GENERAL, total=True, commutes=True, scales_gradient=False, library=None)
-)
-MINIMUM = _exact(
-    _entrywise("minimum", None, GENERAL, GENERAL, total=True, commutes=True, scales_gradient=False, library=None)
-)
-FLOOR = _exact(_entrywise("floor", None, _ROUNDED, total=True, commutes=False, scales_gradient=False, library=None))
+MAXIMUM = _exact(_entrywise(
+    "maximum", None, GENERAL, GENERAL, total=True, commutes=True, scales_gradient=False, library=None,
+    pullback=pullbacks.maximum,
+))
+MINIMUM = _exact(_entrywise(
+    "minimum", None, GENERAL, GENERAL, total=True, commutes=True, scales_gradient=False, library=None,
+    pullback=pullbacks.minimum,
+))
+FLOOR = _exact(_entrywise(
+    "floor", None, _ROUNDED, total=True, commutes=False, scales_gradient=False, library=None, pullback=flat
+))
 SIGN = _exact(_entrywise(
     "sign", None, attrs.evolve(_COMPARED, parity=Parity.ODD),
-    total=True, commutes=False, scales_gradient=True, library=None,
+    total=True, commutes=False, scales_gradient=True, library=None, pullback=flat,
 ))
 ATAN2 = _entrywise(
-    "atan2", _of_numpy("arctan2"), GENERAL, GENERAL, total=True, commutes=False, scales_gradient=True, library="atan2"
+    "atan2", _of_numpy("arctan2"), GENERAL, GENERAL, total=True, commutes=False, scales_gradient=True, library="atan2",
+    pullback=pullbacks.atan2,
 )
 SELECT = attrs.evolve(
     _entrywise(
         "select", forms.select, _CONDITION, GENERAL, GENERAL,
-        total=True, commutes=False, scales_gradient=False, library=None,
+        total=True, commutes=False, scales_gradient=False, library=None, pullback=pullbacks.select,
     ),
     drops_faults=True, rounds=False,
 )
@@ -150,32 +171,38 @@ SELECT = attrs.evolve(
 OR_ZERO = attrs.evolve(
     _entrywise(
         "or_zero", lambda xp, a: xp.where(a == a, a, 0), GENERAL,
-        total=True, commutes=False, scales_gradient=False, library=None,
+        total=True, commutes=False, scales_gradient=False, library=None, pullback=refused,
     ),
     drops_faults=True,
 )
 # Passes make these two; no program names them.
 SOFTENED = _entrywise(
-    "softened", forms.softened, GENERAL, GENERAL, total=False, commutes=False, scales_gradient=True, library=None
+    "softened", forms.softened, GENERAL, GENERAL, total=False, commutes=False, scales_gradient=True, library=None,
+    pullback=pullbacks.softened,
 )
 # surer(a, b, margin), of two ways to compute one value: b where the margin is positive, and else a.
 SURER = _exact(_entrywise(
     "surer", lambda xp, a, b, margin: xp.where(margin > 0, b, a), GENERAL, GENERAL, _CONDITION,
-    total=True, commutes=False, scales_gradient=False, library=None,
+    total=True, commutes=False, scales_gradient=False, library=None, pullback=pullbacks.surer,
 ))
 
 
 def _function(
     name: str, value: str | Callable[[Namespace, Array], Array], derivative: Callable[[Namespace, Array], Array], *,
     parity: Parity, domain: Domain, turns: Points | None, poles: Points | None, costly: bool,
+    pullback: Pullback | None = None,
 ) -> Function:
-    """`value` may be the name that NumPy and PyTorch have for it. A `costly` one is the C library's `name`."""
+    """`value` may be the name that NumPy and PyTorch have for it. A `costly` one is the C library's `name`.
+
+    The pullback follows from the derivative, unless a cheaper one is given, or the function has a kink or an open end.
+    """
     form = _of_numpy(value) if isinstance(value, str) else value
     return Function(
         name=name, operands=(attrs.evolve(GENERAL, parity=parity),), shape=_first, array=_entry_by_entry(form),
         kind=Kind.ARRAY, entrywise=True, total=domain == REALS and poles is None, commutes=False, drops_faults=False,
         scales_gradient=True, rounds=True, folds=True, native=True, library=name if costly else None,
         value=form, derivative=derivative, domain=domain, turns=turns, poles=poles,
+        pullback=pullback or pullbacks.of_function(derivative, [domain.low, domain.high]),
     )
 
 
@@ -184,10 +211,12 @@ _UNIT, _ZERO, _QUARTERS = Domain(-1, 1, closed=True), Points(0), Points(0, math.
 ABS = _exact(_function(
     "abs", "abs", lambda xp, x: xp.where(x == 0, math.nan, xp.sign(x)),
     parity=Parity.EVEN, domain=REALS, turns=_ZERO, poles=None, costly=False,
+    pullback=lambda xp, g, r, x: (g * xp.sign(x),),
 ))
 SQRT = _function(
     "sqrt", "sqrt", lambda xp, x: 0.5 / xp.sqrt(xp.abs(x)),
     parity=Parity.NONE, domain=Domain(0, math.inf, closed=True), turns=None, poles=None, costly=False,
+    pullback=pullbacks.sqrt,
 )
 EXP = _function(
     "exp", "exp", lambda xp, x: xp.exp(x),
@@ -196,6 +225,7 @@ EXP = _function(
 LOG = _function(
     "log", "log", lambda xp, x: 1 / xp.abs(x),
     parity=Parity.NONE, domain=Domain(0, math.inf, closed=False), turns=None, poles=None, costly=True,
+    pullback=pullbacks.logarithm(0),
 )
 EXPM1 = _function(
     "expm1", "expm1", lambda xp, x: xp.exp(x),
@@ -204,6 +234,7 @@ EXPM1 = _function(
 LOG1P = _function(
     "log1p", "log1p", lambda xp, x: 1 / (1 + x),
     parity=Parity.NONE, domain=Domain(-1, math.inf, closed=False), turns=None, poles=None, costly=True,
+    pullback=pullbacks.logarithm(1),
 )
 SIN = _function(
     "sin", "sin", lambda xp, x: xp.cos(x),
@@ -240,6 +271,7 @@ COSH = _function(
 TANH = _function(
     "tanh", "tanh", lambda xp, x: xp.cosh(x) ** -2,
     parity=Parity.ODD, domain=REALS, turns=_ZERO, poles=None, costly=True,
+    pullback=lambda xp, g, r, x: (g * ((1 - r) * (1 + r)),),
 )
 ERF = _function(
     "erf", forms.erf, lambda xp, x: 2 / math.sqrt(math.pi) * xp.exp(-x * x),
@@ -248,7 +280,9 @@ ERF = _function(
 
 
 def _truth(name: str, form: Callable[..., Array], *operands: Operand, commutes: bool, drops_faults: bool) -> Primitive:
-    numbers = _entrywise(name, form, *operands, total=True, commutes=commutes, scales_gradient=False, library=None)
+    numbers = _entrywise(
+        name, form, *operands, total=True, commutes=commutes, scales_gradient=False, library=None, pullback=flat
+    )
     return attrs.evolve(numbers, kind=Kind.TRUTH, rounds=False, drops_faults=drops_faults)
 
 
@@ -274,85 +308,123 @@ NOT = _truth("not", lambda xp, a: 1 - a, GENERAL, commutes=False, drops_faults=F
 
 def _mixing(
     name: str, shape: ShapeRule | None, array: Callable[..., Array], *operands: Operand,
-    total: bool, scales_gradient: bool, native: bool,
+    total: bool, scales_gradient: bool, native: bool, pullback: Pullback,
 ) -> Primitive:
     """An entry of its result may come from many of an operand's. One that no kernel holds is too costly to fold."""
     return Primitive(
         name=name, operands=operands, shape=shape, array=array, kind=Kind.ARRAY, entrywise=False, total=total,
         commutes=False, drops_faults=False, scales_gradient=scales_gradient, rounds=True, folds=native, native=native,
-        library=None,
+        library=None, pullback=pullback,
     )
 
 
-def _reduction(name: str, form: Callable[..., Array], operand: Operand, *, scales_gradient: bool) -> Primitive:
+def _reduction(
+    name: str, form: Callable[..., Array], operand: Operand, *, scales_gradient: bool, pullback: Pullback
+) -> Primitive:
     def array(xp: Namespace, node: Shaped, a: Array) -> Array:
         return form(xp, node, forms.flat(a, node.args[0].shape))
 
-    return _mixing(name, _number, array, operand, total=True, scales_gradient=scales_gradient, native=True)
+    return _mixing(
+        name, _number, array, operand, total=True, scales_gradient=scales_gradient, native=True, pullback=pullback
+    )
 
 
-SUM = _reduction("sum", forms.total, _FACTOR, scales_gradient=False)
-LARGEST = _exact(_reduction("largest", lambda xp, node, a: xp.amax(a, axis=-1), GENERAL, scales_gradient=False))
-SMALLEST = _exact(_reduction("smallest", lambda xp, node, a: xp.amin(a, axis=-1), GENERAL, scales_gradient=False))
-NORM = _reduction("norm", forms.norm, _EVEN, scales_gradient=True)
+SUM = _reduction(
+    "sum", forms.total, _FACTOR, scales_gradient=False, pullback=lambda xp, g, r, a: (xp.fill(g, a.shape),)
+)
+LARGEST = _exact(_reduction(
+    "largest", lambda xp, node, a: xp.amax(a, axis=-1), GENERAL, scales_gradient=False, pullback=pullbacks.extreme
+))
+SMALLEST = _exact(_reduction(
+    "smallest", lambda xp, node, a: xp.amin(a, axis=-1), GENERAL, scales_gradient=False, pullback=pullbacks.extreme
+))
+NORM = _reduction("norm", forms.norm, _EVEN, scales_gradient=True, pullback=pullbacks.norm)
 # With a vector on both sides it is `dot`.
 MATMUL = _mixing(
     "matmul", lambda shapes, _: (*shapes[0][:-1], *shapes[1][1:]), forms.matmul, _FACTOR, _FACTOR,
-    total=True, scales_gradient=True, native=True,
+    total=True, scales_gradient=True, native=True, pullback=pullbacks.matmul,
 )
 OUTER = _mixing(
     "outer", lambda shapes, _: (*shapes[0], *shapes[1]), forms.outer, _FACTOR, _FACTOR,
-    total=True, scales_gradient=True, native=True,
+    total=True, scales_gradient=True, native=True, pullback=lambda xp, g, r, a, b: (g @ b, a @ g),
 )
 SOLVE = _mixing(
     "solve", lambda shapes, _: shapes[1], linear_algebra.solve, GENERAL, GENERAL,
-    total=False, scales_gradient=True, native=True
+    total=False, scales_gradient=True, native=True, pullback=pullbacks.solve,
 )
-INV = _mixing("inv", _first, linear_algebra.inv, _ODD, total=False, scales_gradient=True, native=True)
-SQRTM = _mixing("sqrtm", _first, linear_algebra.sqrtm, GENERAL, total=False, scales_gradient=True, native=False)
-EXPM = _mixing("expm", _first, linear_algebra.expm, GENERAL, total=True, scales_gradient=True, native=False)
-DET = _mixing("det", _number, linear_algebra.det, GENERAL, total=True, scales_gradient=True, native=False)
-LOGDET = _mixing("logdet", _number, linear_algebra.logdet, GENERAL, total=False, scales_gradient=True, native=False)
+INV = _mixing(
+    "inv", _first, linear_algebra.inv, _ODD, total=False, scales_gradient=True, native=True,
+    pullback=lambda xp, g, r, a: (-(r.T @ g @ r.T),),
+)
+SQRTM = _mixing(
+    "sqrtm", _first, linear_algebra.sqrtm, GENERAL, total=False, scales_gradient=True, native=False, pullback=refused
+)
+EXPM = _mixing(
+    "expm", _first, linear_algebra.expm, GENERAL, total=True, scales_gradient=True, native=False, pullback=refused
+)
+DET = _mixing(
+    "det", _number, linear_algebra.det, GENERAL, total=True, scales_gradient=True, native=False, pullback=refused
+)
+LOGDET = _mixing(
+    "logdet", _number, linear_algebra.logdet, GENERAL, total=False, scales_gradient=True, native=False, pullback=refused
+)
 CHOLESKY = _mixing(
-    "cholesky", _first, linear_algebra.cholesky, GENERAL, total=False, scales_gradient=True, native=False
+    "cholesky", _first, linear_algebra.cholesky, GENERAL, total=False, scales_gradient=True, native=False,
+    pullback=refused,
 )
 EIGVALSH = _mixing(
     "eigvalsh", lambda shapes, _: shapes[0][:1], linear_algebra.eigvalsh, GENERAL,
-    total=False, scales_gradient=True, native=False,
+    total=False, scales_gradient=True, native=False, pullback=refused,
 )
-SVDVALS = _mixing("svdvals", None, linear_algebra.svdvals, _EVEN, total=True, scales_gradient=True, native=False)
-CUMSUM = _mixing("cumsum", _first, forms.cumsum, _FACTOR, total=True, scales_gradient=False, native=False)
-SORT = _exact(_mixing("sort", _first, forms.sort, GENERAL, total=True, scales_gradient=False, native=False))
+SVDVALS = _mixing(
+    "svdvals", None, linear_algebra.svdvals, _EVEN, total=True, scales_gradient=True, native=False, pullback=refused
+)
+CUMSUM = _mixing(
+    "cumsum", _first, forms.cumsum, _FACTOR, total=True, scales_gradient=False, native=False, pullback=refused
+)
+SORT = _exact(_mixing(
+    "sort", _first, forms.sort, GENERAL, total=True, scales_gradient=False, native=False, pullback=refused
+))
 # sorted_by(a, keys), of two vectors. With a = 0, 1, 2, … it is `argsort`.
 SORTED_BY = _exact(_mixing(
-    "sorted_by", _first, forms.sorted_by, _FACTOR, _COMPARED, total=True, scales_gradient=False, native=False
+    "sorted_by", _first, forms.sorted_by, _FACTOR, _COMPARED, total=True, scales_gradient=False, native=False,
+    pullback=refused,
 ))
-ARGMAX = _exact(_mixing("argmax", _number, forms.argmax, _COMPARED, total=True, scales_gradient=False, native=False))
-LINSPACE = _mixing("linspace", None, forms.linspace, GENERAL, GENERAL, total=True, scales_gradient=True, native=True)
-EYE = _exact(_mixing("eye", None, forms.eye, total=True, scales_gradient=False, native=False))
+ARGMAX = _exact(_mixing(
+    "argmax", _number, forms.argmax, _COMPARED, total=True, scales_gradient=False, native=False, pullback=flat
+))
+LINSPACE = _mixing(
+    "linspace", None, forms.linspace, GENERAL, GENERAL, total=True, scales_gradient=True, native=True,
+    pullback=pullbacks.linspace,
+)
+EYE = _exact(_mixing("eye", None, forms.eye, total=True, scales_gradient=False, native=False, pullback=flat))
 # Of a seed. The attribute names a method of NumPy's generator.
-RANDOM = _mixing("random", None, forms.random, _WHOLE, total=False, scales_gradient=True, native=False)
+RANDOM = _mixing("random", None, forms.random, _WHOLE, total=False, scales_gradient=True, native=False, pullback=flat)
 # The simplifier makes these four; no program names them.
 REPETITION = _mixing(
-    "repetition", _widest, powers.repetition, GENERAL, GENERAL, _WHOLE, total=False, scales_gradient=True, native=False
+    "repetition", _widest, powers.repetition, GENERAL, GENERAL, _WHOLE, total=False, scales_gradient=True, native=False,
+    pullback=refused,
 )
 COUPLING = _mixing(
-    "coupling", _first, powers.coupling, *[GENERAL] * 5, _WHOLE, total=False, scales_gradient=True, native=False
+    "coupling", _first, powers.coupling, *[GENERAL] * 5, _WHOLE, total=False, scales_gradient=True, native=False,
+    pullback=refused,
 )
 EXPONENTIAL_COUPLING = _mixing(
     "exponential_coupling", _first, powers.exponential_coupling, *[GENERAL] * 3,
-    total=False, scales_gradient=True, native=False,
+    total=False, scales_gradient=True, native=False, pullback=refused,
 )
 EXPONENTIAL_MEAN = _mixing(
-    "exponential_mean", _first, powers.exponential_mean, GENERAL, total=False, scales_gradient=True, native=False
+    "exponential_mean", _first, powers.exponential_mean, GENERAL, total=False, scales_gradient=True, native=False,
+    pullback=refused,
 )
 
 
 def _moving(
-    name: str, shape: ShapeRule | None, array: Callable[..., Array], *operands: Operand, total: bool, drops_faults: bool
+    name: str, shape: ShapeRule | None, array: Callable[..., Array], *operands: Operand,
+    total: bool, drops_faults: bool, pullback: Pullback,
 ) -> Primitive:
     """It only picks and arranges entries."""
-    mixing = _mixing(name, shape, array, *operands, total=total, scales_gradient=False, native=True)
+    mixing = _mixing(name, shape, array, *operands, total=total, scales_gradient=False, native=True, pullback=pullback)
     return attrs.evolve(mixing, rounds=False, drops_faults=drops_faults)
 
 
@@ -369,18 +441,33 @@ def _without_axis(shapes: list[Shape], axis: Any) -> Shape:
 
 
 TRANSPOSE = _moving(
-    "transpose", lambda shapes, _: shapes[0][::-1], forms.transpose, _FACTOR, total=True, drops_faults=False
+    "transpose", lambda shapes, _: shapes[0][::-1], forms.transpose, _FACTOR, total=True, drops_faults=False,
+    pullback=lambda xp, g, r, a: (g.T,),
 )
-DIAG = _moving("diag", _diagonal, forms.diag, _FACTOR, total=True, drops_faults=True)
-RESHAPE = _moving("reshape", None, forms.reshape, _FACTOR, total=True, drops_faults=False)
-FILL = _moving("fill", None, forms.fill, _FACTOR, total=True, drops_faults=False)
-CONCAT = _moving("concat", _end_to_end, forms.concat, _SUMMAND, total=True, drops_faults=True)
+DIAG = _moving(
+    "diag", _diagonal, forms.diag, _FACTOR, total=True, drops_faults=True, pullback=lambda xp, g, r, a: (xp.diag(g),)
+)
+RESHAPE = _moving(
+    "reshape", None, forms.reshape, _FACTOR, total=True, drops_faults=False,
+    pullback=lambda xp, g, r, a: (xp.reshape(g, a.shape),),
+)
+FILL = _moving(
+    "fill", None, forms.fill, _FACTOR, total=True, drops_faults=False, pullback=lambda xp, g, r, a: (xp.sum(g),)
+)
+CONCAT = _moving(
+    "concat", _end_to_end, forms.concat, _SUMMAND, total=True, drops_faults=True, pullback=pullbacks.concat
+)
 ARRAY = _moving(
-    "array", lambda shapes, _: (len(shapes), *shapes[0]), forms.array, _SUMMAND, total=True, drops_faults=True
+    "array", lambda shapes, _: (len(shapes), *shapes[0]), forms.array, _SUMMAND, total=True, drops_faults=True,
+    pullback=pullbacks.array,
 )
 # The attribute of index(array, i) is the axis, and that of slice(array, start) the axis and the stride.
-INDEX = _moving("index", _without_axis, forms.index, _FACTOR, _WHOLE, total=False, drops_faults=False)
-SLICE = _moving("slice", None, forms.sliced, _FACTOR, _WHOLE, total=False, drops_faults=False)
+INDEX = _moving(
+    "index", _without_axis, forms.index, _FACTOR, _WHOLE, total=False, drops_faults=False, pullback=pullbacks.index
+)
+SLICE = _moving(
+    "slice", None, forms.sliced, _FACTOR, _WHOLE, total=False, drops_faults=False, pullback=pullbacks.sliced
+)
 # fmt: on
 
 PRIMITIVES = tuple(entry for entry in list(globals().values()) if isinstance(entry, Primitive))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import attrs
 
 from dia_runtime.ir.array_forms import Array, Namespace
+from dia_runtime.ir.pullbacks import Pullback
 from dia_runtime.ir.size import Shape
 
 ShapeRule: TypeAlias = Callable[[list[Shape], Any], Shape]
@@ -100,6 +101,7 @@ class Primitive(Operation):
     operands: tuple[Operand, ...]  # the last stands for any further ones
     shape: ShapeRule | None  # None where the caller gives the shape
     array: Callable[..., Array]
+    pullback: Pullback  # its derivative: see `pullbacks.py`
     kind: Kind
     entrywise: bool  # on equal shapes, or on a number and an array
     commutes: bool
