@@ -10,6 +10,7 @@ import re
 from fuzz.generate import integrals
 from fuzz.generate.place import constant, fill, listed, number, space
 
+DEFINITE = "(eye({m}) + (let B = tanh({v_mk}) in B @ transpose(B)))"
 SMOOTH = {
     "any": [
         *["({a} + {a})", "({a} - {a})", "({a} * {a})", "({r} * {a})", "tanh({a})"] * 2,
@@ -22,15 +23,18 @@ SMOOTH = {
     0: [
         *["dot({v_k}, {v_k})", "{v_k}[{i_k}]", "(norm({v_k})^2)"] * 3,
         *["({v_k} @ {v_k})", "sum({v_k})", "mean({v_k})", "sum({v_kj})", "{v_kj}[{i_k}, {i_j}]", "len({v_kj})"],
-        *["sum({v_kk}^2)", "mean(exp(tanh({v_kk})))"],
+        *["sum({v_kk}^2)", "mean(exp(tanh({v_kk})))", "trace({v_kk})", "det(tanh({v_kk}))"],
+        "logdet(eye({k}) + (let B = tanh({v_kj}) in B @ transpose(B)))",
+        "sum(exp(eigvalsh(let B = tanh({v_kk}) in B + transpose(B)) / {k}))",
+        "sum(svdvals({v_kj})^2)",
     ],
     1: [
         *["({v_mk} @ {v_k})"] * 5,
         *["({v_k} @ {v_km})", "{v_km}[{i_k}]", "{v_mk}[:, {i_k}]", "diag({v_mm})", "softmax({a})", "{a}[::-1]"],
         *["concat({a}, {v_k})[:{m}]", "concat({r}, {a})[-{m}:]", "concat({a}, {a})[::2]", "reshape({v_m1}, {m})"],
         "solve(eye({m}) + (let B = tanh({v_mm}) in B @ transpose(B)), {a})",
-        "(inv(eye({m}) + (let B = tanh({v_mk}) in B @ transpose(B))) @ {a})",
-        "(sqrtm(eye({m}) + (let B = tanh({v_mk}) in B @ transpose(B))) @ {a})",
+        *[f"({name}{DEFINITE} @ {{a}})" for name in ("inv", "sqrtm", "cholesky")],
+        *["cumsum({a})", "logspace(sin({r}), 1, {m})"],
     ],
     2: [
         *["outer({v_m}, {v_n})"] * 3,
@@ -58,13 +62,18 @@ ROUGH = {
         "min({v_k})",
         "max({v_kj})",
         "min(sqrt(abs({v_kk})))",
+        *["argmax({v_k})", "argmin({v_k})", "{v_k}[argmax({v_k})]", "svdvals({v_kj})[-1]"],
     ],
-    1: ["(let z = {a} in if norm(z) > 0 then z / norm(z) else z)", "(sqrtm(let B = {v_mk} in B @ transpose(B)) @ {a})"],
+    1: [
+        *["(let z = {a} in if norm(z) > 0 then z / norm(z) else z)", "sort({a})", "argsort({a})", "svdvals({v_mm})"],
+        *["(sqrtm(let B = {v_mk} in B @ transpose(B)) @ {a})", "eigvalsh(let B = {v_mm} in B + transpose(B))"],
+    ],
     2: [],
 }
 FAULTY = ["log({a})", "sqrt({a})", "({a} / {a})", "acos({a})", "exp({a})", "({a}^{a})", "({a}^-1)", "({a} % {r})"]
 FAULTY += ["tan({a})", "asin({a})", "sinh({a})", "cosh({a})", "log1p({a})", "expm1({a})"]
 FAULTY_VECTORS = ["(inv({v_mm}) @ {a})", "(sqrtm({v_mm}) @ {a})", "(sqrtm(diag({v_m})) @ {a})"]
+FAULTY_VECTORS += ["eigvalsh({v_mm})", "(cholesky(diag({v_m})) @ {a})", "(logdet({v_kk}) * {a})"]
 AMBIGUOUS = re.compile(r"\^|\b(exp|log|sqrt)\(")  # refused on a square matrix, where each could be a matrix function
 
 

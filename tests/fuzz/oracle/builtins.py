@@ -85,31 +85,81 @@ def solve(matrix, right):
         return filled(np.shape(right), math.nan)
 
 
-def sqrtm(matrix):
-    if not np.isfinite(matrix).all():
-        unspecified("linear algebra on what isn't finite")
-        return filled(matrix.shape, math.nan)
-    values, vectors = np.linalg.eigh(matrix)
+def of_finite(function, rank):
+    """A function of a whole matrix, whose result has that rank. It gives None for a fault."""
+
+    def apply(matrix):
+        if not (is_finite := np.isfinite(matrix).all()):
+            unspecified("linear algebra on what isn't finite")
+        result = function(matrix) if is_finite else None
+        return filled([min(matrix.shape)] * rank, math.nan) if result is None else result
+
+    return apply
+
+
+def _is_sound(matrix, defect):
+    """Whether a matrix is what it should be, if it misses that by `defect`."""
     eps, top = float(np.finfo(now.dtype).eps), np.abs(matrix).max()
-    defect = max(np.abs(matrix - matrix.T).max(), -values[0])
+    defect = max(np.abs(matrix - matrix.T).max(), defect)
     if len(matrix) * 8 * eps * top < defect <= math.sqrt(eps) * top:
         unspecified("a matrix that may be symmetric and semidefinite but for rounding")
-    if defect > math.sqrt(eps) * top:
-        return filled(matrix.shape, math.nan)
+    return defect <= math.sqrt(eps) * top
+
+
+def sqrtm(matrix):
+    values, vectors = np.linalg.eigh(matrix)
     roots = np.sqrt(np.maximum(_normwise(values), 0))  # near 0, a root magnifies the eigenvalue's rounding
-    return _normwise((vectors * roots) @ vectors.T)
+    return _normwise((vectors * roots) @ vectors.T) if _is_sound(matrix, -values[0]) else None
+
+
+def eigvalsh(matrix):
+    return _normwise(np.sort(scipy.linalg.eigvals(*operands(matrix)).real)) if _is_sound(matrix, 0) else None
+
+
+def cholesky(matrix):
+    """Column by column, as in a textbook."""
+    if not _is_sound(matrix, 0) or (np.diag(matrix) <= 0).any():
+        return None
+    units = np.sqrt(np.diag(matrix))
+    least = np.linalg.eigvalsh(matrix / units / units[:, None])[0]
+    if abs(least) < 1e3 * np.finfo(now.dtype).eps:
+        unspecified("a matrix that is singular to working precision")
+    if least <= 0:
+        return None
+    (rest,), columns = operands(matrix), []
+    for k in range(len(matrix)):
+        columns.append(inexact(rest[k] / np.sqrt(rest[k, k])) * (np.arange(len(matrix)) >= k))
+        rest = rest - np.outer(columns[-1], columns[-1])
+    return np.transpose(columns)
+
+
+def logdet(matrix):
+    factor = cholesky(matrix)
+    return None if factor is None else inexact(2 * inexact(np.log(np.diag(factor))).sum())
+
+
+def det(matrix):
+    """It errs in proportion to the largest that rows of these lengths could give."""
+    value, most = np.float64(scipy.linalg.det(*operands(matrix))), np.prod(np.linalg.norm(matrix, axis=1))
+    return inexact(value + most) - most if now.seed else value
+
+
+def ranked(pick, sign=1):
+    """A function of the order of a vector's entries. Entries that rounding could swap are disturbed apart."""
+
+    def apply(vector):
+        (keys,) = operands(sign * vector)
+        if now.seed and len(np.unique(keys)) < len(keys):
+            unspecified("the order of entries that may be equal only by rounding")
+        result = pick(np.array(sorted(range(len(keys)), key=keys.__getitem__), float))
+        return filled(np.shape(result), math.nan) if np.isnan(vector).any() else result
+
+    return apply
 
 
 def softmax(scores):
     weights = exp(OPERATORS["-"](scores, scores.max()))
     return divide(weights, BUILTINS["sum"](weights))
-
-
-def expm(matrix):
-    if np.isfinite(matrix).all():
-        return _normwise(scipy.linalg.expm(*operands(matrix)))
-    unspecified("linear algebra on what isn't finite")
-    return filled(matrix.shape, math.nan)
 
 
 def _normwise(array):
@@ -151,8 +201,18 @@ BUILTINS = {name: nearly(function) for name, function in _SMOOTH.items()} | {
     "diag": np.diag,
     "solve": solve,
     "inv": lambda matrix: solve(matrix, np.eye(len(matrix))),
-    "sqrtm": sqrtm,
-    "expm": expm,
+    "sqrtm": of_finite(sqrtm, 2),
+    "expm": of_finite(lambda matrix: _normwise(scipy.linalg.expm(*operands(matrix))), 2),
+    "cholesky": of_finite(cholesky, 2),
+    "eigvalsh": of_finite(eigvalsh, 1),
+    "svdvals": of_finite(lambda matrix: _normwise(scipy.linalg.svd(*operands(matrix), lapack_driver="gesvd")[1]), 1),
+    "logdet": of_finite(logdet, 0),
+    "det": of_finite(det, 0),
+    "sort": lambda a: filled(len(a), math.nan) if np.isnan(a).any() else np.array(sorted(a)),
+    "argsort": ranked(lambda order: order),
+    "argmin": ranked(lambda order: order[0]),
+    "argmax": ranked(lambda order: order[0], -1),
+    "cumsum": lambda a: np.array([BUILTINS["sum"](a[: k + 1]) for k in range(len(a))]),
     "softmax": softmax,
     "entrywise": lambda f, a: np.reshape([f(z) for z in np.ravel(a)], np.shape(a)) if np.ndim(a) else f(a),
     "concat": concat,
