@@ -1,31 +1,42 @@
-"""Expressions in μ that are evaluated at each frame of a run. Each is checked and lowered once for each width."""
+"""Expressions that are evaluated at each frame of a run, in which `μ` is the context then and `depth` its depth.
+
+Each is checked and lowered once for each width, and what it reads of the model alone is computed once.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
 from dia.api.arguments import within_memory
-from dia.api.evaluation import evaluated
 from dia.check import elaborate, maps
-from dia.check.definitions import definitions
 from dia.check.kinds import as_array, as_truth, is_claim
 from dia.check.recipes import Module, Term
 from dia.check.statements import Elaborator
+from dia.check.values import Operand, Value
 from dia.passes.sequence import lowered_node
+from dia.passes.simplify import is_worth_stepping
 from dia.passes.simplify.repetition import counts_in
 from dia.syntax.parser import source_of
+from dia_runtime.errors import CheckError, Label, RunError, without_value
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import Node
+from dia_runtime.ir.array_forms import Array
+from dia_runtime.ir.node import CONTEXT, DEPTH, Node
 from dia_runtime.ir.pipeline import Pipeline, Settings
 from dia_runtime.ir.size import Size
+from dia_runtime.run.faults import explain
+from dia_runtime.run.frame import Frame
 from dia_runtime.run.program import Program
 from dia_runtime.run.single import SingleRun
-from dia_runtime.state import Measure, State
+from dia_runtime.state import State, all_matched
+from dia_runtime.values import Carrier, Scope
+
+Meaning: TypeAlias = Callable[..., tuple[Node, ...]]
+"""From an elaborator, a term, the context's width and any further widths, to the nodes that are to be computed."""
 
 
 def terms_of(module: Module, texts: Mapping[str, str], what: str) -> dict[str, Term]:
@@ -33,61 +44,120 @@ def terms_of(module: Module, texts: Mapping[str, str], what: str) -> dict[str, T
     return {name: Term(source_of(text, f"<{what} {name}>"), module) for name, text in texts.items()}
 
 
-def observable(elaborator: Elaborator, term: Term, width: Size) -> tuple[Node, bool]:
-    """The term as an array over the incoming table of that width, and whether it is a truth value, as 1 or 0."""
+def at_a_frame(
+    elaborator: Elaborator, term: Term, width: Size, weak: Mapping[str, Value], strong: Mapping[str, Value]
+) -> Operand:
+    """The term where μ is the incoming table. The model's names hide the `weak` ones, and the `strong` hide them."""
     measure = maps.placeholder(elaborator, width, frozenset())
-    scope = {"mu": measure, **(elaborator.module(term.module) if term.module else {}), "μ": measure}
-    operand = elaborator.term_among(term, scope)
+    own = elaborator.module(term.module) if term.module else {}
+    return elaborator.term_among(term, {"mu": measure, **weak, **own, **strong, "μ": measure})
+
+
+def as_numbers(elaborator: Elaborator, operand: Operand, what: str, *ranks: int) -> Node:
+    """An array, or a truth value as 1 or 0."""
     if is_claim(operand.value):
-        truth = as_truth(elaborator, operand, "an observable")
-        return build.apply(ops.SELECT, truth, build.constant(1), build.constant(0)), True
-    return as_array(elaborator, operand, "an observable"), False
+        return build.apply(ops.SELECT, as_truth(elaborator, operand, what), build.constant(1), build.constant(0))
+    return as_array(elaborator, operand, what, *ranks)
+
+
+def observable(elaborator: Elaborator, term: Term, width: Size, depth: Node | None = None) -> tuple[Node, bool]:
+    """The term as an array over the incoming table of that width, and whether it is a truth value, as 1 or 0."""
+    operand = at_a_frame(elaborator, term, width, {"depth": depth} if depth else {}, {})
+    return as_numbers(elaborator, operand, "an observable"), is_claim(operand.value)
 
 
 @attrs.frozen(eq=False)
-class _Compiled:
-    """A run of no stages, whose prologue has all that the observables read of the model."""
+class Compiled:
+    """A run of no stages, whose prologue has all that the nodes read of the model."""
 
     run: SingleRun
     nodes: tuple[Node, ...]
-    are_truths: Sequence[bool]
+    may_overflow: bool  # in a closed form, where the steps that it stands for wouldn't
 
 
-class Observer:
-    """Gives the terms' values at the frames of one run, which share their weights, positions and precision."""
+class Framewise:
+    """A term for the frames of one run, which share the precision and the memories of its start."""
 
-    def __init__(self, terms: Iterable[Term], settings: Settings) -> None:
-        self._terms, self._settings = list(terms), settings
-        self._by_width: dict[int, _Compiled] = {}
+    def __init__(self, term: Term, meaning: Meaning, settings: Settings, start: State) -> None:
+        self.term, self._meaning, self._settings, self._start = term, meaning, settings, start
+        self._compiled: dict[tuple[object, ...], Compiled] = {}
+        self._misfits: dict[tuple[int, ...], CheckError] = {}
 
-    def values(self, context: Measure) -> list[Any]:
-        """A float, a bool or an array for each term."""
-        width = context.points.shape[1]
-        with within_memory(), np.errstate(all="ignore"):
-            compiled = self._by_width.get(width) or self._by_width.setdefault(width, self._compiled(context))
-            arrays = compiled.run.observed(compiled.nodes, context.points[None])
-        values: list[Any] = []
-        for term, (array,), is_truth in zip(self._terms, arrays, compiled.are_truths, strict=True):
-            if np.isfinite(array).all():
-                values.append(bool(array) if is_truth else np.array(array) if array.ndim else float(array))
-            else:
-                values.append(self._alone(term, context))
-        return values
+    def compiled(self, *widths: int, simplify: bool = True) -> Compiled | None:
+        """None where the term doesn't fit, as `mean(μ)[2]` doesn't until the map has added a third coordinate."""
+        key = (*widths, simplify)
+        if key not in self._compiled and widths not in self._misfits:
+            try:
+                with within_memory(), np.errstate(all="ignore"):
+                    self._compiled[key] = self._compile(widths, simplify and self._settings.simplify)
+            except CheckError as error:
+                self._misfits[widths] = error
+        return self._compiled.get(key)
 
-    def _compiled(self, context: Measure) -> _Compiled:
-        width = context.points.shape[1]
-        elaborator, found = elaborate.with_sizes(
-            lambda elaborator: (elaborator, [observable(elaborator, term, width) for term in self._terms])
+    def check_fits(self, widths: Iterable[tuple[int, ...]]) -> None:
+        """It must fit at least one of these. The error is that for the widest."""
+        tried = sorted(set(widths))
+        if not any(self.compiled(*each) for each in tried):
+            raise self._misfits[tried[-1]]
+
+    def _compile(self, widths: tuple[int, ...], simplify: bool) -> Compiled:
+        context, memory = self._start.context, self._start.memory
+        elaborator, roots = elaborate.with_sizes(
+            lambda elaborator: (elaborator, self._meaning(elaborator, self.term, *widths)),
+            {name: measure.points.shape[1] for name, measure in memory.items()},
         )
-        roots = [node for node, _ in found]
         elaborate.check_complete(elaborator, roots)
-        elaborate.check_memories(elaborator.inputs, elaborator.values, roots)
-        nodes = tuple(lowered_node(root, self._settings.simplify, counts_in(elaborator)) for root in roots)
-        program = Program(Pipeline(()), elaborator.values, self._settings, [nodes])
-        return _Compiled(SingleRun.of(program, State(context), {}), nodes, [is_truth for _, is_truth in found])
+        elaborate.check_memories(elaborator.inputs, [*elaborator.values, *memory], roots)
+        measures = all_matched(elaborate.measures_read(elaborator.inputs, elaborator.values, roots), context)
+        declared = [name for name, input in elaborator.inputs.items() if input.keyword == "memory"]
+        measures |= {name: memory[name] for name in declared if name in memory}
+        counts = counts_in(elaborator)
+        nodes = tuple(lowered_node(root, simplify, counts) for root in roots)
+        program = Program(Pipeline(()), {**elaborator.values, **measures}, self._settings, [nodes])
+        may_overflow = simplify and any(is_worth_stepping(root, counts) for root in roots)
+        return Compiled(SingleRun.of(program, State(context), {}), nodes, may_overflow)
 
-    def _alone(self, term: Term, context: Measure) -> Any:
-        """The slow way, which takes the steps of a closed form that overflowed, or else names the fault's cause."""
-        has_mu = term.module is not None and "mu" in definitions(term.module)[1]
-        values = dict.fromkeys(["μ"] if has_mu else ["μ", "mu"], context)
-        return evaluated(attrs.evolve(term, values=values), self._settings, context.points.dtype)
+    def computed(
+        self, frame: Frame, widths: tuple[int, ...], given: Scope, fault_in: Callable[..., tuple[str, int] | None]
+    ) -> list[Any] | None:
+        """The nodes' values, if the term fits. `fault_in` looks at them, and names any subject and row at fault."""
+        table = frame.state.context.points[None]
+        given = {**given, CONTEXT: Carrier.of_measure(frame.state.context), DEPTH: np.array([frame.depth], float)}
+        for simplify in True, False:
+            if (compiled := self.compiled(*widths, simplify=simplify)) is None:
+                return None
+            with within_memory(), np.errstate(all="ignore"):
+                values = compiled.run.observed(compiled.nodes, table, given)
+            if (fault := fault_in(*values)) is None:
+                return values
+            if not compiled.may_overflow:
+                break
+        assert compiled is not None and fault is not None
+        scope = {**compiled.run.shared, build.incoming(widths[0]): table, **given}
+        with np.errstate(all="ignore"):
+            cause = explain(compiled.run.evaluator.careful(), compiled.nodes[0], scope, fault[1])
+        raise RunError(without_value(fault[0], cause), [Label(self.term.expression.span)], [f"at step {frame.step}"])
+
+
+class Observable(Framewise):
+    """A number, an array or a truth value at each frame."""
+
+    def __init__(self, term: Term, settings: Settings, start: State) -> None:
+        super().__init__(term, self._nodes, settings, start)
+        self._is_truth = False
+
+    def _nodes(self, elaborator: Elaborator, term: Term, width: int) -> tuple[Node]:
+        node, self._is_truth = observable(elaborator, term, width, DEPTH)
+        return (node,)
+
+    def value(self, frame: Frame) -> Any:
+        """A float, a bool or an array; or None, where the term doesn't fit the frame's space."""
+
+        def fault_in(array: Array) -> tuple[str, int] | None:
+            return None if np.isfinite(array).all() else ("this", 0)
+
+        found = self.computed(frame, frame.state.context.points.shape[1:], {}, fault_in)
+        if found is None:
+            return None
+        array = found[0][0]
+        return bool(array) if self._is_truth else np.array(array) if array.ndim else float(array)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
+import attrs
 import numpy as np
 
 from dia.check import draws, maps, matrices
@@ -334,6 +335,11 @@ def _causal(checker: Checker, span: Span, f: Operand) -> Value:
 def _cross(checker: Checker, span: Span, f: Operand, ν: Operand) -> Value:
     map = as_map(checker, f, "the first argument of cross")
     return maps.cross(checker, map, as_measure(checker, ν, "the second argument of cross"), span)
+
+
+@_builtin("timed(f, h)", "f, whose frames are the time h apart")
+def _timed(checker: Checker, span: Span, f: Operand, h: Operand) -> Value:
+    return attrs.evolve(as_map(checker, f, "the first argument of timed"), pace=as_number(checker, h, "a time"))
 
 
 @_builtin("wasserstein(μ, ν)", "the exact W₁ distance between two measures")

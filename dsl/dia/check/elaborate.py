@@ -139,7 +139,7 @@ def concrete(term: Term, width: int, memory_widths: Mapping[str, int]) -> Elabor
             raise on_input(elaborator, map, width, error) from None
 
     elaborator, result = with_sizes(work, memory_widths)
-    check_complete(elaborator, [stage.result for stage in result.stages])
+    check_complete(elaborator, [root for stage in result.stages for root in (stage.result, stage.pace) if root])
     return result
 
 
@@ -158,26 +158,27 @@ def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span, a
     span = map.span if elaborator.is_visible(map.span) else span
     check_one_space(elaborator, signature, span, "run")
     stages: list[Stage] = []
-    waiting: list[tuple[MapValue, Span | None, str, Address | None]] = [
-        (map, None, "", Address() if addressed else None)
+    waiting: list[tuple[MapValue, Span | None, str, Address | None, Node | None]] = [
+        (map, None, "", Address() if addressed else None, None)
     ]
     width = signature.source
     while waiting:
-        factor, place, part, address = waiting.pop()
+        factor, place, part, address, pace = waiting.pop()
+        pace = pace or factor.pace
         if isinstance(factor, Deferred):
-            waiting.append((maps.opened(elaborator, factor, width)[0], place, part, address))
+            waiting.append((maps.opened(elaborator, factor, width)[0], place, part, address, pace))
             continue
         place = place or (factor.span if elaborator.is_visible(factor.span) else span)
         if isinstance(factor, Chain):
             for inner, written, below in maps.factors_of(factor, address):
-                is_own = elaborator.is_visible(written)
-                waiting.append((inner, written, "", below) if is_own else (inner, place, written.excerpt(), below))
+                where = (written, "") if elaborator.is_visible(written) else (place, written.excerpt())
+                waiting.append((inner, *where, below, pace))
             continue
         rows = maps.placeholder(elaborator, width, frozenset()).rows
         with elaborator.addressed(address):
             table = maps.moved_table(elaborator, factor, rows, place)
         label = f"{part} in {place.excerpt()}" if part else place.excerpt()
-        stages.append(Stage(rows.read(), table, label, place, (len(stages), len(stages) + 1)))
+        stages.append(Stage(rows.read(), table, label, place, (len(stages), len(stages) + 1), pace))
         width = elaborator.solver.resolve(table.shape[0])
     return Elaborated(
         tuple(stages),

@@ -63,10 +63,14 @@ class MeasureValue:
 
 @attrs.frozen(eq=False)
 class MapValue:
-    """`span` is where the user made it, or where a library did if no user was calling."""
+    """`span` is where the user made it, or where a library did if no user was calling.
+
+    `pace` is the time from one of its frames to the next, which `timed` gives.
+    """
 
     span: Span
     free: Variables
+    pace: Node | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen(eq=False)

@@ -56,7 +56,11 @@ def print_observed(outcome: Outcome, thin: bool) -> None:
         times = [outcome.times[frame] for frame in frames]
         columns.append(["time", *["-" if time is None else number_text(time) for time in times]])
     for name, values in outcome.observed.items():
-        columns.append([name, *[" ".join(array_text(np.asarray(values[frame])).split()) for frame in frames]])
+        columns.append([name, *[_cell(values[frame]) for frame in frames]])
     widths = [max(map(len, column)) for column in columns]
     for row in zip(*columns, strict=True):
         say("  ".join(map(str.rjust, row, widths)))
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else " ".join(array_text(np.asarray(value)).split())

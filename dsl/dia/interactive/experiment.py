@@ -10,12 +10,14 @@ from typing import Any
 
 import attrs
 
+from dia.api.compiled import compiled_for
 from dia.api.map import Map
 from dia.api.model import Model
-from dia.api.observables import Observer, terms_of
+from dia.api.observables import Observable, terms_of
 from dia.pictures import plot
 from dia.pictures.film import record
-from dia_runtime.errors import InputError, RunError
+from dia_runtime.errors import InputError
+from dia_runtime.ir.size import known
 from dia_runtime.run.frame import Frame
 from dia_runtime.state import Measure, State
 
@@ -48,7 +50,11 @@ def experiment(
     if picture is None and not observe:
         return Outcome(map.lift(state))
     outcome = Outcome(state, {name: [] for name in observe})
-    observer = Observer(terms_of(model._module, observe, "observe").values(), map._settings)
+    terms = terms_of(model._module, observe, "observe").values()
+    observables = [Observable(term, map._settings, state) for term in terms]
+    stages = compiled_for(map._stepwise, state).elaborated.stages
+    for each in observables:
+        each.check_fits(known(table.shape) for table in (stages[0].incoming, *[stage.result for stage in stages]))
     reads = str(map.type).partition(" with ")[2].split(", ")
 
     def frames(start: State) -> Iterator[Frame]:
@@ -57,8 +63,8 @@ def experiment(
             if observe:
                 outcome.steps.append(frame.step)
                 outcome.times.append(frame.time)
-                for series, value in zip(outcome.observed.values(), _observed(observer, frame), strict=True):
-                    series.append(value)
+                for series, each in zip(outcome.observed.values(), observables, strict=True):
+                    series.append(each.value(frame))
             yield frame
 
     if picture is None:
@@ -81,10 +87,3 @@ def _with_memories(model: Model, state: State, names: Sequence[str]) -> State:
             if name in model and isinstance(model[name], Measure) and names.count(name) == 1:
                 memory[name] = model[name]
     return State(state.context, state.query, state.query_positions, memory | dict(state.memory))
-
-
-def _observed(observer: Observer, frame: Frame) -> list[Any]:
-    try:
-        return observer.values(frame.state.context)
-    except RunError as error:
-        raise RunError(error.message, error._labels, [*error._hints, f"at step {frame.step}"]) from None

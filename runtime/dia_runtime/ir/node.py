@@ -214,3 +214,6 @@ def number_of(node: Node) -> float | None:
 
 ABSENT = make(ops.ABSENT)
 CONTEXT = make(ops.CONTEXT, attribute=0, kind=Kind.CARRIER)
+# Only what is evaluated at a frame reads these: the frame's depth, which no loop binds, and points apart from μ's.
+DEPTH = make(ops.STEP, attribute=-1)
+SITES = make(ops.CONTEXT, attribute=1, kind=Kind.CARRIER)

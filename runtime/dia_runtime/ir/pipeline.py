@@ -13,7 +13,8 @@ from dia_runtime.ir.node import Loop, Node
 class Stage:
     """The table `result`, as a function of the table `incoming`; both are over the context's carrier.
 
-    It stands for the factors of the outermost ◇ chain from `factors[0]` up to `factors[1]`.
+    It stands for the factors of the outermost ◇ chain from `factors[0]` up to `factors[1]`. `pace` is the time
+    that it takes, or that each step of its loop does, if the map says so with `timed`.
     """
 
     incoming: Node
@@ -21,6 +22,7 @@ class Stage:
     label: str
     span: Span | None
     factors: tuple[int, int]
+    pace: Node | None = None
 
     @property
     def loop(self) -> Loop | None:

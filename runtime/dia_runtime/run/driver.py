@@ -72,9 +72,12 @@ class Run(ABC):
         self.executor.follow(self.program.orders[stage], scope)
         return scope
 
-    def observed(self, observables: tuple[Node, ...], table: Array) -> list[Array]:
-        """The values of one of the program's groups of observables, where the table is the context."""
-        scope = {**self.shared, build.incoming(table.shape[-1]): table}
+    def observed(self, observables: tuple[Node, ...], table: Array, given: Scope | None = None) -> list[Array]:
+        """The values of one of the program's groups of observables, where the table is the context.
+
+        `given` has what else they read of the frame, such as `DEPTH`.
+        """
+        scope = {**self.shared, build.incoming(table.shape[-1]): table, **(given or {})}
         self.executor.follow(self.program.observing[observables], scope)
         return [scope[node] for node in observables]
 

@@ -9,9 +9,14 @@ from dia_runtime.state import State
 
 @attrs.frozen(eq=False)
 class Frame:
-    """`step` counts factors and iterations from 0; `time` is the depth inside an `ode`, and None elsewhere."""
+    """`step` counts factors and iterations from 0. `time` is None but in an `ode`, a `flow` or another `timed` map."""
 
     step: int
     label: str
     time: float | None
     state: State
+
+    @property
+    def depth(self) -> float:
+        """The time or, if the frame has none, the step."""
+        return self.step if self.time is None else self.time

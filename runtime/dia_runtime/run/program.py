@@ -9,7 +9,7 @@ from dia_runtime.executor import Executor
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
 from dia_runtime.ir.fatal import with_fatal
-from dia_runtime.ir.node import CONTEXT, Node
+from dia_runtime.ir.node import CONTEXT, DEPTH, SITES, Node
 from dia_runtime.ir.order import prologue, running_order
 from dia_runtime.ir.pipeline import Pipeline, Settings
 from dia_runtime.ir.walk import ordered
@@ -47,7 +47,7 @@ class Program:
             for stage in pipeline.stages
         }
         tables = {node for group in observables for node in ordered(group) if node.op is ops.INCOMING}
-        self.observing = {group: running_order(group, given | tables) for group in observables}
+        self.observing = {group: running_order(group, given | tables | {DEPTH, SITES}) for group in observables}
         self.calls = 0
         self._prologues: dict[Any, Scope] = {}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple
@@ -23,7 +24,7 @@ EQUAL_STEPS = 100
 _ROUNDING = 1e-12  # of an ode's range
 
 
-class _Moments(NamedTuple):
+class Moments(NamedTuple):
     """Where an ode is looked at: the depths in running order, and how far through its range each is."""
 
     depths: list[float]
@@ -36,7 +37,7 @@ def frames(
     """Each frame whose step is a multiple of `every`, and the last. Wrong `times` are refused at once."""
     with np.errstate(all="ignore"):
         run = SingleRun.of(program, state, memories)
-        return _quietly(_frames(run, state, every, _moments(run, times)))
+        return _quietly(_frames(run, state, every, moments_in(ode_ranges(run), times)))
 
 
 def _quietly(work: Generator[Frame]) -> Iterator[Frame]:
@@ -51,29 +52,41 @@ def _quietly(work: Generator[Frame]) -> Iterator[Frame]:
         work.close()
 
 
-def _frames(run: Run, state: State, every: int, moments: Mapping[Stage, _Moments]) -> Generator[Frame]:
+def _frames(run: Run, state: State, every: int, moments: Mapping[Stage, Moments]) -> Generator[Frame]:
     def frame(step: int, label: str, time: float | None, table: Array) -> Frame:
         return Frame(step, label, time, moved(state, np.array(table[0], order="C")))
 
     yield Frame(0, "start", None, state)
     table, step, label, time = stacked(state)[None], 0, "start", None
+    clock = 0.0  # the latest time, from which a timed stage goes on
     is_counted = True  # whether the table is the one after `step` steps, and not at an ode's end beyond its last time
     for stage in run.program.pipeline.stages:
         depths, fractions = moments.get(stage, (None, None))
         count = run.length(stage) if depths is None else len(depths)
+        pace = _pace(run, stage)
         shown = range(every - step % every, count + 1, every)
         stops = shown if fractions is None else [fractions[done - 1] for done in shown]
         tables = run.course(stage, table, chain(stops, [run.length(stage)]))
         for done, inside in zip(shown, tables, strict=False):
-            yield frame(step + done, stage.label, None if depths is None else depths[done - 1], inside)
+            moment = depths[done - 1] if depths is not None else None if pace is None else clock + pace * done
+            yield frame(step + done, stage.label, moment, inside)
         (table,) = tables
         if depths is not None and fractions is not None:
             is_counted = fractions[-1:] == [1]
             step, label, time = step + count, stage.label, depths[-1] if is_counted else _ends(run, stage)[1]
         elif count:
-            step, label, time, is_counted = step + count, stage.label, None, True
+            step, label, is_counted = step + count, stage.label, True
+            time = None if pace is None else clock + pace * count
+        clock = clock if time is None else time
     if step % every or not is_counted:
         yield frame(step + (not is_counted), label, time, table)
+
+
+def _pace(run: Run, stage: Stage) -> float | None:
+    if stage.pace is None:
+        return None
+    pace = float(run.executor.evaluate([stage.pace])[0].item())
+    return pace if math.isfinite(pace) else None  # then the stage's own fault, if it has one, says more
 
 
 def _ends(run: Run, stage: Stage) -> tuple[float, float]:
@@ -81,10 +94,13 @@ def _ends(run: Run, stage: Stage) -> tuple[float, float]:
     return float(run.shared[parts.start].item()), float(run.shared[parts.stop].item())
 
 
-def _moments(run: Run, times: Floats | None) -> dict[Stage, _Moments]:
-    """Each ode takes the times that lie in its range."""
+def ode_ranges(run: Run) -> dict[Stage, tuple[float, float]]:
     stages = run.program.pipeline.stages
-    ranges = {stage: _ends(run, stage) for stage in stages if stage.loop and stage.result.op is ops.ODE}
+    return {stage: _ends(run, stage) for stage in stages if stage.loop and stage.result.op is ops.ODE}
+
+
+def moments_in(ranges: Mapping[Stage, tuple[float, float]], times: Floats | None) -> dict[Stage, Moments]:
+    """Each ode takes the times that lie in its range."""
     if times is None:
         return {stage: _equal_steps(*ends) for stage, ends in ranges.items()}
     if not ranges:
@@ -104,16 +120,16 @@ def _moments(run: Run, times: Floats | None) -> dict[Stage, _Moments]:
     return moments
 
 
-def _equal_steps(start: float, stop: float) -> _Moments:
+def _equal_steps(start: float, stop: float) -> Moments:
     count = EQUAL_STEPS if start != stop else 1
-    return _Moments(np.linspace(start, stop, count + 1)[1:].tolist(), np.linspace(0, 1, count + 1)[1:].tolist())
+    return Moments(np.linspace(start, stop, count + 1)[1:].tolist(), np.linspace(0, 1, count + 1)[1:].tolist())
 
 
-def _within(times: Floats, start: float, stop: float) -> _Moments:
+def _within(times: Floats, start: float, stop: float) -> Moments:
     """A time that only rounding parts from an end is at that end."""
     fractions = (times - start) / (stop - start) if start != stop else np.where(times == start, 1.0, np.inf)
     fractions[(fractions < 0) & (fractions > -_ROUNDING)] = 0
     fractions[np.abs(fractions - 1) < _ROUNDING] = 1
     order = np.argsort(fractions, kind="stable")
     order = order[(fractions[order] >= 0) & (fractions[order] <= 1)]
-    return _Moments(times[order].tolist(), fractions[order].tolist())
+    return Moments(times[order].tolist(), fractions[order].tolist())

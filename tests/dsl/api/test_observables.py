@@ -66,3 +66,52 @@ def test_the_model_is_not_checked_again_at_each_frame(monkeypatch):
         return len(counted)
 
     assert cost(30) == cost(2)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_depth_is_the_time_or_else_the_step(backend):
+    observe = {"d": "depth", "gap": "wasserstein(μ, push(evolve(x => -x, depth), context))"}
+    values = observed(HALVING + "map main = evolve(x => -x, 2)", observe, backend=backend)
+    assert values["d"] == pytest.approx(np.linspace(0, 2, 101))
+    assert max(values["gap"]) < 1e-6
+    looped = {"m": "mean(push((x => x + depth)^2, μ))[0]"}
+    assert observed(HALVING + "map main = id^2", looped, backend=backend)["m"] == [1, 3, 5]
+
+
+def test_a_models_own_depth_hides_the_frames():
+    assert observed(HALVING + "param depth = 2\nmap main = id^depth", {"d": "depth"})["d"] == [2, 2, 2]
+
+
+def test_an_observable_starts_once_the_map_has_added_its_coordinate():
+    source = HALVING + "map main = (x => h * x)^2 ◇ (x => concat(x, 8))"
+    assert observed(source, {"z": "mean(μ)[2]"})["z"] == [None, 8, 4, 2]
+    with pytest.raises(dia.CheckError, match="axis of size 3"):
+        observed(source, {"z": "mean(μ)[3]"})
+
+
+def test_an_observable_reads_the_states_memory():
+    source = HALVING + "memory goal : P(R^2)\nmap main = (x => x + mean(goal))^2"
+    state = dia.State([[0, 0]], memory={"goal": [[3, 4]]})
+    assert observed(source, {"far": "wasserstein(μ, goal)"}, state)["far"] == pytest.approx([5, 0, 5])
+
+
+@pytest.mark.parametrize(
+    ("text", "every", "times"),
+    [
+        ("flow(attract, 0.25, 3)", 1, [0.25, 0.5, 0.75]),
+        ("rk4(attract, 0.1, 5)", 2, [0.2, 0.4, 0.5]),
+        ("flow(attract, 0.5, 1) ◇ center ◇ flow(attract, 0.1, 2)", 1, [0.1, 0.2, None, 0.7]),
+        ("causal(flow(x => -x, -0.5, 2))", 1, [-0.5, -1]),
+        ("timed((normalize ◇ residual(attract, 0.3))^2, 0.3)", 1, [0.3, 0.6]),
+        ("flow(attract, 1, 1) ◇ evolve(attract, 2)", 100, [2, 3]),
+        ("residual(attract, 0.3)^2", 1, [None, None]),
+    ],
+)
+def test_the_frames_of_a_flow_have_a_time(text, every, times):
+    frames = list(dia.expr(text).trace(np.float32([[1, 2], [3, 5]]), every))
+    assert [frame.time for frame in frames] == pytest.approx([None, *times], abs=1e-14)
+
+
+def test_the_time_follows_a_param_through_an_annotation():
+    model = dia.loads(HALVING + "map main : R^2 ~> R^2 = flow(attract, h, 2)").bind(h=0.125)
+    assert [frame.depth for frame in model.main.trace(model["context"])] == [0, 0.125, 0.25]

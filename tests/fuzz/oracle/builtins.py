@@ -228,5 +228,6 @@ BUILTINS = {name: nearly(function) for name, function in _SMOOTH.items()} | {
     "sphere": sphere,
     "push": lambda f, μ: μ.push(as_map(f)),
     "causal": lambda f: maps.causal(as_map(f)),
+    "timed": lambda f, h: as_map(f),
     "cross": lambda f, ν: maps.cross(as_map(f), ν),
 }
