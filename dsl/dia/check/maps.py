@@ -223,13 +223,15 @@ def causal(checker: Checker, map: MapValue, span: Span) -> MapValue:
         horizon = position if horizon in (ABSENT, position) else build.apply(ops.MINIMUM, horizon, position)
         return apply(checker, map, attrs.evolve(measure, horizon=horizon, masked_by=place), point, position)
 
-    return Formula(place, map.free, value_at, pace=map.pace)
+    return Formula(place, map.free, value_at)
 
 
 def cross(checker: Checker, map: MapValue, memory: MeasureValue, span: Span) -> MapValue:
     place = checker.visible(span)
-    fixed, free = attrs.evolve(memory, fixed_by=place), map.free | memory.free
-    return Formula(place, free, lambda _, point, position: apply(checker, map, fixed, point, position), pace=map.pace)
+    fixed = attrs.evolve(memory, fixed_by=place)
+    return Formula(
+        place, map.free | memory.free, lambda _, point, position: apply(checker, map, fixed, point, position)
+    )
 
 
 def lifted(

@@ -101,7 +101,7 @@ def test_an_observable_reads_the_states_memory():
         ("flow(attract, 0.25, 3)", 1, [0.25, 0.5, 0.75]),
         ("rk4(attract, 0.1, 5)", 2, [0.2, 0.4, 0.5]),
         ("flow(attract, 0.5, 1) ◇ center ◇ flow(attract, 0.1, 2)", 1, [0.1, 0.2, None, 0.7]),
-        ("causal(flow(x => -x, -0.5, 2))", 1, [-0.5, -1]),
+        ("flow(causal(attract), -0.5, 2)", 1, [-0.5, -1]),
         ("timed((normalize ◇ residual(attract, 0.3))^2, 0.3)", 1, [0.3, 0.6]),
         ("flow(attract, 1, 1) ◇ evolve(attract, 2)", 100, [2, 3]),
         ("residual(attract, 0.3)^2", 1, [None, None]),
