@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from dia.models.pretrained import load_pretrained as load_pretrained
     from dia.pictures import plot as plot
     from dia.sweeps import Sweep as Sweep
+    from dia.sweeps import load_sweep as load_sweep
     from dia.sweeps import sweep as sweep
     from dia_runtime.distances.transport import wasserstein as wasserstein
     from dia_runtime.errors import CheckError as CheckError
@@ -60,6 +61,7 @@ _HOMES = {
     "import_model": "dia.models.importing",
     "load": "dia.api.model",
     "load_pretrained": "dia.models.pretrained",
+    "load_sweep": "dia.sweeps",
     "loads": "dia.api.model",
     "plot": "dia.pictures",
     "stability": "dia.analysis.stability",

@@ -2,5 +2,6 @@
 
 from dia.sweeps.driver import sweep
 from dia.sweeps.result import Failure, Sweep
+from dia.sweeps.store import load_sweep
 
-__all__ = ["Failure", "Sweep", "sweep"]
+__all__ = ["Failure", "Sweep", "load_sweep", "sweep"]

@@ -11,6 +11,7 @@ import numpy as np
 
 from dia.sweeps.result import MAX_FAILURES, Failure
 from dia.sweeps.sized import Sized
+from dia.sweeps.spread import Spread, spread_of
 from dia_runtime import progress
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.errors import DiaError, RunError
@@ -29,11 +30,12 @@ Block: TypeAlias = tuple[range, ...]
 class Part:
     """By observable, the `sums` of the finite values and, if any weren't, how many are `missing`.
 
-    Each is (*cells, frames, *shape), for the block's own cells and frames.
+    Each array is (*cells, frames, *shape), for the block's own cells and frames. An average has `spreads`.
     """
 
     sums: Mapping[str, Array]
     missing: Mapping[str, Array]
+    spreads: Mapping[str, Spread]
     failures: list[Failure]
     failed: int
 
@@ -123,20 +125,26 @@ class _Runs:
 
     def part(self) -> Part:
         averaged = tuple(index for index, axis in enumerate(self.study.axes) if axis.averaged)
-        sums, missing = {}, {}
+        sums, missing, spreads = {}, {}, {}
         causes = {run: ", ".join([error.message, *error._hints]) for run, error in self.faults.items()}
         for name, values in zip(self.study.observables, self.values, strict=True):
-            shape, bad = (*self.shape, *values.shape[1:]), ~np.isfinite(values)
-            if bad.any():
-                values[bad] = 0
-                missing[name] = bad.reshape(shape).sum(averaged)
-                bad_frames = bad.reshape(*bad.shape[:2], -1).any(-1)
-                for run in np.flatnonzero(bad_frames.any(-1)).tolist():
-                    step = self.sized.steps[bad_frames[run].argmax()]
-                    causes.setdefault(run, f"the observable {name} has no finite value at step {step}")
-            sums[name] = values.reshape(shape).sum(averaged)
+            bad_frames = ~np.isfinite(values).reshape(*values.shape[:2], -1).all(-1)
+            for run in np.flatnonzero(bad_frames.any(-1)).tolist():
+                step = self.sized.steps[bad_frames[run].argmax()]
+                causes.setdefault(run, f"the observable {name} has no finite value at step {step}")
+            grid, within, frames = values.reshape(*self.shape, *values.shape[1:]), None, len(self.shape)
+            if self.study.averages_frames:
+                each = spread_of(grid, (frames,))
+                grid = np.expand_dims(each.origin + each.offset, frames)
+                within = np.expand_dims(each.length, frames) / math.sqrt(values.shape[1])
+            if self.study.averaged:
+                spreads[name] = spread_of(grid, averaged, within)
+            if bad_frames.any():
+                bad = ~np.isfinite(grid)
+                grid, missing[name] = np.where(bad, 0, grid), bad.sum(averaged)
+            sums[name] = grid.sum(averaged)
         failures = [Failure(self._named(run), causes[run]) for run in sorted(causes)[:MAX_FAILURES]]
-        return Part(sums, missing, failures, len(causes))
+        return Part(sums, missing, spreads, failures, len(causes))
 
     def _named(self, run: int) -> dict[str, Any]:
         places = zip(self.study.axes, self.block, self.indices[:, run], strict=True)

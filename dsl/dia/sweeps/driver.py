@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Literal
 
@@ -34,7 +34,8 @@ def sweep(
     *,
     out: str | os.PathLike[str] | None = None,
     force: bool = False,
-    map: str = "main",
+    from_step: int | None = None,
+    map: str | Sequence[str] = "main",
     context: object = None,
     dtype: object = None,
     backend: Literal["auto", "numpy", "native"] = "auto",
@@ -46,15 +47,15 @@ def sweep(
     """Runs the model's map on its context for each combination of the values in `over`.
 
     `observe` maps names to expressions in μ, which are evaluated at every `every`-th frame and averaged over the
-    axes in `average`. `scheduler` is a Dask address or Client. With `out`, an .npz, the result is saved and an
-    interrupted sweep resumes; `force` runs a stored one again. `map` is an expression, and `context` an expression
-    or a measure.
+    axes in `average`. "step" there averages over the frames, from `from_step` on. `scheduler` is a Dask address or
+    Client. With `out`, an .npz, the result is saved and an interrupted sweep resumes; `force` runs a stored one
+    again. `map` is an expression, or a list of them for an axis named "map". `context` is an expression or a measure.
     """
     expect(force, bool, "force", "True or False")
     changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol, "max_step": max_step}
     settings = changed(Settings(), {name: value for name, value in changes.items() if value is not None})
     with within_memory():
-        study = study_of(model, over, observe, average, every, map, context, dtype, settings)
+        study = study_of(model, over, observe, average, every, map, context, dtype, settings, from_step)
         sweeper = Sweeper(study, scheduler, out, force)
         for notice in sweeper.other_releases("force=True"):
             warnings.warn(notice, stacklevel=2)

@@ -25,9 +25,10 @@ def fingerprint(study: Study) -> str:
     how = _SCHEME, study.every, study.dtype, study.settings.simplify, study.settings.rtol
     # 0.1.0 read the model's own context there, so its numbers are another sweep's.
     is_context_replaced = study.context != "context" and "context" in study.names_read[0]
-    longest = [] if study.settings.max_step is None else [("max_step", study.settings.max_step)]
+    later = [("max_step", study.settings.max_step), ("from_step", study.from_step)]
+    used = [(name, value) for name, value in later if value is not None]
     digest = hashlib.sha256()
-    for piece in _pieces([*parts, *how, *["context replaced"] * is_context_replaced, *longest], {}):
+    for piece in _pieces([*parts, *how, *["context replaced"] * is_context_replaced, *used], {}):
         digest.update(len(piece).to_bytes(8, "little"))
         digest.update(piece)
     return digest.hexdigest()

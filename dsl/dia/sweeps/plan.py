@@ -11,7 +11,7 @@ import numpy as np
 
 from dia.sweeps.blocks import Block
 from dia.sweeps.result import at
-from dia.sweeps.sized import Sized, sized_at, steps_up_to
+from dia.sweeps.sized import Sized, sized_at, steps_before, steps_up_to
 from dia.sweeps.study import Study
 from dia.syntax.builder import plain
 from dia_runtime import progress
@@ -30,6 +30,7 @@ MAX_SIZES = 10_000
 MAX_FRAMES = 10**7
 
 _COPIES = 6  # of the result, at the most: sums and counts, and the values of one run on their way
+_COPIES_WITH_DEVIATIONS = 12
 _BLOCK_RUNS = 1024
 _BLOCK_ENTRIES = 2**21  # of the widest array
 _BLOCK_WORK = 2e9  # in pairs times coordinates: about a second
@@ -76,12 +77,17 @@ class Plan:
 
     @property
     def steps(self) -> Array:
-        return steps_up_to(max(sum(group.sized.counts) for group in self.groups), self.study.every)
+        return steps_up_to(max(sum(group.sized.counts) for group in self.groups), self.study)
+
+    def axes(self, averaged: bool = False) -> dict[str, Array]:
+        """The values of the axes that the result keeps, or of the others."""
+        given = {axis.name: axis.given for axis in self.study.axes} | {self.study.frame_axis: self.steps}
+        return {name: ticks for name, ticks in given.items() if (name in self.study.averaged) == averaged}
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of each observable's result."""
-        lead = (*self.study.cells, len(self.steps))
+        """Of each observable's sums, in which an average over the frames is one frame."""
+        lead = (*self.study.cells, 1 if self.study.averages_frames else len(self.steps))
         return {name: (*lead, *shape) for name, shape in self.groups[0].sized.shapes.items()}
 
     @property
@@ -95,6 +101,8 @@ class Plan:
 
     @property
     def times(self) -> Array | None:
+        if self.study.averages_frames:
+            return None
         ends = set()
         for sized in (group.sized for group in self.groups):
             loop = sized.stages[0].loop
@@ -111,7 +119,8 @@ class Plan:
         named = set().union(*self.study.names_read)
         for index, axis in enumerate(self.study.axes):
             # A size leaves no input in the graph, and one that nothing names may still decide another: d = H * r.
-            if index in self.groups[0].point and (plain(axis.name) in named or not self._is_same_along(index)):
+            is_named = axis.kind == "map" or plain(axis.name) in named
+            if index in self.groups[0].point and (is_named or not self._is_same_along(index)):
                 read.add(index)
         return [axis.name for index, axis in enumerate(self.study.axes) if index not in read]
 
@@ -132,7 +141,7 @@ class Plan:
 
 def plan_of(study: Study) -> Plan:
     """Which params decide sizes may itself depend on sizes, so the search starts again when it finds another."""
-    baked = {index for index, axis in enumerate(study.axes) if axis.is_dim}
+    baked = {index for index, axis in enumerate(study.axes) if axis.kind in ("dim", "map")}
     found: dict[frozenset[tuple[int, int]], Sized] = {}
     while True:
         axes, groups = sorted(baked), list[Group]()
@@ -149,7 +158,7 @@ def plan_of(study: Study) -> Plan:
                 if not sized.baked <= baked:
                     baked |= sized.baked
                     break
-                _check_fits(sized)
+                _check_fits(sized, point)
                 groups.append(Group(point, sized, _tile(sized, point)))
                 _check_alike(groups[0], groups[-1])
                 task.advance(1)
@@ -182,18 +191,26 @@ def _check_alike(first: Group, other: Group) -> None:
 
 
 def _frames(sized: Sized) -> int:
-    return -(-sum(sized.counts) // sized.study.every) + 1
+    steps = steps_before(sum(sized.counts), sized.study)
+    return max(0, -((steps.start - steps.stop) // steps.step)) + 1  # len overflows on a huge range
 
 
-def _check_fits(sized: Sized) -> None:
+def _check_fits(sized: Sized, point: Mapping[int, int]) -> None:
+    study, last = sized.study, sum(sized.counts)
+    if last < (study.from_step or 0):
+        hints = [f"with {_named(study, point)}"] * bool(point)
+        raise InputError(
+            f"an average is to start at step {study.from_step}, and a run ends at step {last}", hints=hints
+        )
     if _frames(sized) > MAX_FRAMES:
         hints = ["keep fewer with every"]
         raise InputError(f"a run has {_frames(sized):,} frames, and the limit is {MAX_FRAMES:,}", hints=hints)
-    memory = memory_bytes()
-    numbers = math.prod(sized.study.cells) * _frames(sized) * sum(map(math.prod, sized.shapes.values()))
-    if 8 * _COPIES * numbers > memory:
+    cells, frames = math.prod(study.cells), _frames(sized)
+    numbers = (cells + frames if study.averages_frames else cells * frames) * sum(map(math.prod, sized.shapes.values()))
+    most = memory_bytes() // 8 // (_COPIES_WITH_DEVIATIONS if study.averaged else _COPIES)
+    if numbers > most:
         raise InputError(
-            f"this sweep's result has {numbers:,} numbers, and this computer can work with {memory // 8 // _COPIES:,}",
+            f"this sweep's result has {numbers:,} numbers, and this computer can work with {most:,}",
             hints=["average over an axis, or keep fewer frames with every"],
         )
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
 
 from dia.check.names import suggestion
+from dia.pictures import plot_sweep
+from dia.sweeps.picture import layout_of
 from dia_runtime.errors import InputError
 from dia_runtime.ir.array_forms import Array
 
@@ -32,7 +34,8 @@ class Failure:
 
 
 def at(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} = {reprlib.repr(value)}" for name, value in values.items())
+    spelt = {name: value if isinstance(value, str) else reprlib.repr(value) for name, value in values.items()}
+    return ", ".join(f"{name} = {text}" for name, text in spelt.items())
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -46,6 +49,7 @@ class Sweep:
 
     _values: Mapping[str, Array]
     _survivors: Mapping[str, tuple[Array, Array]]
+    _deviations: Mapping[str, tuple[Array, Array]]
     axes: Mapping[str, Array]
     averaged: Mapping[str, Array]
     last_step: Array
@@ -78,27 +82,41 @@ class Sweep:
             return self._survivors[name]
         return values, np.full(values.shape, self.runs // self.last_step.size)
 
-    def plot(self, path: str | os.PathLike[str] | None = None, *, title: str | None = None) -> Figure:
-        """Curves for one axis, and a heat map for two. The frames count as an axis, unless there are two others."""
-        from dia.pictures import plot_sweep
+    def std(self, name: str) -> Array:
+        """The standard deviation over the averaged names, frames too, as `numpy.std` gives it."""
+        return self._deviation_and_error(name)[0]
 
-        values, axes = self._values, drawn_axes(self.axes, self.times)
-        *swept, frames = axes
-        if len(axes[frames]) == 2 and self.last_step.size > 1:  # only the ends were kept, and the last is the result
-            values = {name: array.take([-1], axis=len(swept)) for name, array in values.items()}
-            axes[frames] = axes[frames][-1:]
-        return plot_sweep(values, axes, path=path, title=title)
+    def error(self, name: str) -> Array:
+        """The standard error of the mean, from the runs' own values or means over frames. It is NaN for one run."""
+        return self._deviation_and_error(name)[1]
+
+    def _deviation_and_error(self, name: str) -> tuple[Array, Array]:
+        self[name]  # refuses another name
+        if not self.averaged:
+            raise InputError("the sweep averages over nothing, so it has no deviations", hints=["average over a seed"])
+        if name not in self._deviations:
+            hints = ["run it again with --force (in Python, force=True)"]
+            raise InputError("the sweep has no deviations, since dia 0.1.0 made runs of it and kept none", hints=hints)
+        return self._deviations[name]
+
+    @property
+    def _has_frames(self) -> bool:
+        return bool(len(self.axes) > self.last_step.ndim)
+
+    def plot(
+        self, path: str | os.PathLike[str] | None = None, *, title: str | None = None, log: str | Iterable[str] = ()
+    ) -> Figure:
+        """Curves with bands of one standard error, or a heat map. `log` names observables, axes or "depth"."""
+        layout = layout_of(self.axes, self._has_frames, self.times, self._values, log)
+        frames = (*[slice(None)] * self.last_step.ndim, slice(-1, None)) if layout.is_final else ...
+        values = {name: array[frames] for name, array in self._values.items()}
+        errors = {name: error[frames] for name, (_, error) in self._deviations.items()}
+        return plot_sweep(
+            values, layout.axes, path=path, title=title, errors=errors, log=layout.log, has_frames=layout.has_frames
+        )
 
     def __repr__(self) -> str:
         axes = ", ".join(f"{name} ({len(values)})" for name, values in self.axes.items())
         failed = f", {self.failed:,} failed" if self.failed else ""
-        return f"<Sweep of {', '.join(self)} over {axes}: {self.runs:,} run{'s' * (self.runs != 1)}{failed}>"
-
-
-def drawn_axes(axes: Mapping[str, Array], times: Array | None) -> dict[str, Array]:
-    """An axis of arrays is drawn by its indices, and the frames of an `ode` by their times."""
-    *swept, (frames, steps) = axes.items()
-    drawn = dict(
-        (name, values) if values.ndim == 1 else (f"{name} (index)", np.arange(len(values))) for name, values in swept
-    )
-    return drawn | ({frames: steps} if times is None or "time" in drawn else {"time": times})
+        runs = f"{self.runs:,} run{'s' * (self.runs != 1)}"
+        return f"<Sweep of {', '.join(self)}{' over ' * bool(axes)}{axes}: {runs}{failed}>"

@@ -88,7 +88,7 @@ class Sized:
 
     @functools.cached_property
     def steps(self) -> Array:
-        return steps_up_to(sum(self.counts), self.study.every)
+        return steps_up_to(sum(self.counts), self.study)
 
     @functools.cached_property
     def stops(self) -> list[Array]:
@@ -100,7 +100,7 @@ class Sized:
     @functools.cached_property
     def watches(self) -> list[Watch]:
         """They give the frames at `steps`, in order."""
-        watches = [Watch(0, self.watched[width_of(self.context)])]
+        watches = [Watch(0, self.watched[width_of(self.context)])] if self.steps[0] == 0 else []
         for index, (stage, stops) in enumerate(zip(self.stages, self.stops, strict=True)):
             observables = self.watched[width_of(stage.result)]
             if len(stops):
@@ -123,13 +123,19 @@ def width_of(table: Node) -> int:
     return known(table.shape)[0]
 
 
-def steps_up_to(last: int, every: int) -> Array:
-    return np.append(np.arange(0, last, min(every, last or 1)), last)
+def steps_before(last: int, study: Study) -> range:
+    """Those that a frame follows, but for the last."""
+    return range(-(-(study.from_step or 0) // study.every) * study.every, last, study.every)
+
+
+def steps_up_to(last: int, study: Study) -> Array:
+    return np.append(np.fromiter(steps_before(last, study), int), last)
 
 
 def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
     """`point` has an index for some axes; the others are at their first value."""
-    values = {axis.name: axis.values[point.get(index, 0)] for index, axis in enumerate(study.axes)}
+    chosen = [(axis, axis.values[point.get(index, 0)]) for index, axis in enumerate(study.axes)]
+    values = {axis.name: value for axis, value in chosen if axis.kind in ("param", "dim")}
     module = bound(study.module, values)
     if module.inferred or any(axis.values.ndim > 1 for axis in study.axes):  # the shapes may now give other dims
         module = elaborate.checked(module, since=len(module.units))
@@ -139,7 +145,7 @@ def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
         context = Term(source_of("context", "<context>"), None, {"context": study.context})
     if study.context != "context" and "context" in study.names_read[0]:
         module = overridden(module, "context", context if isinstance(study.context, str) else study.context)
-    map = Term(source_of(study.map, "<map>"), module)
+    map = Term(source_of(study.map if isinstance(study.map, str) else study.map[point.get(0, 0)], "<map>"), module)
     terms = terms_of(module, study.observables, "observable")
 
     elaborator, table, elaborated, observables = elaborate.with_sizes(
@@ -160,7 +166,7 @@ def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
     keys = {
         index: key_of[id(module.values[declarations[plain(axis.name)][0], plain(axis.name)])]
         for index, axis in enumerate(study.axes)
-        if not axis.is_dim
+        if axis.kind == "param"
     }
     baked = frozenset(
         index for index in range(len(study.axes)) if index not in keys or keys[index] in elaborator.size_keys

@@ -13,22 +13,25 @@ from typing import Any
 import attrs
 import numpy as np
 
+from dia.api.arguments import expect
 from dia.files.archives import read_npz
 from dia.files.replace import check_writable, replacing
 from dia.sweeps import release
 from dia.sweeps.identity import fingerprint
 from dia.sweeps.plan import Plan
 from dia.sweeps.result import Failure, Sweep
-from dia.sweeps.tally import Tally, result_of
+from dia.sweeps.spread import Spread
+from dia.sweeps.tally import Tally
 from dia_runtime.errors import InputError
 from dia_runtime.ir.array_forms import Array
 
-VERSION = 1
+VERSION = 2
 
 _HEADER = "dia.sweep"
 _SECONDS_BETWEEN_SAVES = 2.0
 _WORK_PER_SAVE = 20  # a large tally is saved less often, so that saving stays a small share of the time
-_UNREADABLE = (InputError, OSError, KeyError, TypeError, ValueError)
+_DAMAGED = (KeyError, IndexError, TypeError, ValueError)
+_UNREADABLE = (InputError, OSError, *_DAMAGED)
 
 
 def checked_path(out: object) -> Path:
@@ -54,18 +57,13 @@ class Store:
 
     def strangers(self) -> list[Path]:
         """What other sweeps with this result's name left when they were interrupted."""
-        beside = [path for path in self.path.parent.glob("*.partial") if path != self.partial]
-        return sorted(path for path in beside if path.name.rsplit(".", 2)[0] == self.path.name)
+        return [path for path in _partials(self.path) if path != self.partial]
 
     def finished(self) -> Sweep | None:
         """The result in the file, if it is this very sweep's. Any other file is replaced in the end."""
         try:
             header, arrays = self._read(self.path)
-            values = self._each(arrays, "", required=True)
-            means, counts = self._each(arrays, "dia.survivors."), self._each(arrays, "dia.counts.")
-            survivors = {name: (means[name], counts[name]) for name in means}
-            result = result_of(self.plan, values, survivors, int(header["failed"]), _failures(header))
-            self.releases = _releases(header)
+            result, self.releases = _result(header, arrays), _releases(header)
         except _UNREADABLE:
             return None
         return result
@@ -79,7 +77,11 @@ class Store:
             # The blocks stay as they were cut, on however many cores the sweep began.
             tiles = zip(self.plan.groups, header["tiles"], strict=True)
             groups = tuple(attrs.evolve(group, tile=tuple(map(int, tile))) for group, tile in tiles)
-            sums, missing = self._each(arrays, "dia.sums.", required=True), self._each(arrays, "dia.missing.")
+            shapes, cells = self.plan.shapes, self.plan.study.cells
+            sums, missing = _each(arrays, "dia.sums.", shapes, required=True), _each(arrays, "dia.missing.", shapes)
+            stacks = {name: (len(Spread._fields), *shape) for name, shape in shapes.items()}
+            spreads = _each(arrays, "dia.spread.", stacks)
+            added = arrays["dia.added"].reshape(cells) if spreads else np.zeros(cells, int)
             counts = [int(header[name]) for name in ("failed", "blocks", "done")]
             releases = _releases(header)
         except _UNREADABLE:
@@ -90,21 +92,15 @@ class Store:
         if force and releases != [release.version()]:
             return None
         self._saved_blocks, self.releases = counts[1], releases
-        return Tally(Plan(self.plan.study, groups), sums, missing, _failures(header), counts[0], counts[1], counts[2])
+        plan = Plan(self.plan.study, groups)
+        return Tally(plan, sums, spreads, added, missing, _failures(header), counts[0], counts[1], counts[2])
 
     def _read(self, path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays = read_npz(path)
         header = json.loads(arrays[_HEADER].item())
-        if (header["version"], header["fingerprint"]) != (VERSION, self.fingerprint):
+        if header["version"] > VERSION or header["fingerprint"] != self.fingerprint:
             raise ValueError("another sweep's")
         return header, arrays
-
-    def _each(self, arrays: Mapping[str, Array], prefix: str, required: bool = False) -> dict[str, Array]:
-        shapes = self.plan.shapes
-        found = {name: arrays[prefix + name] for name in shapes if required or prefix + name in arrays}
-        if any(array.shape != shapes[name] for name, array in found.items()):
-            raise ValueError("of another shape")
-        return found
 
     def save_if_due(self, tally: Tally) -> None:
         if time.monotonic() >= self._due and tally.runs < self.plan.study.runs:
@@ -117,6 +113,10 @@ class Store:
         header = self._header(tally) | {"done": tally.runs, "blocks": tally.blocks}
         arrays = {f"dia.sums.{name}": sums for name, sums in tally.sums.items()}
         arrays |= {f"dia.missing.{name}": missing for name, missing in tally.missing.items()}
+        if tally.spreads:
+            arrays |= {f"dia.spread.{name}": stack for name, stack in tally.spreads.items()} | {
+                "dia.added": tally.added
+            }
         _write(self.partial, header | {"tiles": [group.tile for group in tally.plan.groups]}, arrays)
         now = time.monotonic()
         self._saved_blocks, self._due = tally.blocks, now + max(_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (now - began))
@@ -127,6 +127,8 @@ class Store:
             arrays["dia.times"] = result.times
         for name, (means, counts) in result._survivors.items():
             arrays |= {f"dia.survivors.{name}": means, f"dia.counts.{name}": counts}
+        for name, (deviation, error) in result._deviations.items():
+            arrays |= {f"dia.std.{name}": deviation, f"dia.error.{name}": error}
         _write(self.path, self._header(result), arrays)
         self.partial.unlink(missing_ok=True)
 
@@ -137,12 +139,65 @@ class Store:
             "fingerprint": self.fingerprint,
             "releases": list(dict.fromkeys([*self.releases, release.version()])),
             "observables": dict(study.observables),
-            "axes": [axis.name for axis in study.axes if not axis.averaged] + [study.frame_axis],
-            "averaged": [axis.name for axis in study.axes if axis.averaged],
+            "axes": list(self.plan.axes()),
+            "averaged": study.averaged,
             "runs": study.runs,
             "failed": outcome.failed,
             "failures": [{"values": failure.values, "message": failure.message} for failure in outcome.failures],
         }
+
+
+def load_sweep(path: str | os.PathLike[str]) -> Sweep:
+    """The finished sweep that `out` stored in this file, with this release of dia or an earlier one."""
+    expect(path, str | os.PathLike, "path", "a file's name")
+    file = Path(os.path.expanduser(path))
+    try:
+        arrays = read_npz(file)
+    except OSError as error:
+        hints = [f"{other} is from an interrupted sweep, which its command resumes" for other in _partials(file)]
+        raise InputError(f"can't read {file}: {error.strerror}", hints=hints) from None
+    if _HEADER not in arrays:
+        raise InputError(f"{file} holds no sweep", hints=["dia sweep --out FILE.npz writes one"])
+    try:
+        header = json.loads(arrays[_HEADER].item())
+        if header["version"] > VERSION:
+            raise InputError(f"{file} is from a later release of dia, {_releases(header)[-1]}", hints=["upgrade dia"])
+        if "done" in header:
+            cause = f"{file} holds an interrupted sweep, with {header['done']:,} of {header['runs']:,} runs"
+            raise InputError(cause, hints=["the command that began it resumes it"])
+        return _result(header, arrays)
+    except _DAMAGED:
+        raise InputError(f"{file} is damaged: its arrays aren't those that its entry {_HEADER} describes") from None
+
+
+def _partials(path: Path) -> list[Path]:
+    return sorted(other for other in path.parent.glob("*.partial") if other.name.rsplit(".", 2)[0] == path.name)
+
+
+def _each(
+    arrays: Mapping[str, Array], prefix: str, shapes: Mapping[str, tuple[int, ...]], required: bool = False
+) -> dict[str, Array]:
+    found = {name: arrays[prefix + name] for name in shapes if required or prefix + name in arrays}
+    if any(array.shape != shapes[name] or array.dtype.kind not in "fi" for name, array in found.items()):
+        raise ValueError("of another shape")
+    return found
+
+
+def _result(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Sweep:
+    axes, averaged = ({name: arrays[name] for name in header[key]} for key in ("axes", "averaged"))
+    lead, last_step, times = tuple(map(len, axes.values())), arrays["dia.last_step"], arrays.get("dia.times")
+    shapes = {name: (*lead, *arrays[name].shape[len(lead) :]) for name in header["observables"]}
+    if last_step.shape not in (lead, lead[:-1]) or (times is not None and times.shape != lead[-1:]):
+        raise ValueError("of another shape")
+
+    def pairs(*prefixes: str) -> dict[str, tuple[Array, Array]]:
+        first, second = (_each(arrays, prefix, shapes) for prefix in prefixes)
+        return {name: (first[name], second[name]) for name in first}
+
+    values = _each(arrays, "", shapes, required=True)
+    survivors, deviations = pairs("dia.survivors.", "dia.counts."), pairs("dia.std.", "dia.error.")
+    counts = int(header["runs"]), int(header["failed"]), tuple(_failures(header))
+    return Sweep(values, survivors, deviations, axes, averaged, last_step, times, *counts)
 
 
 def _releases(header: Mapping[str, Any]) -> list[str]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
+import numbers
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sized
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 import numpy as np
@@ -31,20 +33,20 @@ OWN_PREFIX = "dia."  # of the entries in a stored sweep that are neither observa
 
 @attrs.frozen(eq=False)
 class Axis:
-    """`values` is (count, *shape). `name` is spelt as the user gave it."""
+    """`values` is (count, *shape): numbers, or the maps' expressions. `name` is spelt as the user gave it."""
 
     name: str
-    values: Floats
+    values: Array
     averaged: bool
-    is_dim: bool
-    is_whole: bool  # whether the values were given as integers
+    kind: Literal["param", "dim", "map"]
+    is_whole: bool = False  # whether the values were given as integers
 
     def __len__(self) -> int:
         return len(self.values)
 
     @property
     def given(self) -> Array:
-        return self.values.astype(np.int64) if self.is_whole or self.is_dim else self.values
+        return self.values.astype(np.int64) if self.is_whole or self.kind == "dim" else self.values
 
     def value(self, index: int) -> Any:
         """As a user would type it: a whole number is an int."""
@@ -54,16 +56,20 @@ class Axis:
 
 @attrs.frozen(eq=False)
 class Study:
-    """`map`, the observables and a `context` that is text are expressions among the module's names."""
+    """`map`, the observables and a `context` that is text are expressions among the module's names.
+
+    Several maps are also the first axis. With `from_step`, each run is averaged over its frames from that step on.
+    """
 
     module: Module
-    map: str
+    map: str | tuple[str, ...]
     context: str | Measure
     axes: tuple[Axis, ...]
     observables: Mapping[str, str]
     every: int
     dtype: str
     settings: Settings
+    from_step: int | None = None
 
     @property
     def runs(self) -> int:
@@ -78,13 +84,29 @@ class Study:
     def names_read(self) -> tuple[set[str], set[str]]:
         """All that the map and the observables depend on, and all that the context does."""
         own = used_in(self.context, "<context>") if isinstance(self.context, str) else []
-        used = used_in(self.map, "<map>")
+        used = [name for text in _listed(self.map) for name in used_in(text, "<map>")]
         used += [name for label, text in self.observables.items() for name in used_in(text, f"<observable {label}>")]
         return names_read(self.module, used, {"context": own}), names_read(self.module, ["context"], {"context": own})
 
     @property
     def frame_axis(self) -> str:
-        return "frame step" if "step" in (*self.observables, *(axis.name for axis in self.axes)) else "step"
+        return _frame_axis([*self.observables, *[axis.name for axis in self.axes]])
+
+    @property
+    def averages_frames(self) -> bool:
+        return self.from_step is not None
+
+    @property
+    def averaged(self) -> list[str]:
+        return [axis.name for axis in self.axes if axis.averaged] + [self.frame_axis] * self.averages_frames
+
+
+def _frame_axis(names: Iterable[str]) -> str:
+    return "frame step" if "step" in names else "step"
+
+
+def _listed(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
 
 
 def study_of(
@@ -97,41 +119,78 @@ def study_of(
     context: Any,
     dtype: Any,
     settings: Settings,
+    from_step: Any = None,
 ) -> Study:
     if not isinstance(model, Model):
         hints = ["a sweep sets a model's params: make one with dia.load or dia.loads"]
         raise InputError(f"a sweep needs a Model, not a {type(model).__name__}", hints=hints)
     expect_count(every, "every")
-    expect(map, str, "the map", "an expression, as text")
-    if map == "main" and "main" not in model:
+    maps = _maps(map)
+    if "main" in maps and "main" not in model:
         raise InputError("the model has no map main", hints=["write: map main = …"])
     if context is None and "context" not in model:
         hints = ["write one in the file, as in: let context = sphere(32, 3, seed=seed)", "or give one with the sweep"]
         raise InputError("a sweep needs a context to start from, and the model has none", hints=hints)
     start = "context" if context is None else context if isinstance(context, str) else as_measure(context)
-    axes = _axes(model._module, over, average)
+    averaged = _listed(() if average is None else average)
+    for name in averaged:
+        expect(name, str, "what is averaged over", "a name")
+    axes = _axes(model._module, over, averaged)
+    if not isinstance(map, str):
+        axes = Axis("map", np.array(maps), "map" in averaged, "map"), *axes
+    observables = _observables(observe, axes)
+    frames = _frame_axis([*observables, *[axis.name for axis in axes]])
+    _check_names([axis.name for axis in axes], frames, averaged)
+    first = _from_step(from_step, frames, averaged)
     # Left to itself, auto would switch executors midway, and the last digits would depend on when it did.
     if settings.backend == "auto":
         settings = attrs.evolve(settings, backend="native" if has_llvm() else "numpy")
-    study = Study(
-        model._module, map, start, axes, _observables(observe, axes), int(every), _dtype(dtype, start), settings
-    )
+    chosen = map if isinstance(map, str) else maps
+    study = Study(model._module, chosen, start, axes, observables, int(every), _dtype(dtype, start), settings, first)
     if study.runs > MAX_RUNS:
         raise InputError(f"this sweep has {study.runs:,} runs, and the limit is {MAX_RUNS:,}")
     return study
 
 
-def _axes(module: Module, over: Any, average: Any) -> tuple[Axis, ...]:
+def _maps(map: Any) -> tuple[str, ...]:
+    maps = _listed(map)
+    for text in maps:
+        expect(text, str, "the map", "an expression, as text")
+    if not maps:
+        raise InputError("the list of maps is empty")
+    for text, times in Counter(maps).items():
+        if times > 1:
+            raise InputError(f"the map {text} is given more than once")
+    return tuple(str(text) for text in maps)
+
+
+def _check_names(swept: list[str], frames: str, averaged: list[str]) -> None:
+    for name, times in Counter(swept).items():
+        if times > 1:
+            raise InputError(f"{name} names two axes", hints=[f"rename the model's {name}"])
+    known = [*map(plain, swept), frames]
+    for name in averaged:
+        if plain(name) not in known:
+            hints = suggestion(name, known) or [f"the sweep is over {', '.join(swept) or 'nothing'}"]
+            raise InputError(f"can't average over {name}, which isn't swept", hints=hints)
+
+
+def _from_step(given: Any, frames: str, averaged: list[str]) -> int | None:
+    if given is None:
+        return 0 if frames in averaged else None
+    if not isinstance(given, numbers.Integral) or isinstance(given, bool) or given < 0:
+        raise InputError(f"the step to average from must be a whole number from 0 on, not {given!r}")
+    if frames not in averaged:
+        raise InputError(
+            f"an average is to start at step {given}, but {frames} isn't averaged", hints=[f"average over {frames}"]
+        )
+    return int(given)
+
+
+def _axes(module: Module, over: Any, averaged: list[str]) -> tuple[Axis, ...]:
     if not isinstance(over, Mapping) or not all(isinstance(name, str) for name in over):
         raise InputError("over must map names to their values", hints=['as in: {"β": [1, 2], "seed": range(100)}'])
-    average = () if average is None else average
-    averaged = [average] if isinstance(average, str) or not isinstance(average, Iterable) else list(average)
-    swept = normalised(over)
-    for name in averaged:
-        expect(name, str, "what is averaged over", "a name")
-        if plain(name) not in swept:
-            hints = suggestion(name, swept) or [f"the sweep is over {', '.join(over) or 'nothing'}"]
-            raise InputError(f"can't average over {name}, which isn't swept", hints=hints)
+    normalised(over)  # refuses two spellings of one name
     declarations, axes = module.declarations(), []
     for name, given in over.items():
         if plain(name) not in declarations:
@@ -142,7 +201,7 @@ def _axes(module: Module, over: Any, average: Any) -> tuple[Axis, ...]:
             raise InputError(f"a sweep is over params and dims, and {name} is a memory", hints=hints)
         is_averaged = plain(name) in map(plain, averaged)
         values, is_whole = _values(name, given)
-        axes.append(Axis(name, values, is_averaged, isinstance(statement, tree.Dim), is_whole))
+        axes.append(Axis(name, values, is_averaged, "dim" if isinstance(statement, tree.Dim) else "param", is_whole))
     return tuple(axes)
 
 

@@ -1,4 +1,4 @@
-"""Running sums over a plan's blocks. They take the room of the result, however many runs are averaged."""
+"""Running sums over a plan's blocks. Their room follows the result's, however many runs are averaged."""
 
 from __future__ import annotations
 
@@ -10,15 +10,21 @@ import numpy as np
 from dia.sweeps.blocks import Block, Part
 from dia.sweeps.plan import Group, Plan
 from dia.sweeps.result import MAX_FAILURES, Failure, Sweep
+from dia.sweeps.spread import Spread, deviation_and_error, merged
 from dia_runtime.ir.array_forms import Array
 
 
 @attrs.define(eq=False)
 class Tally:
-    """Of the first `blocks` blocks, which have `runs` runs. It isn't `whole` while one is being added."""
+    """Of the first `blocks` blocks, whose runs are counted by cell in `added`. It isn't `whole` while one is added.
+
+    `spreads` are stacks of a `Spread`'s parts. There are none without an average, or after runs stored in version 1.
+    """
 
     plan: Plan
     sums: dict[str, Array]
+    spreads: dict[str, Array]
+    added: Array
     missing: dict[str, Array] = attrs.field(factory=dict)
     failures: list[Failure] = attrs.field(factory=list)
     failed: int = 0
@@ -28,11 +34,14 @@ class Tally:
 
     @staticmethod
     def empty(plan: Plan) -> Tally:
-        return Tally(plan, {name: np.zeros(shape) for name, shape in plan.shapes.items()})
+        sums = {name: np.zeros(shape) for name, shape in plan.shapes.items()}
+        spreads = {name: np.zeros((len(Spread._fields), *sums[name].shape)) for name in sums if plan.study.averaged}
+        return Tally(plan, sums, spreads, np.zeros(plan.study.cells, int))
 
     def add(self, group: Group, block: Block, part: Part) -> None:
         kept = [indices for axis, indices in zip(self.plan.study.axes, block, strict=True) if not axis.averaged]
-        cells = tuple(slice(indices.start, indices.stop) for indices in kept)
+        cells, runs = tuple(slice(indices.start, indices.stop) for indices in kept), math.prod(map(len, block))
+        each = runs // math.prod(map(len, kept))
         # A run that has ended stands still.
         frames = np.minimum(np.arange(next(iter(self.sums.values())).shape[len(kept)]), len(group.sized.steps) - 1)
         self.whole = False
@@ -41,31 +50,36 @@ class Tally:
                 if name not in totals:
                     totals[name] = np.zeros(self.sums[name].shape, array.dtype)
                 totals[name][cells] += array.take(frames, axis=len(kept))
+        for name, stack in self.spreads.items():
+            before = stack[:, *cells]
+            counts = np.expand_dims(self.added[cells], tuple(range(len(kept), before.ndim - 1)))
+            spread = Spread(*[array.take(frames, axis=len(kept)) for array in part.spreads[name]])
+            with np.errstate(all="ignore"):
+                before[:] = merged(Spread(*before), counts, spread, each)
+        self.added[cells] += each
         self.failures += part.failures[: MAX_FAILURES - len(self.failures)]
         self.failed += part.failed
         self.blocks += 1
-        self.runs += math.prod(map(len, block))
+        self.runs += runs
         self.whole = True
 
     def result(self) -> Sweep:
-        study, survivors = self.plan.study, {}
+        plan, study, survivors, deviations = self.plan, self.plan.study, {}, {}
         each = study.runs // math.prod(study.cells)
-        values = {name: sums / each for name, sums in self.sums.items()}
-        for name, missing in self.missing.items():
-            values[name][missing > 0] = np.nan
-            with np.errstate(invalid="ignore"):
-                survivors[name] = self.sums[name] / (each - missing), each - missing
-        return result_of(self.plan, values, survivors, self.failed, self.failures)
 
+        def final(array: Array) -> Array:
+            return array.squeeze(len(study.cells)) if study.averages_frames else array
 
-def result_of(
-    plan: Plan,
-    values: dict[str, Array],
-    survivors: dict[str, tuple[Array, Array]],
-    failed: int,
-    failures: list[Failure],
-) -> Sweep:
-    study = plan.study
-    axes = {axis.name: axis.given for axis in study.axes if not axis.averaged} | {study.frame_axis: plan.steps}
-    averaged = {axis.name: axis.given for axis in study.axes if axis.averaged}
-    return Sweep(values, survivors, axes, averaged, plan.last_step, plan.times, study.runs, failed, tuple(failures))
+        values = {name: final(sums / each) for name, sums in self.sums.items()}
+        with np.errstate(all="ignore"):
+            for name, missing in self.missing.items():
+                values[name][final(missing) > 0] = np.nan
+                survivors[name] = final(self.sums[name] / (each - missing)), final(each - missing)
+            for name, stack in self.spreads.items():
+                deviation, error = map(final, deviation_and_error(Spread(*stack), each))
+                deviation[np.isnan(values[name])] = error[np.isnan(values[name])] = np.nan
+                deviations[name] = deviation, error
+        counts = study.runs, self.failed, tuple(self.failures)
+        return Sweep(
+            values, survivors, deviations, plan.axes(), plan.axes(averaged=True), plan.last_step, plan.times, *counts
+        )

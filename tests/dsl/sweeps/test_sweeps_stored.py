@@ -6,8 +6,10 @@ import subprocess
 import sys
 import time
 
+import attrs
 import numpy as np
 import pytest
+from scipy.stats import sem
 from test_sweeps import CONSENSUS, SQUARING, close, spread, sweep
 
 import dia
@@ -19,9 +21,8 @@ from dia_runtime.ir.pipeline import Settings
 from places import DATA
 
 OVER, OBSERVE = {"h": [0.1, 0.3], "n": [4, 6], "seed": range(6)}, {"s": "spread(μ)"}
-EXPECTED = np.array(
-    [[np.mean([spread(h, range(6), n, 2, s) for s in range(6)], 0) for n in (4, 6)] for h in (0.1, 0.3)]
-)
+RUNS = np.array([[[spread(h, range(6), n, 2, seed) for n in (4, 6)] for h in (0.1, 0.3)] for seed in range(6)])
+EXPECTED = RUNS.mean(0)
 
 
 class Blocks:
@@ -62,13 +63,43 @@ def test_the_file_has_each_observable_and_axis(folder):
     sweep(CONSENSUS, OVER, {"file": "spread(μ)", "allow_pickle": "n", "n / 2": "n / 2"}, ["seed"], out="r.npz")
     with np.load("r.npz", allow_pickle=False) as file:
         close(file["file"], EXPECTED)
+        close(file["dia.std.file"], RUNS.std(0))
+        close(file["dia.error.file"], sem(RUNS))
         close(file["allow_pickle"][0, :, 0], np.array([4.0, 6]))
         close(file["n / 2"][0, :, 0], np.array([2.0, 3]))
         assert {name: list(file[name]) for name in OVER} == {name: list(values) for name, values in OVER.items()}
         header = json.loads(file["dia.sweep"].item())
         assert list(file["step"]) == list(range(6))
-    assert (header["version"], header["axes"], header["averaged"]) == (1, ["h", "n", "step"], ["seed"])
+    assert (header["version"], header["axes"], header["averaged"]) == (2, ["h", "n", "step"], ["seed"])
     assert sorted(path.name for path in folder.iterdir()) == ["m.dia", "r.npz"]
+
+
+def assert_same(loaded, result):
+    np.testing.assert_equal(attrs.asdict(loaded), attrs.asdict(result))
+
+
+@pytest.mark.parametrize("average", [[], ["seed"], ["step"], ["map", "h", "seed", "step"]])
+def test_a_stored_sweep_loads_whole(average):
+    with pytest.warns(RuntimeWarning):
+        over, maps = {"h": [0.1, 1e200], "seed": range(2)}, ["main", "flow(attract, h / 2, 2)"]
+        result = sweep(CONSENSUS, over, {"s": "spread(μ)", "C": "cov(μ)"}, average, map=maps, out="r.npz")
+    assert_same(dia.load_sweep("r.npz"), result)
+
+
+def test_what_is_no_finished_sweep_is_refused(blocks, folder, snapshot):
+    sweep(CONSENSUS, {"h": [0.1]}, OBSERVE, out="whole.npz")
+    blocks.interrupt(4, CONSENSUS, OVER, OBSERVE, out="r.npz")
+    arrays = dict(np.load("whole.npz"))
+    later = json.loads(arrays["dia.sweep"].item()) | {"version": 3, "releases": ["9.0"]}
+    np.savez("later.npz", **arrays | {"dia.sweep": json.dumps(later)})
+    np.savez("cut.npz", **arrays | {"s": arrays["s"][:, 1:]})
+    np.savez("other.npz", s=[1])
+    errors = []
+    for path in "r.npz", next(folder.glob("*.partial")).name, "later.npz", "cut.npz", "other.npz", "m.dia":
+        with pytest.raises(dia.InputError) as caught:
+            dia.load_sweep(path)
+        errors.append(str(caught.value))
+    snapshot("\n".join(errors))
 
 
 @pytest.mark.parametrize("done", [4, 16])
@@ -81,7 +112,7 @@ def test_an_interrupted_sweep_resumes_to_the_same_digits(done, blocks, folder, m
     resumed = sweep(CONSENSUS, OVER, OBSERVE, ["seed"], out="r.npz")
     close(resumed["s"], EXPECTED)
     assert np.array_equal(resumed["s"], plain["s"]) and blocks.runs == 24 - done
-    assert not list(folder.glob("*.partial"))
+    assert np.array_equal(resumed.error("s"), plain.error("s")) and not list(folder.glob("*.partial"))
     again = sweep(CONSENSUS, OVER, OBSERVE, ["seed"], out="r.npz")
     assert np.array_equal(again["s"], plain["s"]) and blocks.runs == 24 - done
 
@@ -95,6 +126,11 @@ CHANGES = [
     {"average": ["h"]},
     {"every": 2},
     {"map": "main^2"},
+    {"map": ["main"]},
+    {"map": ["main", "main^2"]},
+    {"map": ["main^2", "main"]},
+    {"average": ["seed", "step"]},
+    {"average": ["seed", "step"], "from_step": 1},
     {"context": [[0, 1], [2, 3]]},
     {"context": dia.Measure([[0, 1], [2, 3]], weights=[1, 2])},
     {"dtype": "float32"},
@@ -152,6 +188,11 @@ def test_a_sweep_that_the_first_release_finished_opens_whole(upgraded, blocks, f
     close(result["s"], np.array([*expected, [expected[0, 0], np.nan, np.nan, np.nan]]))
     assert result.survivors("s")[1].tolist() == [[4] * 4, [4] * 4, [4, 0, 0, 0]]
     assert [failure.values for failure in result.failures] == [{"h": 1e200, "seed": seed} for seed in range(4)]
+    loaded = dia.load_sweep("finished.npz")
+    assert_same(loaded, result)
+    assert len(loaded.plot().axes[0].lines) == 3 and not loaded.plot().axes[0].collections
+    with pytest.raises(dia.InputError, match="no deviations, since dia 0.1.0"):
+        loaded.std("s")
 
     with pytest.warns(RuntimeWarning):
         close(dia.sweep(*request, out="finished.npz", backend="numpy", force=True)["s"], result["s"])
@@ -165,6 +206,8 @@ def test_a_sweep_that_the_first_release_began_resumes(upgraded, blocks, folder, 
     close(np.load("interrupted.npz")["s"], EXPECTED)
     assert blocks.runs == 24 - 16 and not list(folder.glob("*.partial"))
     assert releases_of("interrupted.npz") == ["0.1.0", "7.0"]
+    with pytest.raises(dia.InputError, match="no deviations"):  # not those of the last 8 runs
+        dia.load_sweep("interrupted.npz").error("s")
 
 
 def test_force_drops_the_runs_of_another_release_and_resumes_its_own(upgraded, blocks):
@@ -271,7 +314,8 @@ def test_the_command_prints_saves_and_draws(folder, capsys):
     assert command(*arguments, "--out", "r.npz", "--plot", "p.png") == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines[:2] == ["12 runs, 6 frames, averaged over seed", "at step 5:"]
-    close(np.loadtxt(lines[3:5]), np.column_stack([[0.1, 0.3], EXPECTED[:, 0, -1]]), 1e-5)
+    close(np.loadtxt(lines[3:5])[:, :2], np.column_stack([[0.1, 0.3], EXPECTED[:, 0, -1]]), 1e-5)
+    close(np.loadtxt(lines[3:5])[:, 2], sem(RUNS)[:, 0, -1], 0.05)
     assert lines[5:] == ["wrote r.npz", "wrote p.png"] and (folder / "p.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -299,6 +343,14 @@ def test_the_command_reports_what_a_user_could_miss(folder, capsys, snapshot):
         ("--over k=1,2 --set h=1/k", 1),
         ("--over seed=1,2 --over h=mean(context)", 1),
         ("--over h=1 --out r.csv", 1),
+        ("--map main --map main", 1),
+        ("--map main --map mian", 1),
+        ("--from 2", 1),
+        ("--over k=3,9 --average step --from 4", 1),
+        ("--average step --plot p.png", 1),
+        ("--log s", 2),
+        ("--log h --plot p.png", 1),
+        ("--over h=-1,0 --log h --plot p.png", 1),
         ("--over h=1 --out nowhere/r.npz", 1),
         ("--over h=1,2 --over k=1,2 --over n=1,2 --plot p.png", 1),
     ],
