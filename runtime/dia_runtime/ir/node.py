@@ -11,6 +11,7 @@ integral counts. So a stage is a table computed from the table before it, and â—
     absent                                                      a clause that isn't there
     context                                    number           variable: the context's carrier (0 in a stage)
     incoming   carrier                                          variable: the table that a stage starts from
+    seed                                                        variable: the key of the run's noise
     hole                                       name             variable: a number that nobody gave (never runs)
     memory     [default carrier]               name             the carrier of a measure given from outside
     points     carrier [default table]         name             its table
@@ -19,6 +20,7 @@ integral counts. So a stage is a table computed from the table before it, and â—
     token      carrier                         level            variable: one token of the carrier
     at         table token                                      the token's row
     position   token                                            its position
+    row        token                                            its number, from 0; the queries follow the tokens
     table      token | body                                     the body, for every token
     integral   token | see `Integral`          `Reduction`      over the tokens of positive weight
     step                                       level            variable: a loop's counter, an ode's depth
@@ -217,3 +219,4 @@ CONTEXT = make(ops.CONTEXT, attribute=0, kind=Kind.CARRIER)
 # Only what is evaluated at a frame reads these: the frame's depth, which no loop binds, and points apart from Î¼'s.
 DEPTH = make(ops.STEP, attribute=-1)
 SITES = make(ops.CONTEXT, attribute=1, kind=Kind.CARRIER)
+SEED = make(ops.SEED)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import attrs
 
 from dia_runtime.ir import array_forms as forms
-from dia_runtime.ir import linear_algebra, powers, pullbacks
+from dia_runtime.ir import linear_algebra, philox, powers, pullbacks
 from dia_runtime.ir.array_forms import Array, Namespace, Shaped
 from dia_runtime.ir.pullbacks import Pullback, flat, refused
 from dia_runtime.ir.size import Shape
@@ -46,6 +46,7 @@ WEIGHED = Operation(name="weighed", total=False, variable=False)
 ROWS = Operation(name="rows", total=False, variable=False)
 AT = Operation(name="at", total=True, variable=False)
 POSITION = Operation(name="position", total=True, variable=False)
+ROW = Operation(name="row", total=True, variable=False)
 TABLE = Operation(name="table", total=True, variable=False)
 INTEGRAL = Operation(name="integral", total=False, variable=False)
 JOINT = Operation(name="joint", total=False, variable=False)
@@ -57,6 +58,7 @@ CLUSTERS = Operation(name="clusters", total=False, variable=False)
 
 CONTEXT = Operation(name="context", total=True, variable=True)
 INCOMING = Operation(name="incoming", total=True, variable=True)
+SEED = Operation(name="seed", total=True, variable=True)
 HOLE = Operation(name="hole", total=True, variable=True)
 TOKEN = Operation(name="token", total=True, variable=True)
 STEP = Operation(name="step", total=True, variable=True)
@@ -400,6 +402,13 @@ LINSPACE = _mixing(
 EYE = _exact(_mixing("eye", None, forms.eye, total=True, scales_gradient=False, native=False, pullback=flat))
 # Of a seed. The attribute names a method of NumPy's generator.
 RANDOM = _mixing("random", None, forms.random, _WHOLE, total=False, scales_gradient=True, native=False, pullback=flat)
+# Noise: key(key, n) is another key, and normal(key, row) has that row's standard normal numbers.
+KEY = _exact(
+    _mixing("key", _number, philox.keys, _WHOLE, _WHOLE, total=True, scales_gradient=False, native=False, pullback=flat)
+)
+NORMAL = _mixing(
+    "normal", None, philox.normals, _WHOLE, _WHOLE, total=True, scales_gradient=False, native=False, pullback=flat
+)
 # The simplifier makes these four; no program names them.
 REPETITION = _mixing(
     "repetition", _widest, powers.repetition, GENERAL, GENERAL, _WHOLE, total=False, scales_gradient=True, native=False,

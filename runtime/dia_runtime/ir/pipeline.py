@@ -48,4 +48,5 @@ class Settings:
     threads: int | None = None
     rtol: float = 1e-8
     max_step: float | None = None
+    noise_seed: int | None = None
     fatal: frozenset[Node] = frozenset()  # set for one graph by `with_fatal`, never by a user

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from dia_runtime import noise
 from dia_runtime.executor import Executor
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
 from dia_runtime.ir.fatal import with_fatal
-from dia_runtime.ir.node import CONTEXT, DEPTH, SITES, Node
+from dia_runtime.ir.node import CONTEXT, DEPTH, SEED, SITES, Node
 from dia_runtime.ir.order import prologue, running_order
 from dia_runtime.ir.pipeline import Pipeline, Settings
 from dia_runtime.ir.walk import ordered
@@ -48,12 +49,14 @@ class Program:
         }
         tables = {node for group in observables for node in ordered(group) if node.op is ops.INCOMING}
         self.observing = {group: running_order(group, given | tables | {DEPTH, SITES}) for group in observables}
+        self.is_noisy = any(SEED in result.free for result in results)
         self.calls = 0
         self._prologues: dict[Any, Scope] = {}
 
     def prepared(self, executor: Executor) -> Scope:
         """The prologue's values. They are kept if the executor has the program's own inputs."""
-        keep = executor.inputs is self.inputs
+        given = executor.inputs
+        keep = given is self.inputs or all(given[name] is self.inputs.get(name) for name in given.keys() - {noise.KEY})
         scope = self._prologues.get(executor.dtype) if keep else None
         if scope is None:
             scope = dict(zip(self.prologue, executor.evaluate(self.prologue), strict=True))

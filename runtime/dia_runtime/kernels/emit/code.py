@@ -95,6 +95,9 @@ class Value:
     def __or__(self, other: Operand) -> Value:
         return self._apply("or_", other)
 
+    def __xor__(self, other: Operand) -> Value:
+        return self._apply("xor", other)
+
     def __lshift__(self, other: Operand) -> Value:
         return self._apply("shl", other)
 
