@@ -18,6 +18,7 @@ LAYERS = {
         "summary",
         "state",
         "ir",
+        "noise",
         "values",
         "executor",
         "distances",
