@@ -18,6 +18,7 @@ from dia.passes.simplify import is_worth_retracing
 from dia.passes.simplify.repetition import counts_in
 from dia_runtime.errors import InputError, RunError
 from dia_runtime.ir.pipeline import Settings
+from dia_runtime.noise import fresh_seed
 from dia_runtime.run.program import Program
 from dia_runtime.run.single import lift
 from dia_runtime.state import Measure, State, all_matched
@@ -56,15 +57,17 @@ class Compilable(Expression):
         """With a stage for each factor, and every loop a loop. Its integrals are still simplified."""
         return Compilable(self._term, self._name, self._settings, keeps_stages=True)
 
-    def _lift(self, state: State, part: Part, width: int | None = None) -> State:
+    def _lift(self, state: State, part: Part, width: int | None = None, seed: int | None = None) -> State:
         try:
             compiled = compiled_for(self, state, part, width)
+            if seed is None and compiled.program.is_noisy:
+                seed = fresh_seed()  # a second try must meet the same draws
             try:
-                return lift(compiled.program, state, compiled.memories_in(state))
+                return lift(compiled.program, state, compiled.memories_in(state), seed)
             except RunError:
                 if not is_worth_retracing(compiled.program.pipeline, compiled.elaborated):
                     raise
-            return self._stepwise._lift(state, part, width)
+            return self._stepwise._lift(state, part, width, seed)
         except MemoryError as error:
             raise out_of_memory(error) from None
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
+
 from dia.check.recipes import Given, Term
 from dia.syntax.builder import plain
 from dia.syntax.words import RESERVED
@@ -29,9 +31,13 @@ class Expression:
 
 
 def settings_of(values: Any) -> Settings:
-    """The first settings that aren't the defaults."""
-    chosen = (value._settings for value in values if isinstance(value, Expression) and value._settings != Settings())
-    return next(chosen, Settings())
+    """Of each setting, the first value that isn't the default."""
+    defaults, chosen = attrs.asdict(Settings(), recurse=False), dict[str, Any]()
+    for value in values:
+        for name, default in defaults.items() if isinstance(value, Expression) else ():
+            if (own := getattr(value._settings, name)) != default:
+                chosen.setdefault(name, own)
+    return Settings(**chosen)
 
 
 class Unshared:

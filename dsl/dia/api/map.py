@@ -53,6 +53,10 @@ class Map(Compilable, Operators["Map"]):
             self._type = elaborate.type_of(self._term)
         return MapType(self._type)
 
+    @property
+    def _is_noisy(self) -> bool:
+        return str(self.type).endswith(" noise")
+
     def __call__(self, context: object, query: object, positions: object = None, memory: object = None) -> Floats:
         """f(μ, x): the moved queries."""
         moved = self.lift(State(context, query, positions, memory)).query if query is not None else None
@@ -108,9 +112,11 @@ class Map(Compilable, Operators["Map"]):
         threads: int | None = None,
         rtol: float | None = None,
         max_step: float | None = None,
+        noise_seed: int | None = None,
     ) -> Map:
         """The same map with other settings. One that is left out stays as it is."""
         changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol, "max_step": max_step}
+        changes["noise_seed"] = noise_seed
         settings = changed(self._settings, {name: value for name, value in changes.items() if value is not None})
         return Map(self._term, self._name, settings, self._type)
 
@@ -139,6 +145,10 @@ def changed(settings: Settings, changes: Mapping[str, object]) -> Settings:
         elif name == "threads":
             expect_count(value, name)
             settings = attrs.evolve(settings, threads=int(real_array(value, name)))
+        elif name == "noise_seed":
+            if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < 0:
+                raise InputError(f"noise_seed must be a whole number, 0 or more, not {value!r}")
+            settings = attrs.evolve(settings, noise_seed=int(value))
         elif name == "max_step":
             expect(value, numbers.Real, name, "a number")
             longest = float(real_array(value, name))

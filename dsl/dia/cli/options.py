@@ -51,6 +51,9 @@ ThreadsOption = Annotated[int | None, typer.Option("--threads", min=1, metavar="
 NoSimplifyOption = Annotated[bool, typer.Option("--no-simplify", help="Turn the rewrite rules off.")]
 RtolOption = Annotated[float | None, typer.Option("--rtol", metavar="TOL", help="The tolerance of ode; 1e-8.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Write even over an input or a finished sweep.")]
+NoiseSeedOption = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="The seed of the noise; by default a fresh one.")
+]
 MaxStepOption = Annotated[float | None, typer.Option("--max-step", metavar="H", help="The longest step of ode.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON, with every digit.")]
 
@@ -78,8 +81,9 @@ def settings_of(
     no_simplify: bool = False,
     rtol: float | None = None,
     max_step: float | None = None,
+    noise_seed: int | None = None,
 ) -> Settings:
-    settings = Settings(backend.value, not no_simplify, threads)
+    settings = Settings(backend.value, not no_simplify, threads, noise_seed=noise_seed)
     for name, flag, value in ("rtol", "--rtol", rtol), ("max_step", "--max-step", max_step):
         try:
             settings = settings if value is None else changed(settings, {name: value})

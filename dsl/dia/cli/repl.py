@@ -25,9 +25,10 @@ def command(
     no_simplify: options.NoSimplifyOption = False,
     rtol: options.RtolOption = None,
     max_step: options.MaxStepOption = None,
+    noise_seed: options.NoiseSeedOption = None,
 ) -> None:
     """Start the REPL. Standard input that isn't a terminal is run as a script."""
-    shell = Shell(options.settings_of(backend, threads, no_simplify, rtol, max_step), dtype and dtype.value)
+    shell = Shell(options.settings_of(backend, threads, no_simplify, rtol, max_step, noise_seed), dtype and dtype.value)
     texts = options.assignments("--set", sets)
     if file is None and (sets or params):
         raise typer.BadParameter("it needs a FILE whose values it sets", param_hint="--set" if sets else "--params")

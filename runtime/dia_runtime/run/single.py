@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dia_runtime import noise
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.errors import Label, RunError, without_value
 from dia_runtime.executor import Inputs
@@ -27,9 +28,9 @@ if TYPE_CHECKING:
 _OFTEN = 32  # calls, after which `auto` expects many more
 
 
-def lift(program: Program, state: State, memories: Mapping[str, Measure]) -> State:
+def lift(program: Program, state: State, memories: Mapping[str, Measure], seed: int | None = None) -> State:
     with np.errstate(all="ignore"):
-        table = SingleRun.of(program, state, memories).through(stacked(state)[None])
+        table = SingleRun.of(program, state, memories, seed).through(stacked(state)[None])
     return moved(state, np.ascontiguousarray(table[0]))
 
 
@@ -42,8 +43,15 @@ class SingleRun(Run):
         super().__init__(program, self.evaluator, {**program.prepared(self.evaluator), CONTEXT: carrier})
 
     @staticmethod
-    def of(program: Program, state: State, memories: Mapping[str, Measure]) -> SingleRun:
+    def of(program: Program, state: State, memories: Mapping[str, Measure], seed: int | None = None) -> SingleRun:
+        """`seed` is that of the noise, where the settings have none. Without either, it is a fresh one."""
         inputs = {**program.inputs, **batched(memories)} if memories else program.inputs
+        if program.is_noisy:
+            chosen = next((x for x in (program.settings.noise_seed, seed) if x is not None), None)
+            inputs = {
+                **inputs,
+                noise.KEY: noise.keys_for(noise.fresh_seed() if chosen is None else chosen, np.zeros(1)),
+            }
         return SingleRun(program, Carrier.of_state(state), state.context.points.dtype, inputs)
 
     def settled(self, stage: Stage, node: Node, table: Array, before: Scope, when: str = "") -> Array:
