@@ -5,7 +5,9 @@ from __future__ import annotations
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node
 from dia_runtime.ir.size import Shape, entries
-from dia_runtime.ir.traits import Primitive
+from dia_runtime.ir.traits import Linearity, Primitive
+
+_ROUTINE_CALL = 500  # what LAPACK takes for the smallest matrix
 
 
 def entry_count(shape: Shape) -> int:
@@ -18,11 +20,21 @@ def is_costly(node: Node) -> bool:
     return isinstance(node.op, Primitive) and node.op.library is not None
 
 
+def is_routine(node: Node) -> bool:
+    """Whether it factorises its first operand, a matrix, as `solve` and `eigvalsh` do."""
+    op = node.op
+    if not isinstance(op, Primitive) or op.entrywise or not op.rounds or op is ops.NORM or not node.args:
+        return False
+    return len(node.args[0].shape) == 2 and op.operand(0).linearity is Linearity.NONE
+
+
 def operations(node: Node) -> int:
     """About how many a primitive takes."""
-    if node.op in (ops.MATMUL, ops.SOLVE, ops.INV):
-        columns = node.args[1].shape[1:] if node.op is ops.MATMUL else node.shape[:1]
-        return entry_count(node.args[0].shape) * entry_count(columns)
+    if node.op is ops.MATMUL:
+        return entry_count(node.args[0].shape) * entry_count(node.args[1].shape[1:])
+    if is_routine(node):
+        shape = node.args[0].shape
+        return entry_count(shape) * min(entry_count((size,)) for size in shape) + _ROUTINE_CALL
     if node.op in (ops.INDEX, ops.SLICE, ops.AT, ops.TABLE):
         return entry_count(node.shape)
     return max(entry_count(other.shape) for other in (node, *node.args)) * (16 if is_costly(node) else 1)

@@ -359,41 +359,41 @@ INV = _mixing(
     pullback=lambda xp, g, r, a: (-(r.T @ g @ r.T),),
 )
 SQRTM = _mixing(
-    "sqrtm", _first, linear_algebra.sqrtm, GENERAL, total=False, scales_gradient=True, native=False, pullback=refused
+    "sqrtm", _first, linear_algebra.sqrtm, GENERAL, total=False, scales_gradient=True, native=True, pullback=refused
 )
 EXPM = _mixing(
     "expm", _first, linear_algebra.expm, GENERAL, total=True, scales_gradient=True, native=False, pullback=refused
 )
 DET = _mixing(
-    "det", _number, linear_algebra.det, GENERAL, total=True, scales_gradient=True, native=False, pullback=refused
+    "det", _number, linear_algebra.det, GENERAL, total=True, scales_gradient=True, native=True, pullback=refused
 )
 LOGDET = _mixing(
-    "logdet", _number, linear_algebra.logdet, GENERAL, total=False, scales_gradient=True, native=False, pullback=refused
+    "logdet", _number, linear_algebra.logdet, GENERAL, total=False, scales_gradient=True, native=True, pullback=refused
 )
 CHOLESKY = _mixing(
-    "cholesky", _first, linear_algebra.cholesky, GENERAL, total=False, scales_gradient=True, native=False,
+    "cholesky", _first, linear_algebra.cholesky, GENERAL, total=False, scales_gradient=True, native=True,
     pullback=refused,
 )
 EIGVALSH = _mixing(
     "eigvalsh", lambda shapes, _: shapes[0][:1], linear_algebra.eigvalsh, GENERAL,
-    total=False, scales_gradient=True, native=False, pullback=refused,
+    total=False, scales_gradient=True, native=True, pullback=refused,
 )
 SVDVALS = _mixing(
-    "svdvals", None, linear_algebra.svdvals, _EVEN, total=True, scales_gradient=True, native=False, pullback=refused
+    "svdvals", None, linear_algebra.svdvals, _EVEN, total=True, scales_gradient=True, native=True, pullback=refused
 )
 CUMSUM = _mixing(
-    "cumsum", _first, forms.cumsum, _FACTOR, total=True, scales_gradient=False, native=False, pullback=refused
+    "cumsum", _first, forms.cumsum, _FACTOR, total=True, scales_gradient=False, native=True, pullback=refused
 )
 SORT = _exact(_mixing(
-    "sort", _first, forms.sort, GENERAL, total=True, scales_gradient=False, native=False, pullback=refused
+    "sort", _first, forms.sort, GENERAL, total=True, scales_gradient=False, native=True, pullback=refused
 ))
 # sorted_by(a, keys), of two vectors. With a = 0, 1, 2, … it is `argsort`.
 SORTED_BY = _exact(_mixing(
-    "sorted_by", _first, forms.sorted_by, _FACTOR, _COMPARED, total=True, scales_gradient=False, native=False,
+    "sorted_by", _first, forms.sorted_by, _FACTOR, _COMPARED, total=True, scales_gradient=False, native=True,
     pullback=refused,
 ))
 ARGMAX = _exact(_mixing(
-    "argmax", _number, forms.argmax, _COMPARED, total=True, scales_gradient=False, native=False, pullback=flat
+    "argmax", _number, forms.argmax, _COMPARED, total=True, scales_gradient=False, native=True, pullback=flat
 ))
 LINSPACE = _mixing(
     "linspace", None, forms.linspace, GENERAL, GENERAL, total=True, scales_gradient=True, native=True,

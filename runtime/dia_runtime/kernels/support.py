@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, is_pairwise
-from dia_runtime.ir.cost import entry_count, operations
+from dia_runtime.ir.cost import entry_count, is_routine, operations
 from dia_runtime.ir.node import Kind, Loop, Node, bound, carrier_of, level, tokens
 from dia_runtime.ir.plan import Reach, plan_of
 from dia_runtime.ir.traits import Primitive
@@ -17,6 +17,7 @@ _PAIR_ENTRIES = 2**16  # a tile holds 64 of each
 _ROW_ENTRIES = 4096
 _ROW_PRODUCT = 128 * 128  # larger products are faster on BLAS
 _SERIAL_PRODUCT = 16**3
+_LARGEST_ROUTINE = 17**3, 33**3  # for one matrix, and for one in each row
 _PAIR_NODES = 1500
 _NODES = 500  # these bound the time that LLVM takes
 _INTEGRALS = 6
@@ -94,10 +95,11 @@ def node_obstacle(root: Node) -> str | None:
             return reason
         if node.depth < 2 and entry_count(node.shape) > _ROW_ENTRIES:
             return "its arrays are too wide"
-        if node.op in (ops.MATMUL, ops.SOLVE, ops.INV) and node.depth < 2:
-            by_row = node.depth > 0
-            if operations(node) > (_ROW_PRODUCT if by_row else _SERIAL_PRODUCT) and node.shape:
+        if node.depth < 2 and operations(node) > (_ROW_PRODUCT if node.depth else _SERIAL_PRODUCT):
+            if node.op is ops.MATMUL and node.shape:
                 return "its matrix products are faster on BLAS"
+            if is_routine(node) and operations(node) > _LARGEST_ROUTINE[node.depth]:
+                return f"its {node.op} is faster on LAPACK"
     return None
 
 

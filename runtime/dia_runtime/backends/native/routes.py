@@ -10,7 +10,7 @@ import attrs
 
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, is_pairwise, needs
-from dia_runtime.ir.cost import operations
+from dia_runtime.ir.cost import is_routine, operations
 from dia_runtime.ir.node import CONTEXT, Kind, Loop, Node, bound, make
 from dia_runtime.ir.order import Order
 from dia_runtime.ir.walk import ordered
@@ -60,6 +60,7 @@ def joint(nodes: Sequence[Node]) -> list[Node]:
     # The closed form of an affine loop takes two means of narrow rows, and must not be slower than that loop.
     means = [node for node in rest if node.op is ops.INTEGRAL and operations(node) <= _NARROW_MEAN]
     is_worth = is_worth or (is_narrow and len(means) > 1)
+    is_worth = is_worth or any(node.depth and is_routine(node) for node in rest)  # a call of LAPACK for each row
     return rest if is_worth and not joint_obstacle(rest) else []
 
 

@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import IN_ORDER, WHOLE_TOLERANCE
-from dia_runtime.ir.linear_algebra import SINGULAR_ROUNDINGS
 from dia_runtime.ir.node import Node, number_of
 from dia_runtime.ir.size import known
-from dia_runtime.kernels.emit.arrays import COSTLY, Place, Stored, Tensor, buffer, flattened, fold, places
-from dia_runtime.kernels.emit.code import Code, Index, Value, Variable
+from dia_runtime.kernels.emit import matrices, sorting, spectra
+from dia_runtime.kernels.emit.arrays import COSTLY, Place, Stored, Tensor, buffer, flattened, fold
+from dia_runtime.kernels.emit.code import Index, Value, Variable
 from dia_runtime.kernels.emit.elements import FLOAT32, FLOAT64, INT64
 from dia_runtime.kernels.emit.entrywise import larger, smaller
 from dia_runtime.kernels.support import LONG_ROW
+
+solve, inv, det = matrices.solve, matrices.inv, matrices.det
+cholesky, logdet = matrices.cholesky, matrices.logdet
+eigvalsh, svdvals, sqrtm = spectra.eigvalsh, spectra.svdvals, spectra.sqrtm
+sort, sorted_by, argmax, cumsum = sorting.sort, sorting.sorted_by, sorting.argmax, sorting.cumsum
 
 
 def _tensor(node: Node, like: Tensor, entry: Callable[[Place], Value], cost: int) -> Tensor:
@@ -170,49 +173,3 @@ def slice(node: Node, a: Tensor, given: Tensor) -> Tensor:
         return _tensor(node, a, lambda place: _number(a, math.nan), 0)
     first, sound = _start(node, given, a.shape[axis], reach)
     return _part(node, a, lambda place: (*place[:axis], first + place[axis] * stride, *place[axis + 1 :]), sound)
-
-
-def solve(node: Node, matrix: Tensor, right: Tensor) -> Tensor:
-    """Gauss–Jordan elimination. Each lane has its own pivots, so rows are exchanged by selection."""
-    code, size = matrix.code, matrix.shape[0]
-    width = size + math.prod(right.shape[1:])
-    rows = buffer(code, (size, width), matrix.element)
-    poison = Variable(_number(matrix, 0))
-    for place in places(code, matrix.shape):
-        rows[place] = matrix[place]
-        poison.set(rows[place].fma(0, poison.get()))
-    for place in places(code, right.shape):
-        rows[place[0], size + flattened(place[1:], right.shape[1:])] = right[place]
-    with code.loop(size) as k:
-        _raise_pivot(code, rows, k)
-        with code.loop(size) as row, code.when(row.differs(k)):
-            factor = rows[row, k] / rows[k, k]
-            with code.loop(width) as column:
-                rows[row, column] = rows[row, column] - factor * rows[k, column]
-        poison.set(rows[k, k].equals(0).where(math.nan, poison.get()))
-    spoilt = poison.get()
-
-    def entry(place: Place) -> Value:
-        return rows[place[0], size + flattened(place[1:], right.shape[1:])] / rows[place[:1] * 2] + spoilt
-
-    return _tensor(node, matrix, entry, COSTLY)
-
-
-def inv(node: Node, matrix: Tensor) -> Tensor:
-    """With the array form's test for a matrix that is singular but for rounding."""
-    code, matrix = matrix.code, matrix.kept()
-    one = _number(matrix, 1)
-    identity = _tensor(node, matrix, lambda place: code.integer(place[0]).equals(place[1]).where(one, 0), 1)
-    inverse = solve(node, matrix, identity).kept()
-    terms = _tensor(node, matrix, lambda place: inverse[place] * matrix[place[::-1]], 1)
-    eps = float(np.finfo(np.float64 if matrix.element == FLOAT64 else np.float32).eps)
-    regular = norm(node, terms)[()] * (SINGULAR_ROUNDINGS * eps) < 1
-    return _tensor(node, matrix, lambda place: regular.where(inverse[place], math.nan), 1)
-
-
-def _raise_pivot(code: Code, rows: Stored, k: Value) -> None:
-    with code.loop(rows.shape[0]) as row, code.when(row > k):
-        better = abs(rows[row, k]) > abs(rows[k, k])
-        with code.loop(rows.shape[1]) as column:
-            upper, lower = rows[k, column], rows[row, column]
-            rows[k, column], rows[row, column] = better.where(lower, upper), better.where(upper, lower)
