@@ -29,11 +29,11 @@ class Carrier:
 
     @property
     def count(self) -> int:
-        return int(self.weights.shape[1])
+        return self.weights.shape[1]  # type: ignore[no-any-return]  # `int` would fix a traced size
 
     @property
     def rows(self) -> int:
-        return int(self.positions.shape[1])
+        return self.positions.shape[1]  # type: ignore[no-any-return]
 
     def name_of(self, row: int) -> str:
         return f"token {row}" if row < self.count else f"query {row - self.count}"

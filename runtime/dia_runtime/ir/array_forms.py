@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from dia_runtime.ir.size import Shape, known
-from dia_runtime.ir.sums import SHORT, long_sum
+from dia_runtime.ir.sums import SHORT, long_sum, may_look, surely
 from dia_runtime.ir.sums import Array as Array
 from dia_runtime.ir.sums import Namespace as Namespace
 
@@ -44,7 +44,7 @@ def faulted(xp: Namespace, value: Array, sound: Array) -> Array:
     """NaN wherever `sound`, which has the value's first axes, is false."""
     return (
         value
-        if sound.all()
+        if surely(xp, sound)
         else xp.where(sound.reshape(*sound.shape, *[1] * (value.ndim - sound.ndim)), value, math.nan)
     )
 
@@ -113,10 +113,10 @@ def rescaled(xp: Namespace, length_of: Callable[[Array], Array], a: Array) -> Ar
     """The vectors' lengths. One whose squares leave the range of floating point is divided by its largest entry."""
     length, limits = length_of(a), xp.finfo(a.dtype)
     is_risky = (length < (limits.tiny / limits.eps) ** 0.5) | (length == math.inf)
-    if not is_risky.any() or not (risky := a[is_risky]).any():
+    if not a.shape[-1] or (may_look(xp) and not (is_risky.any() and a[is_risky].any())):
         return length
-    largest, scales = xp.amax(xp.abs(risky if xp is np else risky.detach()), axis=-1), xp.ones_like(length)
-    scales[is_risky] = xp.where((largest > 0) & (largest < math.inf), largest, 1)
+    largest = xp.amax(xp.abs(a if xp is np else a.detach()), axis=-1)
+    scales = xp.where(is_risky & (largest > 0) & (largest < math.inf), largest, 1)
     return length_of(a / scales[..., None]) * scales
 
 
@@ -171,7 +171,7 @@ def argmax(xp: Namespace, node: Shaped, a: Array) -> Array:
 
 def _together(xp: Namespace, parts: list[Array], rank: int) -> list[Array]:
     """The parts with equal leading axes."""
-    axes = np.broadcast_shapes(*{tuple(part.shape[: part.ndim - rank]) for part in parts})
+    axes = xp.broadcast_shapes(*[part.shape[: part.ndim - rank] for part in parts])
     return [
         part if part.shape[: len(axes)] == axes else xp.broadcast_to(part, (*axes, *part.shape[len(axes) :]))
         for part in parts
@@ -195,7 +195,7 @@ def index(xp: Namespace, node: Shaped, a: Array, i: Array) -> Array:
     axis, size = i.ndim + node.attribute, a.shape[i.ndim + node.attribute]
     sound = is_whole(xp, i) & (i > -size - 0.5) & (i < size - 0.5)
     place = xp.asarray(xp.round(xp.where(sound, i, 0)), dtype=xp.int64) % size
-    if math.prod(i.shape) == 1:
+    if may_look(xp) and math.prod(i.shape) == 1:
         return faulted(xp, a[(slice(None),) * axis + (int(place.item()),)], sound)
     return faulted(xp, _gathered(xp, a, axis, place, i.ndim), sound)
 
@@ -207,7 +207,7 @@ def sliced(xp: Namespace, node: Shaped, a: Array, start: Array) -> Array:
     first = xp.round(xp.where(start < -0.5, start + size, start))
     last = first + stride * (length - 1)
     sound = is_whole(xp, start) & (first >= 0) & (first < size) & (last >= 0) & (last < size)
-    if math.prod(start.shape) == 1 and stride > 0 and sound.all():
+    if math.prod(start.shape) == 1 and stride > 0 and surely(xp, sound):
         return a[(slice(None),) * axis + (slice(int(first.item()), int(last.item()) + 1, stride),)]
     places = xp.asarray(xp.where(sound, first, 0), dtype=xp.int64)[..., None] + stride * xp.arange(length)
     return faulted(xp, xp.moveaxis(_gathered(xp, a, axis, places % size, start.ndim), start.ndim, axis), sound)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from dia_runtime.ir.array_forms import Array, Namespace, Shaped, faulted, flat
 from dia_runtime.ir.linear_algebra import expm
 
@@ -25,17 +27,17 @@ def _squares(xp: Namespace, node: Shaped, a: Array, excess: Array, count: Array)
     rank, one, near = len(node.shape), _identity(xp, node, a), True
     a, excess = xp.asarray(a, dtype=xp.float64), xp.asarray(excess, dtype=xp.float64)
     left = xp.round(xp.where(count > 0, count, 0)).reshape(*count.shape, *[1] * rank)
-    while True:
-        yield left % 2 == 1, a
+    counts = count if xp is np else xp.known(count)
+    yield left % 2 == 1, a
+    for _ in range(1, round(float(np.where(counts > 0, counts, 0).max())).bit_length()):
         left = xp.floor(left / 2)
-        if not (left > 0).any():
-            return
         # Near I the excess is squared instead, since 1 + 1e-12 has lost most of its digits.
         size = xp.amax(xp.abs(flat(excess, node.shape)), axis=-1)[..., None, None] if rank == 2 else xp.abs(excess)
         near = (size < 0.25) & near
         excess = xp.where(near, excess, 0)
         excess = 2 * excess + _times(node, excess, excess)
         a = xp.where(left > 0, xp.where(near, one + excess, _times(node, a, a)), 0)
+        yield left % 2 == 1, a
 
 
 def repetition(xp: Namespace, node: Shaped, a: Array, excess: Array, count: Array) -> Array:

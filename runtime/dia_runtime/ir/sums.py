@@ -9,11 +9,23 @@ from __future__ import annotations
 import math
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Array: TypeAlias = Any  # of NumPy or of PyTorch
 Namespace: TypeAlias = Any
 
 SHORT = 64  # terms that may be added in a row
 _SHORT_FOR_MATRICES = 4096  # BLAS cuts a product of two matrices into blocks by itself
+
+
+def may_look(xp: Namespace) -> bool:
+    """Whether code may branch on values. Tensors that are traced or under `vmap` have none to look at."""
+    return xp is np or bool(xp.looks)
+
+
+def surely(xp: Namespace, mask: Array) -> bool:
+    """Whether the mask is known to hold throughout. It is for short cuts: the long way must be right for all values."""
+    return may_look(xp) and bool(mask.all())
 
 
 def long_sum(xp: Namespace, terms: Array, axis: int) -> Array:

@@ -12,7 +12,7 @@ from dia_runtime.ir.array_forms import Array, Namespace, faulted, flat
 from dia_runtime.ir.node import ABSENT, Node, carrier_of
 from dia_runtime.ir.plan import plan_of
 from dia_runtime.ir.size import known
-from dia_runtime.ir.sums import long_product, long_sum
+from dia_runtime.ir.sums import long_product, long_sum, may_look, surely
 from dia_runtime.values import Scope, deepened
 
 _BLOCK = 128  # sums restart this often, so that rounding doesn't grow with n
@@ -35,8 +35,12 @@ def factored_mean(evaluator: Any, node: Node, scope: Scope) -> Array | None:
 
     masses = masses_of(xp, parts, carrier, along)
     horizon = None if parts.horizon is ABSENT else xp.asarray(values[parts.horizon], dtype=xp.float64)
-    if horizon is not None and (masses.counts & ~masses.faulty & (masses.amounts < _LEAST_AMOUNT)).any():
-        return None  # such a token is lost beside the heaviest, which an early query doesn't see
+    broken_clauses = masses.faulty
+    if horizon is not None:  # a very light token is lost beside the heaviest, which an early query doesn't see
+        is_lost = masses.counts & ~masses.faulty & (masses.amounts < _LEAST_AMOUNT)
+        if may_look(xp) and is_lost.any():
+            return None
+        broken_clauses = broken_clauses | is_lost
     order = _Everything(xp) if horizon is None else _Order(xp, carrier.positions[:, : carrier.count], horizon)
     amounts, sums = masses.amounts[..., None], []
     for group in factors:
@@ -51,19 +55,19 @@ def factored_mean(evaluator: Any, node: Node, scope: Scope) -> Array | None:
             total = total if broken is None else faulted(xp, total, ~order.meets(broken.any(-1)[..., None])[..., 0])
         sums.append(total if faults is None else xp.where(order.meets(faults), math.nan, total))
     mass = order.sums(amounts)
-    leading = np.broadcast_shapes(*[tuple(total.shape[:2]) for total in sums])
+    leading = xp.broadcast_shapes(*[tuple(total.shape[:2]) for total in sums])
     sums = [xp.broadcast_to(total, (*leading, total.shape[2])) for total in sums]
     # The faults stand aside, so that no NaN meets the gradient of the mass.
     total, faults = sifted(xp, xp.concatenate(sums, axis=-1) if len(sums) > 1 else sums[0], None)
     mean = total / xp.where(mass > 0, mass, 1)
     mean = mean if faults is None else xp.where(faults, math.nan, mean)
-    if not (mass > 0).all():
+    if not surely(xp, mass > 0):
         otherwise = math.nan
         if parts.otherwise is not ABSENT:
             otherwise = flat(deepened(values[parts.otherwise], parts.otherwise, 1), parts.otherwise.shape)
         mean = xp.where(mass > 0, mean, otherwise)
-    if masses.faulty.any():
-        mean = xp.where(order.meets(masses.faulty[..., None]), math.nan, mean)
+    if not surely(xp, ~broken_clauses):
+        mean = xp.where(order.meets(broken_clauses[..., None]), math.nan, mean)
     mean = mean if horizon is None else faulted(xp, mean, horizon == horizon)
     return evaluator.cast(mean.reshape(*mean.shape[:2], *node.shape), node.precision)
 
@@ -98,7 +102,7 @@ class _Order(_Everything):
         self.sequence = self._sorting(xp.concatenate(times, axis=1))
         self.places = self._sorting(self.sequence)[:, self.count :]  # of the queries
         self.seen = self._taken(xp.cumsum(self.sequence < self.count, 1), self.places)
-        self.tokens = None if (positions[:, 1:] >= positions[:, :-1]).all() else self._sorting(positions)
+        self.tokens = None if surely(xp, positions[:, 1:] >= positions[:, :-1]) else self._sorting(positions)
 
     def _sorting(self, keys: Array) -> Array:
         return np.argsort(keys, kind="stable") if self.xp is np else self.xp.argsort(keys, stable=True)

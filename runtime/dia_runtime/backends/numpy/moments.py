@@ -11,7 +11,7 @@ import numpy as np
 from dia_runtime.backends.numpy.separable import masses_of, sifted
 from dia_runtime.ir.array_forms import Array, Namespace, faulted
 from dia_runtime.ir.node import ABSENT, Integral, Node
-from dia_runtime.ir.sums import long_product
+from dia_runtime.ir.sums import long_product, surely
 from dia_runtime.values import Scope, deepened
 
 
@@ -53,7 +53,7 @@ def moment(xp: Namespace, node: Node, scope: Scope) -> Array:
     if right_faults is not None:
         result = xp.where(right_faults.any(1)[:, None, :], math.nan, result)
     occupied = masses.counts.any(-1)
-    if not occupied.all():
+    if not surely(xp, occupied):
         otherwise = math.nan if parts.otherwise is ABSENT else scope[parts.otherwise]
         is_number = parts.otherwise is not ABSENT and not parts.otherwise.shape
         result = xp.where(occupied[:, None, None], result, otherwise[:, None, None] if is_number else otherwise)  # type: ignore[index]

@@ -16,6 +16,7 @@ from dia_runtime.ir.array_forms import Array, Namespace
 from dia_runtime.ir.node import ABSENT, Integral, Node, carrier_of
 from dia_runtime.ir.plan import Reach, is_moment, plan_of
 from dia_runtime.ir.size import known
+from dia_runtime.ir.sums import surely
 from dia_runtime.values import Carrier, Scope
 
 # Up to these sizes a kernel over all pairs, or all entries, is quicker.
@@ -81,6 +82,6 @@ def _scaled(xp: Namespace, amounts: Array) -> Array:
 def sifted(xp: Namespace, values: Array, counts: Array | None) -> tuple[Array, Array | None]:
     """The values (batch, tokens, width) with 0 for each fault, and where a token that counts had one, if any did."""
     finite = xp.isfinite(values)
-    if finite.all():
+    if surely(xp, finite):
         return values, None
     return xp.where(finite, values, 0), ~finite if counts is None else ~finite & counts[..., None]

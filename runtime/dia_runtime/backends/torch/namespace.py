@@ -30,8 +30,15 @@ class Torch:
         matrix_power=torch.linalg.matrix_power,
     )
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, device: torch.device, looks: bool = True) -> None:
+        self.device, self.looks = device, looks
+
+    def known(self, value: Tensor) -> Any:
+        return value.numpy(force=True)
+
+    def broadcast_shapes(self, *shapes: tuple[int, ...]) -> tuple[int, ...]:
+        """Of shapes of one rank. PyTorch's own is slow, and NumPy's would fix a traced size."""
+        return tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*shapes, strict=True))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(torch, name)
