@@ -37,7 +37,7 @@ def block(key: Word, counter: tuple[Word, Word, Word, Word]) -> tuple[Word, Word
     (first, second), (a, b, c, d) = _halves(key), counter
     for _ in range(10):
         (low_a, high_a), (low_c, high_c) = _halves(a * _MULTIPLIERS[0]), _halves(c * _MULTIPLIERS[1])
-        a, b, c, d = high_c ^ b ^ first, low_c, high_a ^ d ^ second, low_a
+        a, b, c, d = first ^ high_c ^ b, low_c, second ^ high_a ^ d, low_a
         first, second = (first + _KEY_STEPS[0]) & _LOW, (second + _KEY_STEPS[1]) & _LOW
     return a, b, c, d
 

@@ -106,7 +106,7 @@ def test_auto_counts_the_work_of_all_the_heads_that_share_a_kernel(monkeypatch):
 def test_where_executable_memory_is_forbidden_auto_runs_on_arrays():
     script = f"""
 import ctypes, sys, dia, numpy
-f, x = dia.loads({FLOW!r}, k=10).main, numpy.random.default_rng(0).normal(size=(700, 3))
+f, x = dia.loads({FLOW!r}, k=10).main, numpy.random.default_rng(0).normal(size=(1500, 3))
 expected = f.using(backend="numpy").push(x).points
 if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # refuses this process any new executable memory
     sys.exit(77)
