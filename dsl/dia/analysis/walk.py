@@ -11,7 +11,7 @@ from dia.analysis import bounds
 from dia.analysis.bounds import ROW, TRANSPORT, Bound, opaque
 from dia.analysis.entrywise import Quantity
 from dia.analysis.flows import Flow
-from dia.analysis.integrals import integral, position
+from dia.analysis.integrals import integral, joint, position
 from dia.analysis.operations import primitive
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.errors import InputError
@@ -120,6 +120,8 @@ class Walk:
                 return Quantity(table.handed(node.args[0], ROW))
             case ops.INTEGRAL:
                 return Quantity(integral(node, known))
+            case ops.JOINT:
+                return Quantity(joint(node, known))
         anything = bounds.unknown(node.shape, parts)
         return Quantity(opaque(node.shape, parts, math.inf, anything.slopes, *[ROW] * (node.kind is Kind.TABLE)))
 

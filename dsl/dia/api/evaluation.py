@@ -119,7 +119,7 @@ def evaluated(term: Term, settings: Settings | None = None, dtype: Any = None) -
             elaborator = elaborate.with_sizes(lambda elaborator: (elaborator, elaborator.term(term)))[0]
             operand = elaborator.term(term)
         value = as_truth(elaborator, operand, "this") if is_claim(operand.value) else operand.value
-        node = value.rows.read() if isinstance(value, MeasureValue) else value
+        node = value.settled().read() if isinstance(value, MeasureValue) else value
     assert isinstance(node, Node)
     elaborate.check_complete(elaborator, [node])
     elaborate.check_memories(elaborator.inputs, elaborator.values, [node])

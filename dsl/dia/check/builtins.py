@@ -12,10 +12,10 @@ import numpy as np
 from dia.check import draws, maps, matrices
 from dia.check.arithmetic import check_same_space, entrywise, product
 from dia.check.checker import Checker
-from dia.check.comprehensions import mean_of
 from dia.check.entrywise import on_entries
 from dia.check.indexing import concatenated
-from dia.check.kinds import as_array, as_map, as_measure, as_number, cloud, is_from_python
+from dia.check.integrals import TO_COUNT, count_of, mean_of
+from dia.check.kinds import as_array, as_map, as_measure, as_number, cloud, is_array, is_from_python
 from dia.check.statics import as_size, check_fits, value_if_known, whole_if_known
 from dia.check.values import Builtin, MeasureValue, Operand, Rows, Value, tokens_in
 from dia.syntax.builder import plain
@@ -119,6 +119,8 @@ _drawn_cloud("gaussian", "n draws from the standard Gaussian on R^d")
 _drawn_cloud("uniform", "n uniform draws from the unit cube in R^d")
 _drawn_cloud("sphere", "n uniform draws from the unit sphere in R^d")
 _only_with_for("logmeanexp", "… for y in μ", "the logarithm of the mean of exp, which never overflows")
+_only_with_for("median", "… for y in μ", "the quantile at 1/2")
+_only_with_for("quantile", "… for y in μ, q", "entry by entry, the least value at which the shares add up to q")
 _only_with_for("stack", "f(l) for l in 0..L", "the composition of layers, the first of the range first")
 _only_with_for("ode", "v(t) for t in a..b", "the exact flow of a velocity from depth a to depth b")
 
@@ -168,8 +170,15 @@ def _len(checker: Checker, span: Span, a: Operand) -> Node:
 
 def _refuse_counting(checker: Checker, name: str, a: Operand) -> None:
     if isinstance(a.value, MeasureValue):
-        hints = ["write mean: a measure has mass 1, however many tokens carry it"]
+        hints = [f"write {'count' if name == 'len' else 'mean'}({a.span.excerpt()})", TO_COUNT]
         raise checker.error(f"{name} can't count the tokens of a measure", a.span, hints=hints)
+
+
+@_builtin("count(μ)", "how many tokens of positive weight there are; under causal, up to the query")
+def _count(checker: Checker, span: Span, μ: Operand) -> Node:
+    if is_array(μ.value) and not is_from_python(checker, μ.value):
+        raise checker.error("count takes a measure", checker.label(μ), hints=["an array's length is len(a)"])
+    return count_of(checker, as_measure(checker, μ, "an argument of count"), span)
 
 
 @_builtin("mean(a)", "the mean of a measure, or of an array's entries; also an integral, and over a range")
@@ -292,7 +301,7 @@ def _randn(checker: Checker, span: Span, sizes: list[Operand], seed: Operand | N
     return _draws(checker, span, "randn", sizes, seed)
 
 
-@_builtin("cloud(points, weights=…, positions=…)", "the measure on the rows of a matrix")
+@_builtin("cloud(points, weights=…, positions=…)", "the measure on the rows of a matrix; also with a for")
 def _cloud(
     checker: Checker, span: Span, points: Operand, weights: Operand | None, positions: Operand | None
 ) -> MeasureValue:
@@ -358,7 +367,8 @@ def _clusters(checker: Checker, span: Span, μ: Operand, ε: Operand) -> Node:
 
 
 def _parts(measure: MeasureValue) -> tuple[Node, Node]:
-    return measure.rows.carrier, measure.rows.read()
+    rows = measure.settled()
+    return rows.carrier, rows.read()
 
 
 def _outside_maps(checker: Checker, span: Span, op: Operation, *args: Node) -> Node:

@@ -55,6 +55,9 @@ class Checker(ABC):
         self.address: Address | None = None
         self.applications: dict[Address, Application] = {}
         self.places: dict[Node, Span] = {}  # of integrals
+        # The length of `[… for y in μ]`, by its `count` integral or its carrier; and the integrals that it waits for.
+        self.counted: dict[Node, Size] = {}
+        self.uncounted: dict[Node, None] = {}
 
         self.results: dict[Hashable, Any] = {}
         self.signatures: dict[tuple[MapValue, Size | None], Any] = {}

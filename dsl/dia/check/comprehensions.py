@@ -1,4 +1,4 @@
-"""`… for y in μ` and `… for i in a..b`."""
+"""`… for i in a..b`. `integrals.py` has `… for y in μ`."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from collections.abc import Callable
 from dia.check.arithmetic import entrywise
 from dia.check.checker import Checker
 from dia.check.indexing import array_of, concatenated
-from dia.check.kinds import as_array, as_map, as_measure, as_number, as_point, as_truth, is_array, is_from_python
-from dia.check.limits import MAX_BODIES, MAX_UNROLLED
+from dia.check.integrals import over_measures
+from dia.check.kinds import as_array, as_map, as_point
+from dia.check.limits import MAX_UNROLLED
 from dia.check.loops import iterated
 from dia.check.maps import apply, lifted
-from dia.check.names import bracketed, unused, uses
+from dia.check.names import uses
 from dia.check.solver import symbols
 from dia.check.statics import as_count, as_depth, as_size, is_static, whole_if_known
 from dia.check.trail import Repeated
@@ -26,16 +27,14 @@ from dia.check.values import (
     Variables,
     free_in,
     fresh_step,
-    fresh_token,
     is_map,
 )
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, Label, Span
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import ABSENT, Loop, Node, Reduction, level
+from dia_runtime.ir.node import Loop, Node, level
 
-_OVER_MEASURES = tuple(Reduction)
 _OVER_RANGES = ("sum", "mean", "concat", "stack", "ode")
 _LONG_SUM = 256  # a longer one is a loop, where it can be
 _END = "an end of a range"
@@ -45,18 +44,18 @@ def comprehended(checker: Checker, expression: tree.Comprehension, scope: Scope)
     callee = None if expression.callee is None else checker.evaluate(expression.callee, scope)
     name = "[…]" if callee is None else callee.name if isinstance(callee, Builtin) else ""
     free, loop = free_in(scope[used] for used in uses(expression) if used in scope), expression.loop
+    if expression.argument and name != "quantile":
+        hints = ["only quantile takes an argument after a for: quantile(… for y in μ, q)"]
+        raise checker.error(
+            f"{name or 'this'} takes nothing after its for", expression.argument.value.span, hints=hints
+        )
     if isinstance(loop, tree.OverMeasure):
-        if name in _OVER_MEASURES:
-            return _integral(checker, Reduction(name), expression, loop, scope, free)
-        if is_array((over := checker.operand(loop.measure, scope)).value):
-            raise _over_array(checker, expression, loop, over)
-        hints = [f"an integral is one of: {', '.join(_OVER_MEASURES)}"]
-        if name == "sum":
-            hints = ["write mean: a measure has mass 1, however many tokens carry it"]
-        raise checker.error(f"{name or 'this'} can't run over a measure", expression.span, hints=hints)
+        return over_measures(checker, name, expression, scope, free)
     if name not in (*_OVER_RANGES, "[…]"):
         hints = [f"a range goes in […], or in one of: {', '.join(_OVER_RANGES)}"]
         hints += [f"for the entries of an array, write {name}([… for i in a..b])"] * (name in ("max", "min"))
+        if name in ("median", "quantile", "count", "cloud"):
+            hints.append("for a measure with a token for each i, write cloud([… for i in a..b])")
         raise checker.error(f"{name or 'this'} can't run over a range", expression.span, hints=hints)
 
     def term(index: Node) -> Operand:
@@ -70,73 +69,6 @@ def comprehended(checker: Checker, expression: tree.Comprehension, scope: Scope)
         op = ops.LOOP if name == "stack" else ops.ODE
         return iterated(checker, op, lambda step: as_map(checker, term(step), what), start, stop, free, expression.span)
     return _Range(checker, name, term, ends, free, expression.span).value()
-
-
-def _over_array(checker: Checker, expression: tree.Comprehension, loop: tree.OverMeasure, over: Operand) -> CheckError:
-    array, name, body = over.span.excerpt(), loop.point.name, expression.body.span.excerpt()
-    index = unused(uses(expression).keys() | {name}, "ijkl")
-    terms = f"let {name} = {bracketed(over.span)}[{index}] in {body} for {index} in 0..len({array})"
-    callee = "" if expression.callee is None else expression.callee.span.excerpt()
-    whole = f"{callee}({terms})" if callee in _OVER_RANGES else f"{callee}([{terms}])" if callee else f"[{terms}]"
-    hints = [f"take a range, and each entry by its index: {whole}"]
-    if isinstance(over.value, Node) and not over.value.shape:
-        hints = [f"a range is written 0..{array}"]
-    elif callee in _OVER_MEASURES:
-        hints.append(f"cloud({array}) is the measure on its rows")
-    return checker.error("for runs over a range or a measure", checker.label(over), hints=hints)
-
-
-def _integral(
-    checker: Checker,
-    reduction: Reduction,
-    expression: tree.Comprehension,
-    loop: tree.OverMeasure,
-    scope: Scope,
-    free: Variables,
-) -> Node:
-    over = checker.operand(loop.measure, scope)
-    if is_array(over.value) and not is_from_python(checker, over.value):
-        raise _over_array(checker, expression, loop, over)
-    measure = as_measure(checker, over, "what an integral runs over")
-    table, token = measure.rows.read(), fresh_token(measure.rows.carrier, free)
-    inner = {**scope, loop.point.name: build.at(table, token)}
-    if loop.position is not None:
-        if loop.position.name == loop.point.name:
-            raise checker.error(f"{loop.point.name} names both the point and its position", loop.position.span)
-        inner[loop.position.name] = build.position(token)
-
-    def for_token(part: tree.Expression) -> Operand:
-        with checker.along((*checker.trail, Repeated.INTEGRAL)):
-            return checker.operand(part, inner)
-
-    operand = for_token(expression.body)
-    body = as_array(checker, operand, "the body of an integral")
-    condition = weight = score = otherwise = ABSENT
-    if loop.condition:
-        condition = as_truth(checker, for_token(loop.condition), "the condition of an integral")
-    if loop.weight:
-        weight = as_number(checker, for_token(loop.weight), "the weight after weighted")
-    if loop.score:
-        score = as_number(checker, for_token(loop.score), "the score after softmax")
-    if loop.otherwise:
-        fallback = checker.operand(loop.otherwise, scope)
-        otherwise = as_array(checker, fallback, "the value after else")
-        if otherwise.shape and not checker.solver.unify_shapes(body.shape, otherwise.shape):
-            message = "the value after else must be a number, or have the body's shape"
-            raise checker.error(message, checker.label(fallback), checker.label(operand))
-    result = build.integral(reduction, token, body, measure.horizon, condition, weight, score, otherwise)
-    if result.depth >= MAX_BODIES:
-        message = f"this integral couples {result.depth + 1} points, and the limit is {MAX_BODIES}"
-        raise checker.error(message, expression.span, hints=["each one multiplies the cost by the number of tokens"])
-    checker.places.setdefault(result, checker.visible(expression.span))
-    return result
-
-
-def mean_of(checker: Checker, measure: MeasureValue, span: Span) -> Node:
-    token = fresh_token(measure.rows.carrier, measure.free)
-    result = build.integral(Reduction.MEAN, token, build.at(measure.rows.read(), token), measure.horizon)
-    checker.places.setdefault(result, checker.visible(span))
-    return result
 
 
 def listed(checker: Checker, term: Callable[[Node], Node], array: Node, free: Variables, span: Span) -> Node:

@@ -68,10 +68,10 @@ class _Iteration:
                 raise moves_memory(checker, measure, self.span)
             if measure.masked_by is not None and reading is Reading.EVERYTHING:
                 raise masks_the_whole(checker, measure, self.span)
-        table = self._table(rows.read())
+        table = self._table(rows)
         if measure.horizon in (ABSENT, position) and self._is_row(rows, point, position):
             return build.at(self._loop([table]), position.args[0])
-        moving = attrs.evolve(measure, rows=Rows.of(table[0]))
+        moving = attrs.evolve(measure, rows=Rows.of(table[0], rows.weighing))
         return self._loop([table, self._point(moving, point, position)])
 
     def _is_row(self, rows: Rows, point: Node, position: Node) -> bool:
@@ -80,9 +80,10 @@ class _Iteration:
         token = position.args[0]
         return carrier_of(token) is rows.carrier and build.at(rows.table, token) is point
 
-    def _table(self, initial: Node) -> tuple[Node, Node, Node]:
+    def _table(self, rows: Rows) -> tuple[Node, Node, Node]:
+        initial = rows.read()
         state = build.state(level(self.step), 0, initial)
-        update = self._kept(state, moved_table(self.checker, self.layer, Rows.of(state)))
+        update = self._kept(state, moved_table(self.checker, self.layer, Rows.of(state, rows.weighing)))
         if initial.depth or update.depth:
             raise per_query(self.checker, self.span)
         return state, initial, update

@@ -150,7 +150,7 @@ def pushed(checker: Checker, map: MapValue, measure: MeasureValue, span: Span) -
 
     key = (map, measure, address)
     if key not in checker.results:
-        moved = Rows(rows.carrier, rows.free | map.free, None, rows, work)
+        moved = Rows(rows.carrier, rows.free | map.free, None, rows, work, rows.weighing)
         checker.results[key] = attrs.evolve(measure, rows=moved)
     result: MeasureValue = checker.results[key]
     return result

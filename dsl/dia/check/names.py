@@ -28,7 +28,9 @@ SPELLINGS = {
     "where": "write if … then … else …",
     "rand": "uniform(n, d) is a cloud of uniform draws, and mean(uniform(1, d)) a vector of them",
     "range": "a range is written 0..n",
-    "logsumexp": "write logmeanexp(… for y in μ): a measure has mass 1",
+    "logsumexp": "a measure has mass 1: write logmeanexp(… for y in μ), and add log(count(μ)) for the sum over tokens",
+    "topk": "write the clause: mean(y for y in μ top 3 by dot(x, y))",
+    "percentile": "write quantile(… for y in μ, q), with q from 0 to 1",
 }
 """How to write what papers and NumPy have a name for. The closest spelling may be another function: pow is not cos."""
 
@@ -63,9 +65,11 @@ def _found(node: tree.Expression | tree.Binding) -> Uses:
             inside = _without(uses(node.body), [loop.variable.name])
             return _merged([used_by([node.callee]), inside, used_by([loop.start, loop.stop])])
         case tree.Comprehension(loop=tree.OverMeasure() as loop):
-            bound = [name.name for name in (loop.point, loop.position) if name]
-            inside = _without(used_by([node.body, loop.condition, loop.weight, loop.score]), bound)
-            return _merged([used_by([node.callee]), inside, used_by([loop.measure, loop.otherwise])])
+            inside = used_by([node.body, loop.condition, loop.key, loop.weight, loop.score])
+            for binder in reversed(loop.binders):
+                inside = _merged([_without(inside, binder.names), uses(binder.measure)])
+            outside = used_by([loop.top, loop.otherwise, node.argument.value if node.argument else None])
+            return _merged([used_by([node.callee]), inside, outside])
     return used_by(_parts(node))
 
 

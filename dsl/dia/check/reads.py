@@ -8,7 +8,7 @@ from typing import TypeAlias
 import attrs
 
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, carrier_of
+from dia_runtime.ir.node import ABSENT, Integral, Joint, Kind, Loop, Node, carrier_of
 from dia_runtime.ir.size import Size
 from dia_runtime.ir.walk import ordered
 
@@ -77,9 +77,9 @@ class Reads:
     def culprit(self, result: Node, allowed: Reading) -> Node | None:
         """The first integral that reads more than is allowed."""
         for node in ordered([result]):
-            on_context = node.op is ops.INTEGRAL and carrier_of(node) is self.carrier
-            if on_context and (allowed is Reading.NOTHING or not _bounds(Integral.of(node).horizon)):
-                return node
+            for token, horizon in _integrated(node):
+                if carrier_of(token) is self.carrier and (allowed is Reading.NOTHING or not _bounds(horizon)):
+                    return node
         return None
 
     def of(self, root: Node) -> frozenset[_Fact]:
@@ -103,17 +103,25 @@ class Reads:
                 return _renamed(facts, _OWN, node.args[1])
             case ops.TABLE:
                 return _renamed(facts, node.args[0], _OWN)
-            case ops.INTEGRAL if carrier_of(node) is self.carrier:
-                token, horizon = Integral.of(node).token, Integral.of(node).horizon
-                return frozenset(fact for fact in facts if token not in fact[1]) | {("up to", _bounds(horizon))}
-            case ops.INTEGRAL:
-                return _forgotten(facts, Integral.of(node).token)
+            case ops.INTEGRAL | ops.JOINT:
+                for token, horizon in reversed(_integrated(node)):
+                    if carrier_of(token) is self.carrier:
+                        facts = frozenset(x for x in facts if token not in x[1]) | {("up to", _bounds(horizon))}
+                    else:
+                        facts = _forgotten(facts, token)
             case ops.LOOP | ops.ODE if node.kind is not Kind.TABLE and node.attribute > 1:
                 # The point reads the table only through integrals, which have bounds of their own.
                 if carrier_of(Loop.of(node).states[0]) is self.carrier:
                     return frozenset(fact for fact in facts if _OWN not in fact[1])
                 return _forgotten(facts, _OWN)
         return facts
+
+
+def _integrated(node: Node) -> list[tuple[Node, Node]]:
+    """The tokens that the node integrates over, each with its horizon."""
+    if node.op is ops.JOINT:
+        return list(zip(Joint.of(node).tokens, Joint.of(node).horizons, strict=True))
+    return [(Integral.of(node).token, Integral.of(node).horizon)] if node.op is ops.INTEGRAL else []
 
 
 def _bounds(horizon: Node) -> frozenset[Node]:

@@ -305,7 +305,7 @@ class Elaborator(Expressions):
         elif given is None and statement.default is not None:
             operand = self.operand(statement.default, scope)
             conformed(self, operand, type, scope, name.name)
-            default = as_measure(self, operand, name.name).rows
+            default = as_measure(self, operand, name.name).settled()
         return self._measure("memory", name.name, name.span, width, key, default)
 
     def _measure(

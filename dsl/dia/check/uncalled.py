@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dia.check.checker import Checker, Input
-from dia.check.comprehensions import mean_of
 from dia.check.functions import entered, shape_of, width_of
+from dia.check.integrals import mean_of
 from dia.check.names import bare_sizes
 from dia.check.values import Closure, Formula, MapValue, MeasureValue, Operand, Rows, Scope, Value
 from dia.syntax import tree

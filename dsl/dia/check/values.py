@@ -15,25 +15,31 @@ from dia.syntax import tree
 from dia_runtime.errors import Span
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import ABSENT, Node, carrier_of, level
+from dia_runtime.ir.node import ABSENT, Integral, Kind, Node, carrier_of, level, make
 from dia_runtime.ir.size import Size
+from dia_runtime.ir.weights import as_softmax
 
 Variables: TypeAlias = frozenset[Node]
 
 
 @attrs.define(eq=False)
 class Rows:
-    """A table that is worked out when it is first read: a context that nothing reads needn't be moved."""
+    """A table that is worked out when it is first read: a context that nothing reads needn't be moved.
+
+    `weighing` has the clauses of `cloud(… for y in μ …)`, for a token of its own. They act on the carrier's weights.
+    """
 
     carrier: Node
     free: Variables
     table: Node | None = None
     before: Rows | None = None
     work: Callable[[], Node] | None = None
+    weighing: Integral | None = None
 
     @staticmethod
-    def of(table: Node) -> Rows:
-        return Rows(carrier_of(table), table.free, table)
+    def of(table: Node, weighing: Integral | None = None) -> Rows:
+        free = table.free if weighing is None else table.free | free_in(weighing.weighing) - {weighing.token}
+        return Rows(carrier_of(table), free, table, weighing=weighing)
 
     def read(self) -> Node:
         waiting, rows = [], self
@@ -59,6 +65,24 @@ class MeasureValue:
     @property
     def free(self) -> Variables:
         return self.rows.free | self.horizon.free
+
+    def over(self, token: Node) -> Integral:
+        """An integral over the measure, with all but a body."""
+        own = self.rows.weighing
+        clauses = [] if own is None else [build.substitute(clause, {own.token: token}) for clause in own.weighing]
+        return Integral(token, ABSENT, self.horizon, *clauses)
+
+    def settled(self) -> Rows:
+        """Its rows on a carrier that has its weights, for what reads a measure other than by an integral."""
+        if self.rows.weighing is None:
+            return self.rows
+        parts = self.over(fresh_token(self.rows.carrier, self.free))
+        table, parts, (zero, one) = self.rows.read(), as_softmax(parts), map(build.constant, (0, 1))
+        weight = one if parts.weight is ABSENT else parts.weight
+        weight = weight if parts.condition is ABSENT else build.apply(ops.SELECT, parts.condition, weight, zero)
+        tables = [build.table(parts.token, part) for part in (weight, zero if parts.score is ABSENT else parts.score)]
+        carrier = make(ops.WEIGHED, (self.rows.carrier, *tables), kind=Kind.CARRIER)
+        return Rows.of(make(ops.ROWS, (carrier, table), table.shape, kind=Kind.TABLE))
 
 
 @attrs.frozen(eq=False)

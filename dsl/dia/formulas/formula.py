@@ -203,29 +203,45 @@ class Formula:
         return f"{operator}_{{{bounds}}} {inner.tex(node.body, _Level.INTEGRAL)}", _Level.SUM
 
     def _over_measure(self, node: tree.Comprehension, loop: tree.OverMeasure) -> Piece:
-        names = [name.name for name in (loop.point, loop.position) if name]
-        inner, kind = self._inside(names), self._built_in(node.callee)
-        measure, token = self.tex(loop.measure, _Level.ATOM), ", ".join(map(name_tex, names))
-        condition = inner.tex(loop.condition) if loop.condition else ""
+        inner, kind, members, differentials = self, self._built_in(node.callee), [], []
+        for binder in loop.binders:
+            measure, token = inner.tex(binder.measure, _Level.ATOM), ", ".join(map(name_tex, binder.names))
+            members.append(rf"{f'({token})' if binder.position else token} \in {measure}")
+            differentials.append(f"d{measure}({token})")
+            inner = inner._inside(binder.names)
+        conditions = [inner.tex(loop.condition)] if loop.condition else []
+        if loop.top and loop.key:
+            conditions.append(rf"\text{{top }} {self.tex(loop.top)} \text{{ by }} {inner.tex(loop.key)}")
         density = [inner.tex(loop.weight, _Level.PRODUCT)] if loop.weight else []
         density += [f"e^{{{inner.tex(loop.score)}}}"] if loop.score else []
 
         def integral(*factors: str) -> str:
-            return (
-                r"\int" + f"_{{{condition}}}" * bool(condition) + " " + r"\, ".join([*factors, f"d{measure}({token})"])
-            )
+            domain = "_{" + r",\ ".join(conditions) + "}" if conditions else ""
+            return r"\int" * len(members) + domain + " " + r"\, ".join([*factors, *differentials])
 
+        def normalised(integrand: str) -> Piece:
+            if conditions or density:
+                return rf"\frac{{{integral(integrand, *density)}}}{{{integral(*density)}}}", _Level.POWER
+            return integral(integrand), _Level.INTEGRAL
+
+        body, weighs = inner.tex(node.body, _Level.INTEGRAL), kind in ("median", "quantile")
+        shares = [r"\text{weighted } " + r"\, ".join(density)] if weighs else [rf"{x} \gt 0" for x in density]
+        where = r",\ ".join([*members, *conditions, *shares * bool(density)])
         if kind in ("max", "min"):
-            conditions = [condition] * bool(condition) + [rf"{factor} \gt 0" for factor in density]
-            where = r",\ ".join([rf"{f'({token})' if loop.position else token} \in {measure}", *conditions])
-            piece = rf"\{kind}_{{{where}}} {inner.tex(node.body, _Level.INTEGRAL)}", _Level.SUM
+            piece = rf"\{kind}_{{{where}}} {body}", _Level.SUM
+        elif weighs:
+            name = r"\mathrm{median}" if node.argument is None else f"Q_{{{self.tex(node.argument.value)}}}"
+            piece = rf"\mathop{{{name}}}\limits_{{{where}}} {body}", _Level.SUM
+        elif kind == "count":
+            piece = rf"\#\left\{{ {where} \right\}}", _Level.ATOM
+        elif node.callee is None:
+            piece = rf"\left[ {inner.tex(node.body)} \right]_{{{where}}}", _Level.POWER
+        elif kind == "cloud":
+            piece = normalised(rf"\delta_{{{inner.tex(node.body)}}}")
+        elif kind == "logmeanexp":
+            piece = rf"\log {normalised(f'e^{{{inner.tex(node.body)}}}')[0]}", _Level.INTEGRAL
         else:
-            body = f"e^{{{inner.tex(node.body)}}}" if kind == "logmeanexp" else inner.tex(node.body, _Level.PRODUCT)
-            piece = integral(body, *density), _Level.INTEGRAL
-            if condition or density:
-                piece = rf"\frac{{{piece[0]}}}{{{integral(*density)}}}", _Level.POWER
-            if kind == "logmeanexp":
-                piece = rf"\log {piece[0]}", _Level.INTEGRAL
+            piece = normalised(inner.tex(node.body, _Level.PRODUCT))
         if loop.otherwise:
             return rf"{piece[0]} \text{{, or }} {self.tex(loop.otherwise)} \text{{ if no token counts}}", _Level.OPEN
         return piece

@@ -81,7 +81,7 @@ def applied(elaborator: Elaborator, sides: tuple[Value, Value], width: Size) -> 
 
 
 def node_of(value: Value) -> Node:
-    node = value.rows.read() if isinstance(value, MeasureValue) else value
+    node = value.settled().read() if isinstance(value, MeasureValue) else value
     assert isinstance(node, Node)
     return node
 

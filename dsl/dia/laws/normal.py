@@ -226,13 +226,13 @@ class _Forms:
         args = [*bound(node), *[self._node(argument) for argument in node.args[len(bound(node)) :]]]
         if isinstance(node.op, Primitive) and node.op.commutes:
             args.sort(key=id)
-        if node.op in (ops.INTEGRAL, ops.TABLE):
+        if node.op in (ops.INTEGRAL, ops.JOINT, ops.TABLE):
             return atom(build.rebuild(node, args))
         return atom(make(node.op, tuple(args), node.shape, node.attribute, node.kind))
 
 
 def _counts_every_token(parts: Integral) -> bool:
-    return parts.horizon is parts.condition is parts.weight is ABSENT
+    return parts.horizon is parts.condition is parts.weight is parts.top is parts.fraction is ABSENT
 
 
 def _is_entrywise(node: Node) -> bool:

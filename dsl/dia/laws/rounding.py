@@ -18,12 +18,14 @@ import attrs
 import numpy as np
 
 from dia_runtime.backends.numpy.evaluator import Evaluator
+from dia_runtime.backends.numpy.integrals import Clauses
+from dia_runtime.backends.numpy.ranking import with_top
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.block import needs
 from dia_runtime.ir.exactness import NEGLIGIBLE, is_exact, is_short, saturates
-from dia_runtime.ir.node import ABSENT, Integral, Loop, Node, Reduction
+from dia_runtime.ir.node import ABSENT, Integral, Joint, Loop, Node, Reduction
 from dia_runtime.ir.traits import Jump, Linearity, Primitive
 from dia_runtime.values import Carrier, Scope
 
@@ -67,11 +69,11 @@ class Perturbed(Evaluator):
 
     def compute(self, node: Node, scope: Scope) -> Any:
         match node.op:
-            case ops.CONSTANT | ops.CLOUD:
+            case ops.CONSTANT | ops.CLOUD | ops.WEIGHED:
                 return self._input(super().compute(node, scope))
             case ops.PARAM | ops.POINTS | ops.MEMORY if node.attribute in self.inputs:
                 return self._input(super().compute(node, scope))
-            case ops.INTEGRAL:
+            case ops.INTEGRAL | ops.JOINT:
                 return self._integral(node, scope)
             case ops.LOOP:
                 return self._loop(node, scope)
@@ -142,14 +144,30 @@ class Perturbed(Evaluator):
 
     def _integral(self, node: Node, scope: Scope) -> Array:
         parts, underflows = Integral.of(node), self._underflows
-        if parts.horizon is not ABSENT and len(scope[parts.horizon]) > 1:
-            scope = {**scope, parts.horizon: scope[parts.horizon][:1]}
+        exact = [parts.horizon, parts.top, parts.fraction, *(Joint.of(node).horizons if node.op is ops.JOINT else ())]
+        scope = {**scope, **{part: scope[part][:1] for part in exact if part is not ABSENT and part in scope}}
         result = super().compute(node, scope)
+        if node.attribute is Reduction.COUNT:
+            return result[:1]
         underflowed, scale = self._underflows > underflows, np.abs(result[:1])
         self._note(scale)
         if node.attribute is Reduction.LOGMEANEXP:  # a difference of two logarithms of about 1
             scale = scale + 1
         return self._moved(result, scale, underflowed)
+
+    def with_top(self, clauses: Clauses, top: Array, key: Array) -> Clauses:
+        plain, moved = (with_top(np, clauses, top, keys) for keys in (key[:1], key))
+        self.is_close |= bool(np.any(np.abs(np.subtract(plain.condition, moved.condition)) > 0))  # type: ignore[arg-type]
+        return plain
+
+    def reduced(self, node: Node, clauses: Clauses) -> Array:
+        """A quantile jumps with its shares, which all members take from member 0."""
+        if node.attribute is not Reduction.QUANTILE:
+            return super().reduced(node, clauses)
+        shares = {name: _first(getattr(clauses, name)) for name in ("weights", "weight", "score")}
+        plain = super().reduced(node, attrs.evolve(clauses, **shares))
+        self.is_close |= bool((np.abs(super().reduced(node, clauses) - plain) > 0).any())
+        return plain
 
     def integral(self, node: Node, scope: Scope) -> Array:
         parts = Integral.of(node)

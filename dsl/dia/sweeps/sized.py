@@ -186,7 +186,7 @@ def _elaborated(
     if is_array(start.value):
         table = cloud(as_array(elaborator, start, "the context", 1, 2)).rows.read()
     else:
-        table = as_measure(elaborator, start, "the context").rows.read()
+        table = as_measure(elaborator, start, "the context").settled().read()
     value, width = elaborate.map_of(elaborator, map), elaborator.solver.resolve(table.shape[0])
     try:
         elaborated = elaborate.elaborated(elaborator, value, width, map.expression.span)

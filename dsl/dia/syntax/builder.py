@@ -140,13 +140,13 @@ class Builder:
         return tree.Array(_span(*parts), tuple(parts[1:-1]))
 
     def array_loop(self, parts: list[Any]) -> tree.Comprehension:
-        return tree.Comprehension(_span(*parts), None, parts[1], parts[2])
+        return tree.Comprehension(_span(*parts), None, parts[1], parts[2], None)
 
     def call(self, parts: list[Any]) -> tree.Call:
         return tree.Call(_span(*parts), parts[0], tuple(parts[2:-1]))
 
     def call_loop(self, parts: list[Any]) -> tree.Comprehension:
-        return tree.Comprehension(_span(*parts), parts[0], parts[2], parts[3])
+        return tree.Comprehension(_span(*parts), parts[0], *parts[2:-1])
 
     def indexed(self, parts: list[Any]) -> tree.Index:
         return tree.Index(_span(*parts), parts[0], tuple(parts[2:-1]))
@@ -165,10 +165,14 @@ class Builder:
     def over_range(self, parts: list[Any]) -> tree.OverRange:
         return tree.OverRange(_span(*parts), *parts[1:])
 
-    def over_points(self, parts: list[Any]) -> tree.OverMeasure:
-        keyword, point, measure, clauses = parts
-        return tree.OverMeasure(_span(keyword, measure, *clauses), point, None, measure, *clauses)
+    def over_measure(self, parts: list[Any]) -> tree.OverMeasure:
+        *binders, clauses = parts
+        return tree.OverMeasure(_span(*binders, *clauses), tuple(binders), *clauses)
 
-    def over_tokens(self, parts: list[Any]) -> tree.OverMeasure:
-        keyword, _, point, position, _, measure, clauses = parts
-        return tree.OverMeasure(_span(keyword, measure, *clauses), point, position, measure, *clauses)
+    def of_points(self, parts: list[Any]) -> tree.Binder:
+        _, point, measure = parts
+        return tree.Binder(_span(*parts), point, None, measure)
+
+    def of_tokens(self, parts: list[Any]) -> tree.Binder:
+        _, _, point, position, _, measure = parts
+        return tree.Binder(_span(*parts), point, position, measure)

@@ -24,7 +24,7 @@ class DiaLexer(RegexLexer):
 
     tokens = {  # noqa: RUF012
         "root": [
-            (rf"{_AFTER_A_VALUE}(weighted|softmax){_END}", bygroups(Whitespace, Keyword)),
+            (rf"{_AFTER_A_VALUE}(top|by|weighted|softmax){_END}", bygroups(Whitespace, Keyword)),
             (r"[\s\u200b\u2060\ufeff]+", Whitespace),
             (r"#.*", Comment.Single),
             (r'"[^"\n]*"?', String.Double),

@@ -22,6 +22,7 @@ _PUNCTUATION = {
     "_MAPS_TO": "=>",
     "_DOTS": "..",
     "_IN": "in",
+    "_BY": "by",
     "_THEN": "then",
     "_ELSE": "else",
 }
@@ -168,12 +169,16 @@ def _hints(stuck: Stuck) -> list[str]:
         if kind == "LET" and _starts_line(found):
             return ["the statement before this one is unfinished"]
         return [f"put this `{found.text}` and what follows it in parentheses"]
-    if kind in {"IF", "_WEIGHTED", "_SOFTMAX"} or found.text in {"weighted", "softmax"}:
-        if any(token.text == "for" for token in stuck.waiting):
-            return ["the clauses of an integral go in the order if, weighted, softmax, else; a range takes none"]
+    if "_BY" in expected:
+        return ["`top` needs a count and a key, as in `mean(y for y in μ top 3 by dot(x, y))`"]
+    if kind == "IF" or found.text in {"top", "weighted", "softmax"}:
+        if stuck.is_in_loop:
+            return ["the clauses of an integral go in the order if, top, weighted, softmax, else; a range takes none"]
         return ["write `if condition then a else b`"] if kind == "IF" else []
     if kind == "FOR" and "NUMBER" not in expected:
-        return ["a `for` stands alone in its brackets, as in `mean(f(y) for y in μ)`; nest them for several variables"]
+        if stuck.is_in_loop:
+            return ["each `for` over a measure comes before the clauses; a range stands alone, so nest its brackets"]
+        return ["a `for` follows the one expression in its brackets, as in `mean(f(y) for y in μ)`"]
     if kind == "CLOSE" and previous.text == "(" and "NUMBER" not in expected:
         return ["a definition without parameters needs no parentheses"]
     return []

@@ -37,6 +37,15 @@ class Stuck(Exception):
         """The tokens of the rules that are unfinished."""
         return [value for value in self._parser.parser_state.value_stack if isinstance(value, Span)]
 
+    @property
+    def is_in_loop(self) -> bool:
+        """Whether a `for` has begun, and its bracket is still open."""
+        parts = [
+            each for value in self._parser.parser_state.value_stack for each in getattr(value, "children", [value])
+        ]
+        is_for = [isinstance(part, tree.Binder | tree.OverMeasure | tree.OverRange) for part in parts]
+        return any(is_for) or any(token.text == "for" for token in self.waiting)
+
 
 def read(source: Source, start: str) -> tuple[Any, tuple[tree.Comment, ...]]:
     """The tree of the grammar's rule `start`, and the comments. Raises `Stuck`, or a `ParseError` past a limit."""

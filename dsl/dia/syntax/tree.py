@@ -115,14 +115,28 @@ class OverRange:
 
 
 @attrs.frozen(eq=False)
-class OverMeasure:
-    """`for (point, position) in measure if … weighted … softmax … else …`."""
+class Binder:
+    """`for (point, position) in measure`."""
 
     span: Span
     point: Name
     position: Name | None
     measure: Expression
+
+    @property
+    def names(self) -> list[str]:
+        return [name.name for name in (self.point, self.position) if name]
+
+
+@attrs.frozen(eq=False)
+class OverMeasure:
+    """`for … for … if … top … by … weighted … softmax … else …`."""
+
+    span: Span
+    binders: tuple[Binder, ...]
     condition: Expression | None
+    top: Expression | None
+    key: Expression | None
     weight: Expression | None
     score: Expression | None
     otherwise: Expression | None
@@ -130,12 +144,13 @@ class OverMeasure:
 
 @attrs.frozen(eq=False)
 class Comprehension:
-    """`callee(body for …)`, or `[body for …]` where there is no callee."""
+    """`callee(body for …, argument)`, or `[body for …]` where there is no callee."""
 
     span: Span
     callee: Expression | None
     body: Expression
     loop: OverRange | OverMeasure
+    argument: Argument | None
 
 
 Expression: TypeAlias = (

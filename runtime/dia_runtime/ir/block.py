@@ -33,7 +33,7 @@ def is_pairwise(node: Node) -> bool:
 
 
 def has_block(node: Node) -> bool:
-    return node.op in (ops.LOOP, ops.ODE, ops.RANGE) or is_pairwise(node)
+    return node.op in (ops.LOOP, ops.ODE, ops.RANGE, ops.JOINT) or is_pairwise(node)
 
 
 def needs(node: Node) -> Sequence[Node]:
@@ -45,7 +45,7 @@ def block_of(binder: Node) -> Block:
     block = _blocks.get(binder)
     if block is None:
         variables = frozenset(bound(binder))
-        roots = binder.args if binder.op in (ops.INTEGRAL, ops.RANGE) else _loop_roots(Loop.of(binder))
+        roots = _loop_roots(Loop.of(binder)) if binder.op in (ops.LOOP, ops.ODE) else binder.args
         nodes = ordered(roots, lambda node: needs(node) if node.free & variables else ())
         block = _blocks[binder] = Block(
             tuple(node for node in nodes if not node.free & variables),

@@ -12,9 +12,9 @@ import numpy as np
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.exactness import is_exact
 from dia_runtime.ir.node import (
-    ABSENT,
     CONTEXT,
     Integral,
+    Joint,
     Kind,
     Loop,
     Node,
@@ -122,24 +122,20 @@ def table(token: Node, body: Node) -> Node:
     return _closed(make(ops.TABLE, (token, body), body.shape, kind=Kind.TABLE))
 
 
-def integral(
-    reduction: Reduction,
-    token: Node,
-    body: Node,
-    horizon: Node = ABSENT,
-    condition: Node = ABSENT,
-    weight: Node = ABSENT,
-    score: Node = ABSENT,
-    otherwise: Node = ABSENT,
-) -> Node:
-    return _closed(
-        make(
-            ops.INTEGRAL,
-            tuple(Integral(token, body, horizon, condition, weight, score, otherwise)),
-            body.shape,
-            reduction,
-        )
-    )
+def integral(reduction: Reduction, *parts: Node, shape: Shape | None = None, **clauses: Node) -> Node:
+    """From the fields of an `Integral`, by place or by name. Only a list needs a `shape`: the rest have the body's."""
+    whole = Integral(*parts, **clauses)
+    return _closed(make(ops.INTEGRAL, tuple(whole), whole.body.shape if shape is None else shape, reduction))
+
+
+def joint(reduction: Reduction, parts: Joint) -> Node:
+    args = (*parts.tokens, *parts.horizons, *parts.parts[1:])
+    return _closed(make(ops.JOINT, args, parts.parts.body.shape, reduction))
+
+
+def with_parts(node: Node, parts: Integral) -> Node:
+    """An integral or a joint one, with another body or other clauses."""
+    return rebuild(node, (*node.args[: 1 - len(parts)], *parts[1:]))
 
 
 def step(level: int) -> Node:
@@ -231,11 +227,11 @@ def _substitution(node: Node, bindings: _Bindings) -> Generator[tuple[Node, _Bin
         free = frozenset().union(
             *[values[variable].free if variable in values else {variable} for variable in node.free]
         )
-        for variable in variables:
+        for variable, least in zip(variables, proper_levels(variables, free), strict=True):
             args = []
             for argument in variable.args:
                 args.append((yield argument, bindings))
-            values[variable] = _at_level(variable, args, _least_level(variable, free))
+            values[variable] = _at_level(variable, args, least)
         bindings = frozenset(pair for pair in values.items() if pair[0] is not pair[1])
     args = [values[variable] for variable in variables]
     for argument in node.args[len(variables) :]:
@@ -243,9 +239,12 @@ def _substitution(node: Node, bindings: _Bindings) -> Generator[tuple[Node, _Bin
     return rebuild(node, args)
 
 
-def _least_level(variable: Node, free: frozenset[Node]) -> int:
-    family = (ops.TOKEN,) if variable.op is ops.TOKEN else (ops.STEP, ops.STATE)
-    return max([level(other) + 1 for other in free if other.op in family], default=0)
+def proper_levels(variables: Sequence[Node], free: frozenset[Node]) -> list[int]:
+    """For the variables of a binder in which these are free. A step shares its level with its states."""
+    are_tokens = variables[0].op is ops.TOKEN
+    family = (ops.TOKEN,) if are_tokens else (ops.STEP, ops.STATE)
+    least = max([level(other) + 1 for other in free if other.op in family], default=0)
+    return [least + k * are_tokens for k in range(len(variables))]
 
 
 def _at_level(variable: Node, args: Sequence[Node], level: int) -> Node:
@@ -256,8 +255,8 @@ def _at_level(variable: Node, args: Sequence[Node], level: int) -> Node:
 def _closed(node: Node) -> Node:
     """The binder with its variables at their proper level."""
     variables = bound(node)
-    if not variables or level(variables[0]) == (least := _least_level(variables[0], node.free)):
+    if not variables or [*map(level, variables)] == (levels := proper_levels(variables, node.free)):
         return node
-    renamed = {variable: _at_level(variable, variable.args, least) for variable in variables}
+    renamed = {x: _at_level(x, x.args, least) for x, least in zip(variables, levels, strict=True)}
     args = tuple(substitute(argument, renamed) for argument in node.args)
     return make(node.op, args, node.shape, node.attribute, node.kind)

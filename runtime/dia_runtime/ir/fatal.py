@@ -29,5 +29,7 @@ def with_fatal(settings: Settings, roots: Iterable[Node]) -> Settings:
 def _may_drop(node: Node) -> bool:
     if node.op is ops.INTEGRAL:
         return is_pairwise(node) or not Integral.of(node).is_plain
+    if node.op in (ops.JOINT, ops.WEIGHED):
+        return True
     # An integral may be faulty in only some of its entries, which an index can leave out.
     return isinstance(node.op, Primitive) and (node.op.drops_faults or any(x.selects for x in node.op.operands))

@@ -16,13 +16,15 @@ integral counts. So a stage is a table computed from the table before it, and �
     memory     [default carrier]               name             the carrier of a measure given from outside
     points     carrier [default table]         name             its table
     cloud      weights positions                                a carrier; the weights aren't normalised yet
-    rows       carrier matrix                                   a matrix as a table
+    weighed    carrier weight score                             its tokens, with the shares that two tables give
+    rows       carrier matrix                                   a matrix, or another carrier's table, as a table
     token      carrier                         level            variable: one token of the carrier
     at         table token                                      the token's row
     position   token                                            its position
     row        token                                            its number, from 0; the queries follow the tokens
     table      token | body                                     the body, for every token
     integral   token | see `Integral`          `Reduction`      over the tokens of positive weight
+    joint      tokens | see `Joint`            `Reduction`      over their tuples, where nested integrals won't do
     step                                       level            variable: a loop's counter, an ode's depth
     state      carrier, or tokens varied over  level, slot, …   variable: a table or a point that a loop moves
     loop, ode  step states | see `Loop`        state count      the last state, at the end
@@ -66,6 +68,9 @@ class Reduction(StrEnum):
     LOGMEANEXP = "logmeanexp"
     MAX = "max"
     MIN = "min"
+    QUANTILE = "quantile"
+    COUNT = "count"  # of the tokens that count, whatever the body is
+    LIST = "list"  # the body for each of those, as the rows of an array
 
 
 @attrs.define(eq=False, repr=False)
@@ -85,20 +90,31 @@ class Node:
         return f"<{self.op} {self.kind.value} {self.shape}>"
 
 
+ABSENT = Node(ops.ABSENT, (), (), None, Kind.ARRAY, Precision.CONSTANT, frozenset(), 0)
+
+
 class Integral(NamedTuple):
-    """The arguments of an integral. Only tokens whose position is at most `horizon` count."""
+    """The arguments of an integral. Only tokens whose position is at most `horizon` count.
+
+    Of those that meet the condition, it keeps the ones whose `key` is at least the `top`-th highest; the weight and the
+    score come after that. A quantile has a `fraction`, and sorts each entry by that of `order`, or else by itself.
+    """
 
     token: Node
     body: Node
-    horizon: Node
-    condition: Node
-    weight: Node
-    score: Node
-    otherwise: Node
+    horizon: Node = ABSENT
+    condition: Node = ABSENT
+    weight: Node = ABSENT
+    score: Node = ABSENT
+    otherwise: Node = ABSENT
+    top: Node = ABSENT
+    key: Node = ABSENT
+    fraction: Node = ABSENT
+    order: Node = ABSENT
 
     @staticmethod
     def of(node: Node) -> Integral:
-        return Integral._make(node.args)
+        return Joint.of(node).parts if node.op is ops.JOINT else Integral._make(node.args)
 
     @property
     def weighing(self) -> tuple[Node, Node, Node]:
@@ -108,11 +124,27 @@ class Integral(NamedTuple):
     @property
     def clauses(self) -> tuple[Node, ...]:
         """All but the token and the body."""
-        return self.horizon, *self.weighing, self.otherwise
+        return self[2:]
 
     @property
     def is_plain(self) -> bool:
         return all(clause is ABSENT for clause in self.clauses)
+
+
+class Joint(NamedTuple):
+    """The arguments of one integral over several tokens, each with its horizon: `parts` has none.
+
+    Several `for` are nested integrals, but for `top`, a quantile or a count, which look at all the tuples at once.
+    """
+
+    tokens: tuple[Node, ...]
+    horizons: tuple[Node, ...]
+    parts: Integral
+
+    @staticmethod
+    def of(node: Node) -> Joint:
+        args, count = node.args, (len(node.args) + 1 - len(Integral._fields)) // 2
+        return Joint(args[:count], args[count : 2 * count], Integral(args[count - 1], *args[2 * count :]))
 
 
 class Loop(NamedTuple):
@@ -137,6 +169,7 @@ class Loop(NamedTuple):
 
 
 _interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+_interned[ops.ABSENT, (), (), None, Kind.ARRAY] = ABSENT
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
@@ -168,16 +201,16 @@ def _precision(op: Operation, args: tuple[Node, ...], shape: Shape, attribute: A
             return Precision.RUN
         case ops.POSITION:
             return Precision.POSITION
-        case ops.CONTEXT | ops.MEMORY | ops.CLOUD | ops.TOKEN:
+        case ops.CONTEXT | ops.MEMORY | ops.CLOUD | ops.WEIGHED | ops.TOKEN:
             return Precision.CONSTANT
         case ops.PARAM:  # numbers and vectors may be counts or positions, and cost little to convert
             return Precision.RUN if len(shape) > 1 else Precision.CONSTANT
         case ops.STATE:
             return Precision(attribute[2])
-        case ops.INTEGRAL:  # a mask on positions doesn't make the rest exact, nor a mask on points inexact
-            parts = Integral(*args)
+        case ops.INTEGRAL | ops.JOINT:  # a mask on positions doesn't make the rest exact, nor a mask on points inexact
+            parts = Integral(args[0], *args[1 - len(Integral._fields) :])
             valued = parts.body, parts.weight, parts.score, parts.otherwise
-            return max(value.precision for value in valued) or parts.condition.precision
+            return max(value.precision for value in valued) or max(parts.condition.precision, parts.key.precision)
     values = [argument.precision for k, argument in enumerate(args) if not op.operand(k).selects]
     return max(values, default=Precision.CONSTANT) or max([x.precision for x in args], default=Precision.CONSTANT)
 
@@ -186,6 +219,8 @@ def bound(node: Node) -> tuple[Node, ...]:
     """The variables that the node binds."""
     if node.op in (ops.TABLE, ops.INTEGRAL, ops.RANGE):
         return node.args[:1]
+    if node.op is ops.JOINT:
+        return Joint.of(node).tokens
     return node.args[: node.attribute + 1] if node.op in (ops.LOOP, ops.ODE) else ()
 
 
@@ -214,7 +249,6 @@ def number_of(node: Node) -> float | None:
     return float(value_of(node)) if node.op is ops.CONSTANT and not node.shape else None
 
 
-ABSENT = make(ops.ABSENT)
 CONTEXT = make(ops.CONTEXT, attribute=0, kind=Kind.CARRIER)
 # Only what is evaluated at a frame reads these: the frame's depth, which no loop binds, and points apart from μ's.
 DEPTH = make(ops.STEP, attribute=-1)

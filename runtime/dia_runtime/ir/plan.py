@@ -118,7 +118,8 @@ class Plan:
 
     @property
     def _is_mean_for_each_row(self) -> bool:
-        return self.reduction is Reduction.MEAN and level(self.token) == 1 and self.reach is not Reach.BY_TOKEN
+        is_mean = self.reduction is Reduction.MEAN and self.parts.key is ABSENT
+        return is_mean and level(self.token) == 1 and self.reach is not Reach.BY_TOKEN
 
     @property
     def is_moment(self) -> bool:

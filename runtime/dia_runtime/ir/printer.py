@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import ABSENT, CONTEXT, Integral, Kind, Loop, Node, carrier_of, level, value_of
+from dia_runtime.ir.node import ABSENT, CONTEXT, Integral, Joint, Kind, Loop, Node, carrier_of, level, value_of
 from dia_runtime.ir.size import space
 from dia_runtime.ir.walk import ordered
 
@@ -47,16 +49,20 @@ class Listing:
             numbers = [f"{number:.6g}" for number in value_of(node).flat[: _SHOWN_ENTRIES + 1]]
             return "[" + ", ".join(numbers[:_SHOWN_ENTRIES] + ["…"] * (len(numbers) > _SHOWN_ENTRIES)) + "]"
         if node.op is ops.INTEGRAL:
-            return f"{node.attribute} {self._named(Integral.of(node))}"
+            return f"{node.attribute} {self._named(Integral.of(node)._asdict())}"
+        if node.op is ops.JOINT:
+            tokens, horizons, parts = Joint.of(node)
+            fields = {"tokens": tokens, "horizons": horizons, **parts._replace(token=ABSENT)._asdict()}
+            return f"{node.attribute} {self._named(fields)}"
         if node.op in (ops.LOOP, ops.ODE):
-            return self._named(Loop.of(node))
+            return self._named(Loop.of(node)._asdict())
         attribute = "" if node.attribute is None else f"<{node.attribute}> "
         return attribute + ", ".join(self.names[argument] for argument in node.args)
 
-    def _named(self, parts: Integral | Loop) -> str:
-        groups = {name: part if isinstance(part, tuple) else (part,) for name, part in parts._asdict().items()}
+    def _named(self, fields: Mapping[str, Node | tuple[Node, ...]]) -> str:
+        groups = {name: part if isinstance(part, tuple) else (part,) for name, part in fields.items()}
         texts = {name: " ".join(self.names[node] for node in group) for name, group in groups.items()}
-        return ", ".join(f"{name}={text}" for name, text in texts.items() if groups[name] != (ABSENT,))
+        return ", ".join(f"{name}={text}" for name, text in texts.items() if set(groups[name]) != {ABSENT})
 
     def _type(self, node: Node) -> str:
         type = {Kind.ARRAY: space(node.shape), Kind.TABLE: f"table of {space(node.shape)}"}.get(node.kind)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, Reduction, bound, carrier_of, level
+from dia_runtime.ir.build import proper_levels
+from dia_runtime.ir.node import ABSENT, Integral, Joint, Kind, Loop, Node, Reduction, bound, carrier_of, level
 from dia_runtime.ir.size import Shape
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.ir.walk import ordered
@@ -36,6 +37,8 @@ def _flaws(node: Node) -> Iterator[str]:
         yield from _of_primitive(node, node.op)
     elif node.op is ops.INTEGRAL:
         yield from _of_integral(node, Integral.of(node))
+    elif node.op is ops.JOINT:
+        yield from _of_integral(node, Joint.of(node).parts)
     elif node.op is ops.AT and (node.args[0].kind is not Kind.TABLE or len(set(map(carrier_of, node.args))) > 1):
         yield "reads no table of its token's carrier"
     elif node.op in (ops.LOOP, ops.ODE):
@@ -43,10 +46,8 @@ def _flaws(node: Node) -> Iterator[str]:
         for state, *values in zip(loop.states, loop.initial, loop.updates, strict=True):
             if any(value.kind is not state.kind or _differ(value.shape, state.shape) for value in values):
                 yield "has a state that changes its type"
-    for variable in bound(node):
-        family = (ops.TOKEN,) if variable.op is ops.TOKEN else (ops.STEP, ops.STATE)
-        if level(variable) != max([level(free) + 1 for free in node.free if free.op in family], default=0):
-            yield "binds a variable that isn't at the least free level"
+    if bound(node) and [*map(level, bound(node))] != proper_levels(bound(node), node.free):
+        yield "binds a variable that isn't at the least free level"
 
 
 def _of_primitive(node: Node, op: Primitive) -> Iterator[str]:
@@ -64,11 +65,19 @@ def _of_primitive(node: Node, op: Primitive) -> Iterator[str]:
 def _of_integral(node: Node, parts: Integral) -> Iterator[str]:
     if parts.token.op is not ops.TOKEN or not isinstance(node.attribute, Reduction):
         yield "has no token, or no reduction"
-    if _differ(node.shape, parts.body.shape) or (parts.otherwise.shape and _differ(node.shape, parts.otherwise.shape)):
+    shape = node.shape[node.attribute is Reduction.LIST :]
+    if _differ(shape, parts.body.shape) or (parts.otherwise.shape and _differ(shape, parts.otherwise.shape)):
         yield "hasn't the shape of its body"
-    if any(clause.shape for clause in (parts.horizon, *parts.weighing)):
+    if any(clause.shape for clause in (parts.horizon, *parts.weighing, parts.top, parts.key, parts.fraction)):
         yield "has a clause that is no number"
     if parts.condition is not ABSENT and parts.condition.kind is not Kind.TRUTH:
         yield "has a condition that is no truth value"
-    if parts.token in parts.otherwise.free:
-        yield "has an else that reads its token"
+    if any(not clause.free.isdisjoint(bound(node)) for clause in (parts.otherwise, parts.fraction)) or parts.top.depth:
+        yield "has an else, a fraction or a top that reads its token"
+    if (parts.top is ABSENT) != (parts.key is ABSENT):
+        yield "has half of `top K by KEY`"
+    is_quantile = node.attribute is Reduction.QUANTILE
+    if is_quantile == (parts.fraction is ABSENT) or not (is_quantile or parts.order is ABSENT):
+        yield "is a quantile without a fraction, or has the clauses of one and is none"
+    if parts.order is not ABSENT and _differ(parts.order.shape, parts.body.shape):
+        yield "sorts by what hasn't the shape of its body"

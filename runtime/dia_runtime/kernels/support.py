@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, is_pairwise
 from dia_runtime.ir.cost import entry_count, is_routine, operations
-from dia_runtime.ir.node import Kind, Loop, Node, bound, carrier_of, level, tokens
+from dia_runtime.ir.node import Kind, Loop, Node, Reduction, bound, carrier_of, level, number_of, tokens
 from dia_runtime.ir.plan import Reach, plan_of
 from dia_runtime.ir.traits import Primitive
 
 UNROLLED = 12  # arrays of up to this many entries are written out, and larger ones are loops
 LONG_ROW = 1024  # a sum of more entries is taken in float64
+MOST_TOP = 256  # keys that a kernel keeps for each query
 _PAIR_ENTRIES = 2**16  # a tile holds 64 of each
 _ROW_ENTRIES = 4096
 _ROW_PRODUCT = 128 * 128  # larger products are faster on BLAS
@@ -25,6 +26,8 @@ _INTEGRALS = 6
 _NAMES = {
     ops.ODE: "an ode",
     ops.CLOUD: "a cloud that changes",
+    ops.WEIGHED: "a cloud that changes",
+    ops.JOINT: "top, a quantile or count over several for",
     ops.ROWS: "a cloud that changes",
     ops.RANDOM: "a random draw",
 }
@@ -48,6 +51,10 @@ def _own_obstacle(node: Node) -> str | None:
             return "it has three bodies"
         if plan_of(node).reach is Reach.BY_TOKEN:
             return "its mask depends on the token"
+        if node.attribute in (Reduction.QUANTILE, Reduction.LIST):
+            return f"it holds a {node.attribute}"
+        if (number_of(plan_of(node).parts.top) or 0) > MOST_TOP:
+            return f"its top keeps more than {MOST_TOP} tokens"
     elif node.op is ops.LOOP:
         loop = Loop.of(node)
         inner = list(within(block_of(node).inner))

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, is_pairwise
-from dia_runtime.ir.node import ABSENT, Integral, Node, Reduction, bound, number_of
+from dia_runtime.ir.node import ABSENT, Integral, Joint, Node, Reduction, bound, number_of
 from dia_runtime.ir.size import known
 from dia_runtime.ir.traits import REALS, Function, Jump
 
@@ -45,9 +45,10 @@ def guards_of(ode: Node) -> dict[Around, list[Guard]]:
     for around, nodes in blocks:
         for node in nodes:
             inside = around
-            if is_pairwise(node):
-                parts = Integral.of(node)
-                inside = (*around, (parts.token, ABSENT if parts.horizon.free & moving else parts.horizon))
+            if is_pairwise(node) or node.op is ops.JOINT:
+                horizons = Joint.of(node).horizons if node.op is ops.JOINT else [Integral.of(node).horizon]
+                fixed = [ABSENT if horizon.free & moving else horizon for horizon in horizons]
+                inside = (*around, *zip(bound(node), fixed, strict=True))
                 blocks.append((inside, block_of(node).inner))
             for guard in _guards(node):
                 if guard.value.free & moving:
@@ -81,11 +82,25 @@ def _guards(node: Node) -> Iterator[Guard]:
             yield Guard(Feature.BEND, args[0])
     elif isinstance(op, Function) and not op.domain.closed:
         yield Guard(Feature.POLE, _base(_switch(args[0], build.constant(op.domain.low)).value))
-    elif op is ops.INTEGRAL:
+    elif op in (ops.INTEGRAL, ops.JOINT):
         parts = Integral.of(node)
+        if parts.key is not ABSENT:
+            yield _switch(parts.key, _threshold(node))
         for score in (parts.score, parts.body if node.attribute is Reduction.LOGMEANEXP else ABSENT):
             if not _is_inner_product(score):
                 yield Guard(Feature.BEND, score)
+
+
+def _threshold(integral: Node) -> Node:
+    """Halfway between the K-th highest key and the next, so that a key passes it just when `top` changes its choice."""
+    parts, one = Integral.of(integral), build.constant(1)
+    pool = Integral(parts.token, parts.key, parts.horizon, parts.condition, key=parts.key)
+    pools = [pool._replace(top=top) for top in (parts.top, build.apply(ops.ADD, parts.top, one))]
+    if integral.op is ops.JOINT:
+        least = [build.joint(Reduction.MIN, Joint.of(integral)._replace(parts=pool)) for pool in pools]
+    else:
+        least = [build.integral(Reduction.MIN, *pool) for pool in pools]
+    return build.apply(ops.DIVIDE, build.apply(ops.ADD, *least), build.constant(2))
 
 
 def _of_power(base: Node, exponent: Node) -> Iterator[Guard]:

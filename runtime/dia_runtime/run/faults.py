@@ -10,17 +10,19 @@ import numpy as np
 
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.backends.numpy.integrals import counting
+from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import is_whole
 from dia_runtime.ir.block import block_of, has_block, is_pairwise, needs
 from dia_runtime.ir.linear_algebra import is_symmetric
-from dia_runtime.ir.node import ABSENT, CONTEXT, Integral, Kind, Loop, Node, carrier_of, level, tokens
+from dia_runtime.ir.node import ABSENT, CONTEXT, Integral, Joint, Kind, Loop, Node, Reduction, carrier_of, level, tokens
 from dia_runtime.ir.traits import Function, Operation
 from dia_runtime.ir.walk import ordered
 from dia_runtime.state import Floats
 from dia_runtime.values import Scope, cut
 
 BAD_CLOUD = "a cloud has a negative weight, no positive one, or a position that isn't finite"
+_NO_TOKEN = "no token counts in an integral for it, and the integral has no else"
 
 _Place: TypeAlias = tuple[int, ...]
 """A row for each token level; for a table, its own row comes last."""
@@ -83,6 +85,10 @@ class _Search:
                 return args[0 if np.isnan(condition) else 1 if condition else 2], place
             case ops.INTEGRAL:
                 return self._in_integral(node, place)
+            case ops.JOINT:
+                return self._in_joint(node, place)
+            case ops.ROWS if args[1].kind is Kind.TABLE:
+                return args[1], place
             case ops.WASSERSTEIN | ops.CLUSTERS:
                 return self._in_clouds(node)
             case ops.LOOP | ops.ODE:
@@ -100,6 +106,8 @@ class _Search:
         parts = Integral.of(node)
         place = (*place, *[0] * node.depth)[: level(parts.token)]
         self._compute(needs(node))
+        if found := self._in_arguments(parts, place):
+            return found
         if is_pairwise(node):
             # From here on the scope is for this one query, so what was known for all of them is forgotten.
             inner = {capture: self.scope[capture] for capture in block_of(node).captures}
@@ -113,10 +121,12 @@ class _Search:
         counts, faulty = (mask[0].reshape(-1) for mask in counting(self.evaluator.clauses(node, inner)))
         if np.isnan(inner[parts.token].weights).any():
             return BAD_CLOUD
+        if node.attribute is Reduction.LIST and not faulty.any() and counts.sum() != node.shape[0]:
+            return f"an array was made for {node.shape[0]} tokens of positive weight, but there are {counts.sum()}"
         if not counts.any():
             if parts.otherwise is not ABSENT:
                 return parts.otherwise, place
-            return "no token counts in an integral for it, and the integral has no else"
+            return _NO_TOKEN
         suspects = np.flatnonzero(faulty if faulty.any() else counts)
         local = _Search(self.evaluator, inner, self.rows)
         for token in map(int, suspects):
@@ -126,10 +136,35 @@ class _Search:
                 and (weight := local._value(parts.weight, (*place, token))) < 0
             ):
                 return f"weighted gives token {token} the negative weight {weight:g}"
-            part = local._faulty([parts.horizon, *parts.weighing] if faulty.any() else [parts.body], (*place, token))
+            clauses = [parts.horizon, parts.condition, parts.key, parts.weight, parts.score]
+            part = local._faulty(clauses if faulty.any() else [parts.body], (*place, token))
             if part is not None:
                 return self._through(local, node, part, (*place, token))
         return "an integral overflows"
+
+    def _in_arguments(self, parts: Integral, place: _Place) -> tuple[Node, _Place] | str | None:
+        """What is wrong with the count after `top`, or with the fraction of a quantile."""
+        if faulty := self._faulty([parts.top, parts.fraction], place):
+            return faulty, place
+        if parts.top is not ABSENT and not (is_whole(np, top := self._value(parts.top, place)) and top > 0.5):
+            return f"the count after top is {top:.12g}, which is not a whole number of at least 1"
+        if parts.fraction is not ABSENT and not 0 <= (fraction := self._value(parts.fraction, place)) <= 1:
+            return f"the fraction of a quantile is {fraction:.12g}, which is not from 0 to 1"
+        return None
+
+    def _in_joint(self, node: Node, place: _Place) -> tuple[Node, _Place] | str:
+        """Nested integrals have the same faults, and can be followed."""
+        variables, horizons, parts = Joint.of(node)
+        if found := self._in_arguments(parts, place):
+            return found
+        for value in filter(lambda value: value is not ABSENT, (parts.key, parts.body)):
+            weighing: tuple[Node, ...] = (parts.condition,) if value is parts.key else parts.weighing
+            for token, horizon in zip(variables[::-1], horizons[::-1], strict=True):
+                value = build.integral(Reduction.MAX, token, value, horizon, *weighing, otherwise=build.constant(0))
+                weighing = ()
+            if self._faulty([value], place):
+                return value, place
+        return _NO_TOKEN if parts.otherwise is ABSENT else (parts.otherwise, place)
 
     def _in_clouds(self, node: Node) -> tuple[Node, _Place] | str:
         for carrier, table in zip(node.args[::2], node.args[1::2], strict=False):

@@ -74,7 +74,7 @@ def test_the_grammar_has_no_conflicts():
 def test_no_state_takes_both_a_name_and_a_keyword_that_could_be_one():
     states = grammar.parser().parse_interactive(start="file").parser_state.parse_conf.states
     soft = {kind for word, kind in grammar.keywords().items() if word not in RESERVED} - {"CAUSAL"}
-    assert len(soft) == 8
+    assert len(soft) == 10
     assert not [row for row in states.values() if "NAME" in row and soft & row.keys()]
 
 
@@ -97,11 +97,21 @@ def test_no_state_takes_both_a_name_and_a_keyword_that_could_be_one():
         ),
         ("[[1,], [2],]", "Array([Array([1]) Array([2])])"),
         ("[2., .5, 1e-3, 1E+2, 1.e1, 1e−2]", "Array([2 0.5 0.001 100 10 0.01])"),
-        ("[i for i in 0..L]", "Comprehension(_ i OverRange(i 0 L))"),
-        ("ode(t for t in 1..2.)", "Comprehension(ode t OverRange(t 1 2))"),
-        ("ode(t for t in .5..1.5)", "Comprehension(ode t OverRange(t 0.5 1.5))"),
-        ("max(y for y in μ softmax softmax(y))", "Comprehension(max y OverMeasure(y _ μ _ _ Call(softmax [y]) _))"),
-        ("mean(y for (y, t) in μ if c weighted w else e)", "Comprehension(mean y OverMeasure(y t μ c w _ e))"),
+        ("[i for i in 0..L]", "Comprehension(_ i OverRange(i 0 L) _)"),
+        ("ode(t for t in 1..2.)", "Comprehension(ode t OverRange(t 1 2) _)"),
+        ("ode(t for t in .5..1.5)", "Comprehension(ode t OverRange(t 0.5 1.5) _)"),
+        (
+            "max(y for y in μ softmax softmax(y))",
+            "Comprehension(max y OverMeasure([Binder(y _ μ)] _ _ _ _ Call(softmax [y]) _) _)",
+        ),
+        (
+            "mean(y for (y, t) in μ if c weighted w else e)",
+            "Comprehension(mean y OverMeasure([Binder(y t μ)] c _ _ w _ e) _)",
+        ),
+        (
+            "quantile(top for y in μ for z in by top top by by else e, q)",
+            "Comprehension(quantile top OverMeasure([Binder(y _ μ) Binder(z _ by)] _ top by _ _ e) q)",
+        ),
         ("x => y => x", "Lambda([x] Lambda([y] x))"),
         ("(m, x, s) => (s)", "Lambda([m x s] Parenthesised(s))"),
         ("let a = 1 in if a then b else c + 1", "Let(Binding(a [] _ 1) If(a b Operation([+] [c 1])))"),
@@ -253,7 +263,9 @@ MISTAKES = {
     "python conditional": "let a = 1 if b else 2",
     "inner if": "let a = 1 + if b then 1 else 2",
     "clause order": "let a = mean(y for y in μ softmax s weighted w)",
-    "two loops": "let a = mean(y for y in μ for z in μ)",
+    "two loops": "let a = sum(i for i in 0..2 for j in 0..2)",
+    "a for after a clause": "let a = mean(y for y in μ if c for z in μ)",
+    "top without by": "let a = mean(y for y in μ top 3 softmax s)",
     "no parameters": "let f() = 1",
     "unknown type": "param a : Real",
     "no type": "param a : 3",

@@ -196,6 +196,7 @@ BUILTINS = {name: nearly(function) for name, function in _SMOOTH.items()} | {
     "mean": lambda a: a.mean if isinstance(a, Measure) else nearly(np.mean)(a),
     "norm": nearly(lambda a: np.sqrt(np.sum(*operands(np.square(a))))),
     "len": lambda a: float(len(a)),
+    "count": lambda μ: μ.integral("count"),
     "outer": exactly(np.outer),
     "transpose": np.transpose,
     "diag": np.diag,

@@ -155,8 +155,9 @@ def indexed(node, scope):
 
 def integral(node, scope):
     loop = node.loop
-    μ = evaluate(loop.measure, scope)
-    inner = Scope(scope, {loop.point.name: μ.points()} | ({loop.position.name: μ.positions} if loop.position else {}))
+    (binder,) = loop.binders
+    μ = evaluate(binder.measure, scope)
+    inner = Scope(scope, zip(binder.names, (μ.points(), μ.positions), strict=False))
     exponents = given(0)
     if loop.weight and isinstance(loop.weight, tree.Call) and loop.weight.callee.name == "exp":
         exponents = evaluate(loop.weight.arguments[0].value, inner)  # `weighted exp(S)` is `softmax S`

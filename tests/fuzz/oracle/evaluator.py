@@ -225,7 +225,7 @@ def pick(index, size, scope):
 def comprehension(node, scope):
     kind, loop = node.callee and node.callee.name, node.loop
     if isinstance(loop, tree.OverMeasure):
-        return over_measure(kind, node.body, loop, scope)
+        return over_measure(kind, node, scope)
 
     def term(i):
         return evaluate(node.body, Scope(scope, {loop.variable.name: float(i)}))
@@ -241,16 +241,44 @@ def comprehension(node, scope):
     return combined(OVER_RANGES[kind], *terms)
 
 
-def over_measure(kind, body, loop, scope):
-    def token(y, t):
-        inner = Scope(scope, {loop.point.name: y} | ({loop.position.name: t} if loop.position else {}))
-        condition = evaluate(loop.condition, inner) if loop.condition else True
-        weight = evaluate(loop.weight, inner) if loop.weight and condition is not False else 1.0
-        score = evaluate(loop.score, inner) if loop.score and condition is not False else 0.0
-        return lambda: evaluate(body, inner), condition, weight, score
+def over_measure(kind, node, scope):
+    """Several `for` run over all the tuples, each with the product of its tokens' weights."""
+    loop = node.loop
 
-    otherwise = loop.otherwise and (lambda: evaluate(loop.otherwise, scope))
-    return maps.integral(kind, evaluate(loop.measure, scope), token, otherwise)
+    def within(scope, binder, y, t):
+        return Scope(scope, zip(binder.names, (y, t), strict=False))
+
+    def tuples(scope, binders, logarithm=0.0):
+        if not binders:
+            return [(scope, logarithm)]
+        μ = evaluate(binders[0].measure, scope)
+        if μ.is_faulty:
+            unspecified("an integral over a cloud with a faulty clause")
+        tokens = zip(μ.points(), μ.positions, μ.logarithms, strict=True)
+        return [
+            each for y, t, w in tokens for each in tuples(within(scope, binders[0], y, t), binders[1:], logarithm + w)
+        ]
+
+    def sample():
+        inner = scope
+        for binder in loop.binders:
+            inner = within(inner, binder, evaluate(binder.measure, inner).sample(), 0.0)
+        return evaluate(node.body, inner)
+
+    def token(inner, logarithm):
+        def clause(part, default):
+            return lambda: evaluate(part, inner) if part else default
+
+        parts = (loop.condition, True), (loop.key, 0.0), (loop.weight, 1.0), (loop.score, 0.0)
+        return maps.Token(logarithm, clause(node.body, None), *[clause(*part) for part in parts])
+
+    tokens = [token(*each) for each in tuples(scope, loop.binders)]
+    top = loop.top and whole(evaluate(loop.top, scope))
+    if kind == "cloud":
+        return maps.cloud(tokens, top, evaluate(loop.binders[0].measure, scope).positions, sample)
+    if kind in ("median", "quantile"):
+        kind = evaluate(node.argument.value, scope) if node.argument else 0.5
+    return maps.integral(kind, tokens, top, sample, loop.otherwise and (lambda: evaluate(loop.otherwise, scope)))
 
 
 OVER_RANGES = {

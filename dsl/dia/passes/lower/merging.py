@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import is_pairwise
-from dia_runtime.ir.node import ABSENT, Integral, Node
+from dia_runtime.ir.node import ABSENT, Integral, Node, Reduction
 from dia_runtime.ir.size import Size
 from dia_runtime.ir.walk import ordered
 
@@ -20,7 +20,8 @@ def merged(root: Node) -> Node:
     groups: dict[Hashable, list[Node]] = defaultdict(list)
     for node in order:
         heights[node] = max((heights[argument] for argument in node.args), default=0) + is_pairwise(node)
-        if is_pairwise(node) and len(node.shape) < 2 and (parts := Integral.of(node)).otherwise is ABSENT:
+        if _may_join(node):
+            parts = Integral.of(node)
             groups[node.attribute, parts._replace(body=ABSENT), node.free, node.precision, heights[node]].append(node)
     group_of = {member: group for group in groups.values() if len(group) > 1 for member in group}
     if not group_of:
@@ -32,6 +33,12 @@ def merged(root: Node) -> Node:
         elif node not in done:
             done[node] = build.rebuild(node, [done[argument] for argument in node.args])
     return done[root]
+
+
+def _may_join(node: Node) -> bool:
+    if not is_pairwise(node) or len(node.shape) > 1 or node.attribute is Reduction.LIST:
+        return False
+    return Integral.of(node).otherwise is Integral.of(node).order is ABSENT
 
 
 def _shared(group: list[Node], done: dict[Node, Node]) -> dict[Node, Node]:

@@ -19,7 +19,9 @@ def _moment(node: Node) -> Node:
     if node.op is not ops.INTEGRAL or node.attribute is not Reduction.MEAN or len(node.shape) != 2 or is_pairwise(node):
         return node
     parts = Integral.of(node)
-    if parts.horizon is not ABSENT or (parts.otherwise is not ABSENT and parts.body.op in (ops.ADD, ops.SUBTRACT)):
+    if parts.horizon is not ABSENT or parts.key is not ABSENT:
+        return node
+    if parts.otherwise is not ABSENT and parts.body.op in (ops.ADD, ops.SUBTRACT):
         return node
     return _of_terms(parts, parts.body, _DEPTH) or node
 

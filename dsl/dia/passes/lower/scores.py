@@ -22,10 +22,10 @@ def _shifted(node: Node) -> Node:
     if parts.score.precision is not Precision.POSITION:
         return node
     counts = parts.condition
-    if parts.weight is not ABSENT:  # as a weight, it would make the largest score a float32
+    # As a weight, it would make the largest score a float32. As a condition, it would change what `top` keeps.
+    if parts.weight is not ABSENT and parts.key is ABSENT:
         weighs = build.apply(ops.NOT_EQUAL, parts.weight, zero)
         counts = weighs if counts is ABSENT else build.apply(ops.AND, counts, weighs)
-    largest = build.integral(
-        Reduction.MAX, *parts._replace(body=parts.score, condition=counts, weight=ABSENT, otherwise=zero)
-    )
-    return build.integral(node.attribute, *parts._replace(score=build.apply(ops.SUBTRACT, parts.score, largest)))
+    pool = Integral(parts.token, parts.score, parts.horizon, counts, ABSENT, parts.score, zero, parts.top, parts.key)
+    largest = build.integral(Reduction.MAX, *pool)
+    return build.with_parts(node, parts._replace(score=build.apply(ops.SUBTRACT, parts.score, largest)))

@@ -2,6 +2,7 @@
 
 dot(x, y) is a matrix product on arrays, dot(x, x) is not, and a kernel fuses each product with its addition. So in
 `dot(x, y) >= max(dot(x, z) for z in μ)` the best token could lose to itself. There all sums are taken in one order.
+So they are in the key of `top`, where equal tokens must tie.
 """
 
 from __future__ import annotations
@@ -9,17 +10,20 @@ from __future__ import annotations
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import IN_ORDER
-from dia_runtime.ir.node import Integral, Node, Reduction
+from dia_runtime.ir.node import ABSENT, Integral, Node, Reduction
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.ir.walk import ordered
 
 _SUMS = (ops.MATMUL, ops.SUM, ops.NORM)  # those that can be taken `IN_ORDER`
+_PICKING = (Reduction.MAX, Reduction.MIN, Reduction.QUANTILE)
 
 
 def with_exact_ties(root: Node) -> Node:
     sums: dict[Node, set[Node]] = {}  # up to two of each kind that a number is made from
 
     def rule(node: Node) -> Node:
+        if node.op in (ops.INTEGRAL, ops.JOINT) and (parts := Integral.of(node)).key is not ABSENT:
+            node = build.with_parts(node, parts._replace(key=_summed_alike(parts.key)))
         inner = set[Node]().union(*[sums.get(number, ()) for number in _numbers_in(node)])
         found = {node} if _is_sum(node) else inner
         by_kind = [[other for other in found if other.op is op][:2] for op in _SUMS]
@@ -40,8 +44,8 @@ def _decides(node: Node) -> bool:
 
 
 def _numbers_in(node: Node) -> list[Node]:
-    is_extreme = node.op is ops.INTEGRAL and node.attribute in (Reduction.MAX, Reduction.MIN)
-    parts = [Integral.of(node).body] if is_extreme else node.args if isinstance(node.op, Primitive) else ()
+    picks = node.op in (ops.INTEGRAL, ops.JOINT) and node.attribute in _PICKING
+    parts = [Integral.of(node).body] if picks else node.args if isinstance(node.op, Primitive) else ()
     return [part for part in parts if not part.shape]
 
 

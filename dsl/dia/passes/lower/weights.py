@@ -16,8 +16,9 @@ from dia_runtime.ir.node import ABSENT, Integral, Node, Reduction, number_of
 from dia_runtime.ir.plan import product_of
 from dia_runtime.ir.traits import Function
 from dia_runtime.ir.walk import ordered
+from dia_runtime.ir.weights import as_softmax
 
-_DEPTH = 6  # of a product or a sum that is taken apart, so that the pass costs the same on any graph
+_DEPTH = 6  # of a sum that is taken apart, so that the pass costs the same on any graph
 _ZERO, _ONE = build.constant(0), build.constant(1)
 
 
@@ -26,37 +27,13 @@ def with_safe_weights(root: Node) -> Node:
 
 
 def _safe(node: Node) -> Node:
-    if node.op is not ops.INTEGRAL:
+    if node.op not in (ops.INTEGRAL, ops.JOINT):
         return node
-    parts = Integral.of(node)
-    if parts.weight is not ABSENT and (split := _as_exponential(parts.weight, _DEPTH)):
-        score = split[1] if parts.score is ABSENT else build.apply(ops.ADD, parts.score, split[1])
-        parts = parts._replace(weight=ABSENT if split[0] is _ONE else split[0], score=score)
-    is_extreme = node.attribute in (Reduction.MAX, Reduction.MIN)
+    parts = as_softmax(Integral.of(node))
+    is_extreme = node.attribute not in (Reduction.MEAN, Reduction.LOGMEANEXP, Reduction.QUANTILE)
     if parts.score is not ABSENT and (is_extreme or parts.otherwise is not ABSENT):
         parts = _with_exclusion(parts, is_extreme)
-    return build.rebuild(node, parts)
-
-
-def _as_exponential(weight: Node, depth: int) -> tuple[Node, Node] | None:
-    """W and S with weight = W · exp(S), if it has an exponential for a factor."""
-    if weight.op is ops.EXP:
-        return _ONE, weight.args[0]
-    if weight.op is ops.SELECT and depth:  # a branch that is 0 has any exponent
-        sides = [_as_exponential(side, depth - 1) for side in weight.args[1:]]
-        pairs = [split or (side, _ZERO) for split, side in zip(sides, weight.args[1:], strict=True)]
-        rest, exponent = (build.apply(ops.SELECT, weight.args[0], *both) for both in zip(*pairs, strict=True))
-        return (rest, exponent) if any(sides) else None
-    if weight.op is ops.POWER and weight.args[0].op is ops.EXP:
-        return _ONE, build.apply(ops.MULTIPLY, weight.args[0].args[0], weight.args[1])
-    if weight.op not in (ops.MULTIPLY, ops.DIVIDE) or not depth:
-        return None
-    left, right = (_as_exponential(side, depth - 1) for side in weight.args)
-    if left is None and right is None:
-        return None
-    (a, s), (b, t) = left or (weight.args[0], _ZERO), right or (weight.args[1], _ZERO)
-    rest = a if b is _ONE else b if a is _ONE and weight.op is ops.MULTIPLY else build.rebuild(weight, [a, b])
-    return rest, s if t is _ZERO else build.apply(ops.ADD if weight.op is ops.MULTIPLY else ops.SUBTRACT, s, t)
+    return build.with_parts(node, parts)
 
 
 def _with_exclusion(parts: Integral, is_extreme: bool) -> Integral:
@@ -64,8 +41,12 @@ def _with_exclusion(parts: Integral, is_extreme: bool) -> Integral:
     terms = list(_terms(parts.score, _DEPTH))
     if meant := [term for term in terms if _may_have_a_pole(term)]:
         counts = build.apply(ops.NOT_EQUAL, reduce(partial(build.apply, ops.ADD), meant), build.constant(-math.inf))
-        condition = counts if parts.condition is ABSENT else build.apply(ops.AND, parts.condition, counts)
-        parts = parts._replace(condition=condition)
+        if parts.key is not ABSENT:  # `top` comes after the condition, but before the weight
+            weight = _ONE if parts.weight is ABSENT else parts.weight
+            parts = parts._replace(weight=build.apply(ops.SELECT, counts, weight, _ZERO))
+        else:
+            condition = counts if parts.condition is ABSENT else build.apply(ops.AND, parts.condition, counts)
+            parts = parts._replace(condition=condition)
     if is_extreme:  # here a share of 0 would be no answer, so the overflow is a fault
         parts = parts._replace(score=build.apply(ops.MULTIPLY, _ZERO, parts.score))
     return parts

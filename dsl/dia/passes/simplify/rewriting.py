@@ -6,20 +6,28 @@ from collections.abc import Callable
 
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import Node, bound
+from dia_runtime.ir.node import Integral, Node, bound
 from dia_runtime.ir.traits import Jump
 from dia_runtime.ir.walk import ordered
+
+_CHOOSING = {Integral._fields.index(name) - len(Integral._fields) for name in ("top", "key")}  # counted from the end
+
+
+def _jumps(node: Node, place: int) -> bool:
+    """Whether the last digit of that argument may decide the result."""
+    if node.op in (ops.INTEGRAL, ops.JOINT):
+        return place - len(node.args) in _CHOOSING
+    return node.op.operand(place).jump is not Jump.NEVER
 
 
 def smooth_args(node: Node) -> tuple[Node, ...]:
     """The arguments that may be rounded differently: `a` in a[i], but not `i`, nor anything in floor(…)."""
-    return tuple(argument for k, argument in enumerate(node.args) if node.op.operand(k).jump is Jump.NEVER)
+    return tuple(argument for k, argument in enumerate(node.args) if not _jumps(node, k))
 
 
 def rebuilt(node: Node, done: dict[Node, Node]) -> Node:
     """The node with its smooth arguments replaced."""
-    args = [done[x] if node.op.operand(k).jump is Jump.NEVER else x for k, x in enumerate(node.args)]
-    return build.rebuild(node, args)
+    return build.rebuild(node, [x if _jumps(node, k) else done[x] for k, x in enumerate(node.args)])
 
 
 def reordered(root: Node, rule: Callable[[Node], Node]) -> Node:
@@ -32,9 +40,7 @@ def reordered(root: Node, rule: Callable[[Node], Node]) -> Node:
 
 def deciding(root: Node) -> frozenset[Node]:
     """The variables whose last digit may decide a result."""
-    strict = [
-        x for node in ordered([root]) for k, x in enumerate(node.args) if node.op.operand(k).jump is not Jump.NEVER
-    ]
+    strict = [x for node in ordered([root]) for k, x in enumerate(node.args) if _jumps(node, k)]
     return frozenset().union(*{argument.free for argument in strict})
 
 

@@ -29,9 +29,9 @@ def separated(node: Node) -> Node:
     separation = _Separation(parts)
     if parts.otherwise is not ABSENT or separation.is_own(parts.body) or parts.token in parts.horizon.free:
         return node
-    if not all(map(separation.is_own, (*parts.weighing, parts.token))):
+    if not all(map(separation.is_own, (*parts.weighing, parts.key, parts.token))):
         return node
-    if parts.horizon is not ABSENT and parts.score is not ABSENT:
+    if parts.horizon is not ABSENT and (parts.score is not ABSENT or parts.key is not ABSENT):
         return node
     try:
         return build.filled(separation.mean(parts.body, None), node.shape)

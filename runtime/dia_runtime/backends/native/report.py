@@ -14,7 +14,14 @@ from dia_runtime.ir.size import space
 from dia_runtime.kernels.support import loop_obstacle, pairwise_obstacle
 from dia_runtime.kernels.target import has_llvm
 
-_CLAUSES = {"horizon": "causal", "condition": "if", "weight": "weighted", "score": "softmax", "otherwise": "else"}
+_CLAUSES = {
+    "horizon": "causal",
+    "condition": "if",
+    "top": "top",
+    "weight": "weighted",
+    "score": "softmax",
+    "otherwise": "else",
+}
 
 
 def kernels(stage: Stage, settings: Settings) -> list[str]:
@@ -31,6 +38,9 @@ def _lines(nodes: Sequence[Node], ruled_out: str | None) -> Iterator[str]:
             method = "one matrix product" if Integral.of(node).horizon is ABSENT else "a prefix sum"
             few = "" if ruled_out or pairwise_obstacle(node) else ", or with few tokens as a native kernel"
             yield f"{_described(node)} runs as {method}{few}"
+            continue
+        if node.op is ops.JOINT:
+            yield f"a {node.attribute} over several for runs on arrays, in tiles"
             continue
         if is_pairwise(node):
             reason = ruled_out or pairwise_obstacle(node)

@@ -10,13 +10,15 @@ import numpy as np
 
 from dia_runtime import progress
 from dia_runtime.backends.numpy.factoring import factored_mean
-from dia_runtime.backends.numpy.integrals import Clauses, integrate
+from dia_runtime.backends.numpy.integrals import Clauses, integrate, weighed
+from dia_runtime.backends.numpy.joint import joint
 from dia_runtime.backends.numpy.moments import Outer, moment
+from dia_runtime.backends.numpy.ranking import RANKED, ranked, with_top
 from dia_runtime.executor import Inputs, Stretch
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array, Namespace, faulted, is_whole
 from dia_runtime.ir.block import block_of, is_pairwise
-from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, Precision, carrier_of, level, value_of
+from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, Precision, Reduction, carrier_of, level, value_of
 from dia_runtime.ir.order import Order, block_order, can_tile, running_order
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.plan import FACTORED, is_moment
@@ -94,6 +96,8 @@ class Evaluator:
                 )
             case ops.CLOUD:
                 return self.cloud(*[self.cast(scope[argument], Precision.CONSTANT) for argument in args])
+            case ops.WEIGHED:
+                return weighed(self.xp, *[scope[argument] for argument in args])
             case ops.ROWS:
                 return deepened(scope[args[1]], args[1], node.depth)
             case ops.TOKEN:
@@ -109,6 +113,8 @@ class Evaluator:
                 return self.moment(node, scope)
             case ops.INTEGRAL:
                 return self.pairwise(node, scope) if is_pairwise(node) else self.integral(node, scope)
+            case ops.JOINT:
+                return joint(self, node, scope)
             case ops.LOOP:
                 return self.loop(node, scope)
             case ops.ODE:
@@ -154,7 +160,11 @@ class Evaluator:
         if parts.otherwise is not ABSENT:
             otherwise = self.cast(deepened(scope[parts.otherwise], parts.otherwise, depth), node.precision)
             otherwise = otherwise.reshape(*otherwise.shape, *[1] * (len(node.shape) - len(parts.otherwise.shape)))
-        return Clauses(
+
+        def for_all_tokens(part: Node) -> Array:
+            return None if part is ABSENT else deepened(scope[part], part, depth + 1)
+
+        clauses = Clauses(
             carrier.weights.reshape(len(carrier.weights), *[1] * depth, -1),
             carrier.positions[:, : carrier.count].reshape(len(carrier.positions), *[1] * depth, -1),
             along_tokens(parts.body, node.precision),
@@ -163,11 +173,27 @@ class Evaluator:
             along_tokens(parts.weight, parts.weight.precision),
             along_tokens(parts.score, node.precision),
             otherwise,
+            for_all_tokens(parts.fraction),
+            along_tokens(parts.order, parts.order.precision),
         )
+        if parts.key is ABSENT:
+            return clauses
+        return self.with_top(clauses, for_all_tokens(parts.top), along_tokens(parts.key, parts.key.precision))
+
+    def with_top(self, clauses: Clauses, top: Array, key: Array) -> Clauses:
+        return with_top(self.xp, clauses, top, key)
 
     def integral(self, node: Node, scope: Scope) -> Array:
         """An integral whose clauses are all in scope."""
-        return integrate(self.xp, node.attribute, self.clauses(node, scope))
+        return self.reduced(node, self.clauses(node, scope))
+
+    def reduced(self, node: Node, clauses: Clauses) -> Array:
+        if node.attribute in RANKED:
+            return ranked(self.xp, node, clauses)
+        return self.integrate(node.attribute, clauses)
+
+    def integrate(self, reduction: Reduction, clauses: Clauses) -> Array:
+        return integrate(self.xp, reduction, clauses)
 
     def moment(self, node: Node, scope: Scope) -> Array:
         return self.cast(moment(self.xp, node, scope), node.precision)

@@ -5,15 +5,20 @@ from __future__ import annotations
 import math
 
 import attrs
+import numpy as np
 
 from dia_runtime.ir.array_forms import Array, Namespace, faulted
 from dia_runtime.ir.node import Reduction
 from dia_runtime.ir.sums import long_product, long_sum
+from dia_runtime.values import Carrier
 
 
 @attrs.frozen
 class Clauses:
-    """`weights`, `positions` and `horizon` are float64. A clause that isn't there is None."""
+    """`weights`, `positions` and `horizon` are float64. A clause that isn't there is None.
+
+    `top` is part of the condition.
+    """
 
     weights: Array
     positions: Array
@@ -23,6 +28,8 @@ class Clauses:
     weight: Array | None
     score: Array | None
     otherwise: Array | None
+    fraction: Array | None = None
+    order: Array | None = None
 
 
 def counting(clauses: Clauses) -> tuple[Array, Array]:
@@ -62,7 +69,7 @@ def integrate(xp: Namespace, reduction: Reduction, clauses: Clauses) -> Array:
         terms = xp.where(spread(counts), body + spread(logarithms), -math.inf)
         result = _logsumexp(xp, terms, axis) - spread(_logsumexp(xp, logarithms, axis))
     else:
-        shares = _shares(xp, clauses, counts)
+        shares = shares_of(xp, clauses, counts)
         if not xp.isfinite(body).all():
             body = xp.where(spread(counts), body, 0)
         total = xp.sum(shares, axis=-1)
@@ -73,6 +80,19 @@ def integrate(xp: Namespace, reduction: Reduction, clauses: Clauses) -> Array:
     if empty.any():
         result = xp.where(spread(empty), math.nan if clauses.otherwise is None else clauses.otherwise, result)
     return faulted(xp, result, ~faulty.any(-1))
+
+
+def weighed(xp: Namespace, carrier: Carrier, weight: Array, score: Array) -> Carrier:
+    """The carrier with the shares that two tables give its tokens. Shares that are no measure become NaN."""
+    weight, score = (xp.asarray(table[:, : carrier.count], dtype=xp.float64) for table in (weight, score))
+    counts, faulty = counting(Clauses(carrier.weights, None, None, None, None, weight, score, None))
+    usable = counts & ~faulty
+    weights, weight, score = (xp.where(usable, part, 1) for part in (carrier.weights, weight, score))
+    shares = xp.exp(_logarithms(xp, Clauses(weights, None, weights, None, None, weight, score, None), usable))
+    shares = xp.where(usable, xp.clip(shares, np.finfo(np.float64).tiny, None), 0)  # a token that counts stays
+    total = xp.sum(shares, axis=-1, keepdims=True)
+    sound = counts.any(-1) & ~faulty.any(-1)
+    return Carrier(faulted(xp, shares / xp.where(total > 0, total, 1), sound), carrier.positions)
 
 
 def _masses(xp: Namespace, clauses: Clauses, counts: Array) -> Array:
@@ -109,7 +129,7 @@ def _largest(xp: Namespace, terms: Array, axis: int) -> Array:
     return xp.where(xp.isfinite(largest), largest, 0)
 
 
-def _shares(xp: Namespace, clauses: Clauses, counts: Array) -> Array:
+def shares_of(xp: Namespace, clauses: Clauses, counts: Array) -> Array:
     if clauses.score is not None:
         return xp.exp(_logarithms(xp, clauses, counts))
     return xp.asarray(_masses(xp, clauses, counts), dtype=clauses.body.dtype)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.backends.numpy.factoring import factored_mean
+from dia_runtime.backends.numpy.integrals import Clauses
 from dia_runtime.backends.torch.attention import attention
 from dia_runtime.backends.torch.gradients import absorbing, held, sheltered
 from dia_runtime.backends.torch.integrals import integrate, is_tame
@@ -21,7 +22,7 @@ from dia_runtime.executor import Inputs
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array, flat, rescaled
 from dia_runtime.ir.block import block_of
-from dia_runtime.ir.node import Integral, Node, carrier_of, level, number_of
+from dia_runtime.ir.node import Integral, Node, Reduction, carrier_of, level, number_of
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.plan import plan_of
 from dia_runtime.ir.size import known
@@ -57,8 +58,8 @@ class TorchEvaluator(Evaluator):
         arrays = {argument: converted(scope[argument], lambda x: x.numpy(force=True)) for argument in node.args}
         return self.xp.asarray(super().measured(node, arrays))
 
-    def integral(self, node: Node, scope: Scope) -> Array:
-        return integrate(self.xp, node.attribute, self.clauses(node, scope))
+    def integrate(self, reduction: Reduction, clauses: Clauses) -> Array:
+        return integrate(self.xp, reduction, clauses)
 
     def pairwise(self, node: Node, scope: Scope) -> Array:
         if (result := factored_mean(self, node, scope)) is not None:

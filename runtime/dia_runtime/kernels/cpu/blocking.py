@@ -4,6 +4,8 @@
 2. If there is a score: the scores and their maximum, then the exponentials. The numbers in `carried` are kept.
 3. The shares, and the `narrow` pieces of the body.
 4. The `wide` pieces, a few entries at a time.
+
+Before all that, `top` makes its keys, with the long sums in `choosing`.
 """
 
 from __future__ import annotations
@@ -25,13 +27,14 @@ class Blocking:
     def __init__(self, summand: Summand) -> None:
         self.summand, reached = summand, summand.reached
         self.contractions = [*filter(self._is_contraction, reached([*summand.clauses, *summand.values]))]
+        self.choosing = [*filter(self._is_contraction, reached(summand.choosing))]
         early = {node for node in reached(summand.clauses) if summand.scored and self._is_computed_number(node)}
         later = reached(summand.values, early.__contains__)
         self.carried = [node for node in later if node in early and node not in self.contractions]
         is_wide = summand.plan.reduction is Reduction.MEAN and math.prod(known(summand.node.shape)) > _ACCUMULATED
         self.wide = [piece for piece in summand.pieces if is_wide and self._is_lazy(piece.product.core)]
         self.narrow = [piece for piece in summand.pieces if piece not in self.wide]
-        self.is_wide = bool(self.contractions or self.wide)
+        self.is_wide = bool(self.contractions or self.choosing or self.wide)
 
     def numbers_in(self, vector: Node) -> list[Node]:
         """The numbers, computed for each pair, that the vector is made with."""

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import ABSENT, Node
 from dia_runtime.ir.plan import Piece
 from dia_runtime.ir.size import known
 from dia_runtime.kernels.cpu.blocking import Blocking
+from dia_runtime.kernels.cpu.top import Top
 from dia_runtime.kernels.emit import primitives
 from dia_runtime.kernels.emit.accumulators import Share
 from dia_runtime.kernels.emit.arrays import Stored, Tensor, buffer, flattened, places
@@ -29,9 +31,13 @@ _GROUP = 6  # tokens of a contraction, or entries of a wide piece, whose sums ar
 
 def integrate(lanes: Lanes, node: Node) -> Tensor:
     summand = Summand(node)
-    lanes.settle([*summand.outside, summand.parts.horizon, summand.parts.otherwise])
+    lanes.settle([*summand.outside, summand.parts.horizon, summand.parts.otherwise, summand.parts.top])
     blocking, traversal = Blocking(summand), traversal_for(summand.plan, lanes)
-    summation, size = Summation(summand, lanes, traversal.tokens), 8 * _GROUP if blocking.is_wide else BLOCK
+    size = 8 * _GROUP if blocking.is_wide else BLOCK
+    if summand.choosing:
+        pairs = partial(_Pairs, summand, lanes, blocking.choosing, size)
+        traversal = Top(traversal, summand, lanes, lambda visit: pairs(visit).token, size)
+    summation = Summation(summand, lanes, traversal.tokens)
     with traversal.blocks(size) as visit:
         lanes.setting.poll()
         _Block(summation, traversal, blocking, visit, size).write()
@@ -42,41 +48,31 @@ def start_of(piece: Piece) -> int:
     return known((piece.start,))[0]
 
 
-class _Block:
-    def __init__(self, summation: Summation, traversal: Traversal, blocking: Blocking, visit: Visit, size: int) -> None:
-        self.summation, self.traversal, self.blocking, self.visit = summation, traversal, blocking, visit
-        self.summand, self.lanes, self.code, self.size = summation.summand, summation.lanes, summation.code, size
-        self.element, self.number, self.accumulator = summation.element, summation.number, summation.accumulator
+class _Pairs:
+    """The tile's queries with a block of tokens. The long sums in `contractions` are taken at once."""
+
+    def __init__(self, summand: Summand, lanes: Lanes, contractions: list[Node], size: int, visit: Visit) -> None:
+        self.summand, self.lanes, self.code, self.size, self.visit = summand, lanes, lanes.setting.code, size, visit
+        self.element = lanes.setting.element_of(summand.node)
         self.kept: dict[Node, Stored] = {}  # numbers of each pair in the block
-        self.scales: dict[Piece, float] = {}  # the constants that `Summand.factor` leaves to the end
-
-    def write(self) -> None:
-        for contraction in self.blocking.contractions:
+        for contraction in contractions:
             self._contract(contraction)
-        shrink = self._scores() if self.summand.scored else None
-        for piece, shares in self._shares(shrink):
-            self._wide(piece, shares, shrink)
-        self.summation.end_block(shrink)
 
-    def _per_token(self, element: Type = None) -> Stored:
-        return buffer(self.code, (self.size + _GROUP,), element or self.element)
-
-    def _token(self, j: Value, lazy: bool = False) -> Lanes:
+    def token(self, j: Value, lazy: bool = False) -> Lanes:
         inner = self.lanes.at(self.summand.node, self.visit.row(j), lazy)
         inner.tensors.update({node: Tensor.of(numbers[j,]) for node, numbers in self.kept.items()})
         return inner
 
-    def _weighed(self, token: Lanes) -> tuple[Share, Value | None]:
-        assert token.row is not None
-        return self.summation.weighed(token, self.traversal.sees(token.row))
+    def _per_token(self, element: Type = None) -> Stored:
+        return buffer(self.code, (self.size + _GROUP,), element or self.element)
 
     def _contract(self, node: Node) -> None:
         code, element, count = self.code, self.lanes.setting.element_of(node), self.visit.length
         results = self._per_token(element)
         with code.loop(count, _GROUP) as j:
-            tokens = [self._token((j + k).at_most(count - 1), lazy=True) for k in range(_GROUP)]
+            tokens = [self.token((j + k).at_most(count - 1), lazy=True) for k in range(_GROUP)]
             operands = [[token[argument] for argument in node.args] for token in tokens]
-            totals = [Variable(self.number(0, element)) for _ in tokens]
+            totals = [Variable(code.constant(0, element, code.lanes)) for _ in tokens]
             with code.loop(known(node.args[0].shape)[0]) as entry:
                 for total, factors in zip(totals, operands, strict=True):
                     total.set(primitives.summed(node, factors, total.get(), (entry,)))
@@ -85,13 +81,31 @@ class _Block:
                 results[j + k,] = primitives.length(node, total.get(), operands[k][0]) if is_norm else total.get()
         self.kept[node] = results
 
+
+class _Block(_Pairs):
+    def __init__(self, summation: Summation, traversal: Traversal, blocking: Blocking, visit: Visit, size: int) -> None:
+        super().__init__(summation.summand, summation.lanes, blocking.contractions, size, visit)
+        self.summation, self.traversal, self.blocking = summation, traversal, blocking
+        self.number, self.accumulator = summation.number, summation.accumulator
+        self.scales: dict[Piece, float] = {}  # the constants that `Summand.factor` leaves to the end
+
+    def write(self) -> None:
+        shrink = self._scores() if self.summand.scored else None
+        for piece, shares in self._shares(shrink):
+            self._wide(piece, shares, shrink)
+        self.summation.end_block(shrink)
+
+    def _weighed(self, token: Lanes) -> tuple[Share, Value | None]:
+        assert token.row is not None
+        return self.summation.weighed(token, self.traversal.sees(token.row))
+
     def _scores(self) -> Value:
         """Returns the factor by which the sums so far shrink under the new maximum."""
         top = self.summation.top
         self.scores, self.masses, before = self._per_token(), self._per_token(), top.get()
         carried = {node: self._per_token(self.lanes.setting.element_of(node)) for node in self.blocking.carried}
         with self.code.loop(self.visit.length) as j:
-            token = self._token(j)
+            token = self.token(j)
             share, score = self._weighed(token)
             assert score is not None
             self.scores[j,] = score = share.updated(self.number(-math.inf), score)
@@ -125,7 +139,7 @@ class _Block:
         kept = {node: self._per_token(self.lanes.setting.element_of(node)) for node in numbers}
         mass = Variable(self.number(0))
         with code.loop(count) as j:
-            token = self._token(j)
+            token = self.token(j)
             share = self._scored_share(j, token) if self.summand.scored else self._weighed(token)[0]
             amount = self.number(1) if share.amount is None else share.amount
             mass.set(share.updated(mass.get(), mass.get() + amount))
@@ -151,7 +165,7 @@ class _Block:
         def group(first: Index, size: int) -> None:
             sums = self.accumulator.start(size)
             with self.code.loop(self.visit.length) as j:
-                body, share = self._token(j, lazy=True)[piece.product.core].to(self.element), Share(amounts[j,], None)
+                body, share = self.token(j, lazy=True)[piece.product.core].to(self.element), Share(amounts[j,], None)
                 for k in range(size):
                     self.accumulator.add(sums, 0, k, body[first + k,], None, share)
             self.accumulator.merge(sums, start_of(piece) + first, shrink, self.scales[piece])

@@ -124,6 +124,15 @@ class Extreme(Mean):
         return self.totals[entry,]
 
 
+class Count(Extreme):
+    def __init__(self, code: Code, element: Type) -> None:
+        self.code, self.size, self.element, self.totals = code, 1, element, buffer(code, (1,), FLOAT64)
+        self.totals.fill(0)
+
+    def add(self, sums: Stored, start: int, entry: Index, term: Value, factor: Value | None, share: Share) -> None:
+        self.totals[0,] = share.updated(self.totals[0,], self.totals[0,] + 1)
+
+
 class Carry:
     """Empties running sums now and then into compensated ones, so that their rounding doesn't grow with the tokens.
 
@@ -166,6 +175,8 @@ class Carry:
 
 
 def accumulator_for(reduction: Reduction, code: Code, size: int, element: Type) -> Mean:
+    if reduction is Reduction.COUNT:
+        return Count(code, element)
     if reduction in (Reduction.MAX, Reduction.MIN):
         return Extreme(code, size, element, 1 if reduction is Reduction.MAX else -1)
     return (Mean if reduction is Reduction.MEAN else LogMeanExp)(code, size, element)

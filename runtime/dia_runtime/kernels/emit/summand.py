@@ -33,7 +33,10 @@ class Summand:
             self._scale_score()
         self.clauses = [part for part in self.parts.weighing if part is not ABSENT]
         self.values = [part for piece in self.pieces for part in (piece.product.core, *piece.product.numbers)]
-        self.outside = [other for other in self.reached([*self.clauses, *self.values]) if not self.plan.varies(other)]
+        # What `top` looks at, before the rest.
+        self.choosing = [x for x in (self.parts.key, self.parts.condition) if ABSENT not in (x, self.parts.key)]
+        reached = self.reached([*self.choosing, *self.clauses, *self.values])
+        self.outside = [other for other in reached if not self.plan.varies(other)]
 
     def is_computed(self, node: Node) -> bool:
         """Whether it is computed for each pair, and not just read."""

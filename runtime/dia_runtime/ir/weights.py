@@ -1,0 +1,39 @@
+"""`weighted exp(S)` is `softmax S`, which leaves no token out because its weight underflows."""
+
+from __future__ import annotations
+
+from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
+from dia_runtime.ir.node import ABSENT, Integral, Node
+
+_DEPTH = 6  # of a product that is taken apart, so that this costs the same on any graph
+_ZERO, _ONE = build.constant(0), build.constant(1)
+
+
+def as_softmax(parts: Integral) -> Integral:
+    """With the exponential factors of the weight in the score."""
+    if parts.weight is ABSENT or not (split := _as_exponential(parts.weight, _DEPTH)):
+        return parts
+    score = split[1] if parts.score is ABSENT else build.apply(ops.ADD, parts.score, split[1])
+    return parts._replace(weight=ABSENT if split[0] is _ONE else split[0], score=score)
+
+
+def _as_exponential(weight: Node, depth: int) -> tuple[Node, Node] | None:
+    """W and S with weight = W · exp(S), if it has an exponential for a factor."""
+    if weight.op is ops.EXP:
+        return _ONE, weight.args[0]
+    if weight.op is ops.SELECT and depth:  # a branch that is 0 has any exponent
+        sides = [_as_exponential(side, depth - 1) for side in weight.args[1:]]
+        pairs = [split or (side, _ZERO) for split, side in zip(sides, weight.args[1:], strict=True)]
+        rest, exponent = (build.apply(ops.SELECT, weight.args[0], *both) for both in zip(*pairs, strict=True))
+        return (rest, exponent) if any(sides) else None
+    if weight.op is ops.POWER and weight.args[0].op is ops.EXP:
+        return _ONE, build.apply(ops.MULTIPLY, weight.args[0].args[0], weight.args[1])
+    if weight.op not in (ops.MULTIPLY, ops.DIVIDE) or not depth:
+        return None
+    left, right = (_as_exponential(side, depth - 1) for side in weight.args)
+    if left is None and right is None:
+        return None
+    (a, s), (b, t) = left or (weight.args[0], _ZERO), right or (weight.args[1], _ZERO)
+    rest = a if b is _ONE else b if a is _ONE and weight.op is ops.MULTIPLY else build.rebuild(weight, [a, b])
+    return rest, s if t is _ZERO else build.apply(ops.ADD if weight.op is ops.MULTIPLY else ops.SUBTRACT, s, t)
