@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import attrs
 
 from dia_runtime.ir import array_forms as forms
-from dia_runtime.ir import linear_algebra, philox, powers, pullbacks
+from dia_runtime.ir import linear_algebra, matrix_pullbacks, philox, powers, pullbacks
 from dia_runtime.ir.array_forms import Array, Namespace, Shaped
 from dia_runtime.ir.pullbacks import Pullback, flat, refused
 from dia_runtime.ir.size import Shape
@@ -358,39 +358,48 @@ INV = _mixing(
     "inv", _first, linear_algebra.inv, _ODD, total=False, scales_gradient=True, native=True,
     pullback=lambda xp, g, r, a: (-(r.T @ g @ r.T),),
 )
-SQRTM = _mixing(
-    "sqrtm", _first, linear_algebra.sqrtm, GENERAL, total=False, scales_gradient=True, native=True, pullback=refused
-)
-EXPM = _mixing(
-    "expm", _first, linear_algebra.expm, GENERAL, total=True, scales_gradient=True, native=False, pullback=refused
-)
-DET = _mixing(
-    "det", _number, linear_algebra.det, GENERAL, total=True, scales_gradient=True, native=True, pullback=refused
-)
-LOGDET = _mixing(
-    "logdet", _number, linear_algebra.logdet, GENERAL, total=False, scales_gradient=True, native=True, pullback=refused
-)
-CHOLESKY = _mixing(
-    "cholesky", _first, linear_algebra.cholesky, GENERAL, total=False, scales_gradient=True, native=True,
-    pullback=refused,
-)
-EIGVALSH = _mixing(
-    "eigvalsh", lambda shapes, _: shapes[0][:1], linear_algebra.eigvalsh, GENERAL,
-    total=False, scales_gradient=True, native=True, pullback=refused,
-)
-SVDVALS = _mixing(
-    "svdvals", None, linear_algebra.svdvals, _EVEN, total=True, scales_gradient=True, native=True, pullback=refused
-)
+
+
+def _routine(name: str, shape: ShapeRule | None, *operands: Operand, total: bool, native: bool) -> Primitive:
+    """Its array form and its derivative have its name, in `linear_algebra.py` and `matrix_pullbacks.py`."""
+    return _mixing(
+        name, shape, getattr(linear_algebra, name), *operands,
+        total=total, scales_gradient=True, native=native, pullback=getattr(matrix_pullbacks, name),
+    )
+
+
+SQRTM = _routine("sqrtm", _first, GENERAL, total=False, native=True)
+EXPM = _routine("expm", _first, GENERAL, total=True, native=False)
+DET = _routine("det", _number, GENERAL, total=True, native=True)
+LOGDET = _routine("logdet", _number, GENERAL, total=False, native=True)
+CHOLESKY = _routine("cholesky", _first, GENERAL, total=False, native=True)
+EIGVALSH = _routine("eigvalsh", lambda shapes, _: shapes[0][:1], GENERAL, total=False, native=True)
+SVDVALS = _routine("svdvals", None, _EVEN, total=True, native=True)
+# Derivatives make these eight; no program names them. A change is a derivative in the direction of the second operand.
+ROOT_CHANGE = _routine("root_change", _first, GENERAL, _FACTOR, total=False, native=True)
+EXPONENTIAL_CHANGE = _routine("exponential_change", _first, GENERAL, _FACTOR, total=True, native=False)
+COFACTORS = _routine("cofactors", _first, GENERAL, total=True, native=True)
+COFACTOR_CHANGE = _routine("cofactor_change", _first, GENERAL, _FACTOR, total=True, native=False)
+EIGENVECTORS = _routine("eigenvectors", _first, GENERAL, total=False, native=True)
+SINGULAR_VECTORS = _routine("singular_vectors", None, GENERAL, total=True, native=False)
+# ties(A, g) is 0. It is added to a gradient through A's spectrum, for the sake of its own derivative.
+TIES = _exact(_routine("ties", _first, GENERAL, GENERAL, total=True, native=True))
+# That of the operand's precision.
+EPSILON = _exact(_mixing(
+    "epsilon", _number, lambda xp, node, a: xp.full_like(a[..., 0], xp.finfo(a.dtype).eps), GENERAL,
+    total=True, scales_gradient=False, native=False, pullback=flat,
+))
 CUMSUM = _mixing(
-    "cumsum", _first, forms.cumsum, _FACTOR, total=True, scales_gradient=False, native=True, pullback=refused
+    "cumsum", _first, forms.cumsum, _FACTOR,
+    total=True, scales_gradient=False, native=True, pullback=matrix_pullbacks.cumsum,
 )
 SORT = _exact(_mixing(
-    "sort", _first, forms.sort, GENERAL, total=True, scales_gradient=False, native=True, pullback=refused
+    "sort", _first, forms.sort, GENERAL, total=True, scales_gradient=False, native=True, pullback=matrix_pullbacks.sort
 ))
 # sorted_by(a, keys), of two vectors. With a = 0, 1, 2, … it is `argsort`.
 SORTED_BY = _exact(_mixing(
-    "sorted_by", _first, forms.sorted_by, _FACTOR, _COMPARED, total=True, scales_gradient=False, native=True,
-    pullback=refused,
+    "sorted_by", _first, forms.sorted_by, _FACTOR, _COMPARED,
+    total=True, scales_gradient=False, native=True, pullback=matrix_pullbacks.sorted_by,
 ))
 ARGMAX = _exact(_mixing(
     "argmax", _number, forms.argmax, _COMPARED, total=True, scales_gradient=False, native=True, pullback=flat

@@ -41,9 +41,9 @@ def test_the_native_primitives_are_those_with_a_vector_form():
 @pytest.mark.parametrize("op", [op for op in ops.PRIMITIVES if op.shape and op.folds and op is not ops.INDEX], ids=str)
 def test_linearity_parity_and_commuting_are_as_described(op):
     random = np.random.default_rng(0)
-    shape = (3, 3) if op in (ops.TRANSPOSE, ops.SOLVE, ops.INV) else (3,)
+    shape = (3, 3) if op in (ops.TRANSPOSE, ops.SOLVE, ops.INV, ops.ROOT_CHANGE) else (3,)
     first, second = random.uniform(0.1, 0.9, (2, len(op.operands), *shape))
-    first[0] = 1 if op is ops.SELECT else first[0]
+    first[0] = 1 if op is ops.SELECT else first[0] @ first[0].T if op is ops.ROOT_CHANGE else first[0]
 
     def value(*operands):
         return value_of(build.apply(op, *map(build.constant, operands)))

@@ -139,6 +139,22 @@ def test_kernels_and_arrays_find_the_same_faults(size, dtype):
         assert_array_equal(np.isfinite(computed(op, matrices)).reshape(len(matrices), -1).all(1), expected, str(op))
 
 
+@both
+@pytest.mark.parametrize("size", [2, 5])
+def test_what_first_derivatives_are_made_of(computed, size):
+    values, direction = np.sort(RANDOM.integers(1, 4, (16, size))) ** 2.0, RANDOM.standard_normal((16, size, size))
+    matrices, vectors = with_spectrum(values)
+    found = computed(ops.EIGENVECTORS, matrices)
+    assert_near((found * values[:, None]) @ found.mT, matrices)
+    root = (vectors * values[:, None] ** 0.5) @ vectors.mT
+    assert_near(computed(ops.ROOT_CHANGE, matrices, root @ direction + direction @ root), direction, 32)
+    direction[:, 0] = direction[:, 1] + 1e-12 * direction[:, 0]  # nearly singular
+    minors = [[np.delete(np.delete(direction, i, 1), j, 2) for i in range(size)] for j in range(size)]
+    assert_near(
+        computed(ops.COFACTORS, direction), np.linalg.det(minors).T * (-1) ** np.indices((size, size)).sum(0), 99
+    )
+
+
 def test_a_lane_does_not_depend_on_its_neighbours():
     matrices = with_spectrum(RANDOM.uniform(0, 2, (LANES, 6)))[0]
     assert_array_equal(on_kernel(ops.SQRTM, matrices), [on_kernel(ops.SQRTM, one[None])[0] for one in matrices])

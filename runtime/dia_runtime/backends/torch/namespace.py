@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dia_runtime.backends.torch.gradients import absorbing, held, is_finite
-from dia_runtime.backends.torch.roots import root_of
+from dia_runtime.backends.torch.roots import root_of, sylvester
 
 
 class Torch:
@@ -27,6 +27,8 @@ class Torch:
         eigvalsh=torch.linalg.eigvalsh,
         svdvals=torch.linalg.svdvals,
         root_of=root_of,
+        sylvester=sylvester,
+        svd=torch.linalg.svd,
         matrix_power=torch.linalg.matrix_power,
     )
 

@@ -17,7 +17,7 @@ def root_of(matrix: Tensor, roots: Tensor, vectors: Tensor) -> Tensor:
     return root
 
 
-def _solved(root: Tensor, right: Tensor, roots: Tensor, vectors: Tensor) -> Tensor:
+def sylvester(root: Tensor, right: Tensor, roots: Tensor, vectors: Tensor) -> Tensor:
     solution: Tensor = _Sylvester.apply(root, right, roots, vectors)  # type: ignore[no-untyped-call]
     return solution
 
@@ -37,12 +37,12 @@ class _Root(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Any:
         root, *spectrum = context.saved_tensors
-        return _solved(root, gradient, *spectrum), None, None
+        return sylvester(root, gradient, *spectrum), None, None
 
     @staticmethod
     def jvp(context: Any, tangent: Tensor, *_: Any) -> Tensor:
         root, *spectrum = context.saved_tensors
-        return _solved(root, tangent, *spectrum)
+        return sylvester(root, tangent, *spectrum)
 
 
 class _Sylvester(torch.autograd.Function):
@@ -63,10 +63,10 @@ class _Sylvester(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Any:
         root, solution, *spectrum = context.saved_tensors
-        back = _solved(root, gradient, *spectrum)
+        back = sylvester(root, gradient, *spectrum)
         return -(back @ solution.mT + solution.mT @ back), back, None, None
 
     @staticmethod
     def jvp(context: Any, of_root: Tensor, of_right: Tensor, *_: Any) -> Tensor:
         root, solution, *spectrum = context.saved_tensors
-        return _solved(root, of_right - of_root @ solution - solution @ of_root, *spectrum)
+        return sylvester(root, of_right - of_root @ solution - solution @ of_root, *spectrum)

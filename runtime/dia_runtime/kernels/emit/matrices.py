@@ -152,6 +152,14 @@ def det(node: Node, matrix: Tensor) -> Tensor:
     return Tensor.of(size.fma(0, fold(rows.code, rows.shape[:1], sign, times_pivot)).to(matrix.element))
 
 
+def cofactors(node: Node, matrix: Tensor) -> Tensor:
+    """A singular matrix is left to the arrays. Near one, the errors of the two factors cancel."""
+    code, a = matrix.code, copied(matrix)
+    product, inverse = det(node, a)[()], solve(node, a, identity(a))
+    result = Tensor(code, a.shape, FLOAT64, lambda at: inverse[at[::-1]] * product, 2)
+    return where_sound(product.differs(0), result, matrix)
+
+
 def _factorise(a: Stored) -> Value:
     """Puts Cholesky's factor into the lower triangle, and gives its last pivot, which a bad one before makes NaN."""
     size = a.shape[0]

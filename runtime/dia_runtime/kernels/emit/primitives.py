@@ -16,9 +16,10 @@ from dia_runtime.kernels.emit.elements import FLOAT32, FLOAT64, INT64
 from dia_runtime.kernels.emit.entrywise import larger, smaller
 from dia_runtime.kernels.support import LONG_ROW
 
-solve, inv, det = matrices.solve, matrices.inv, matrices.det
+solve, inv, det, cofactors = matrices.solve, matrices.inv, matrices.det, matrices.cofactors
 cholesky, logdet = matrices.cholesky, matrices.logdet
 eigvalsh, svdvals, sqrtm = spectra.eigvalsh, spectra.svdvals, spectra.sqrtm
+eigenvectors, root_change = spectra.eigenvectors, spectra.root_change
 sort, sorted_by, argmax, cumsum = sorting.sort, sorting.sorted_by, sorting.argmax, sorting.cumsum
 
 
@@ -104,6 +105,10 @@ def diag(node: Node, a: Tensor) -> Tensor:
 
 def fill(node: Node, a: Tensor) -> Tensor:
     return _tensor(node, a, a.__getitem__, 0)
+
+
+def ties(node: Node, a: Tensor, slopes: Tensor) -> Tensor:
+    return fill(node, Tensor.of(_number(a, 0)))
 
 
 def reshape(node: Node, a: Tensor) -> Tensor:

@@ -33,8 +33,9 @@ def _copy(a: Tensor) -> Stored:
 
 
 def _exchange(a: Stored, i: Index, j: Index, swaps: Value) -> None:
-    first, second = a[i,], a[j,]
-    a[i,], a[j,] = swaps.where(second, first), swaps.where(first, second)
+    for rest in places(a.code, a.shape[1:], 4):
+        first, second = a[i, *rest], a[j, *rest]
+        a[i, *rest], a[j, *rest] = swaps.where(second, first), swaps.where(first, second)
 
 
 def _poison(a: Tensor) -> Value:
@@ -47,10 +48,13 @@ def _unless(poison: Value, a: Tensor) -> Tensor:
     return Tensor(a.code, a.shape, a.element, lambda at: poison.equals(0).where(a[at], math.nan), 1)
 
 
-def ascending(a: Tensor) -> Stored:
+def ascending(a: Tensor, rows: Stored | None = None) -> Stored:
+    """The `rows` of a matrix change places as the entries do."""
     a = _copy(a)
     for i, j in _network(a.code, a.shape[0]):
-        _exchange(a, i, j, a[j,] < a[i,])
+        swaps = a[j,] < a[i,]
+        for part in filter(None, (a, rows)):
+            _exchange(part, i, j, swaps)
     return a
 
 

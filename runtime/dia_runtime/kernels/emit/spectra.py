@@ -96,11 +96,22 @@ def eigvalsh(node: Node, matrix: Tensor) -> Tensor:
     return where_sound(symmetric & found, ascending(values), matrix)
 
 
+def eigenvectors(node: Node, matrix: Tensor) -> Tensor:
+    a, symmetric = symmetrised(matrix)
+    vectors = copied(identity(a))
+    values, found = _diagonalise(a, eps_of(matrix), vectors)
+    ascending(values, vectors)
+    return where_sound(symmetric & found, _transposed(vectors), matrix)
+
+
+def _transposed(a: Tensor) -> Tensor:
+    return Tensor(a.code, a.shape[::-1], a.element, lambda at: a[at[::-1]], a.cost)
+
+
 def svdvals(node: Node, matrix: Tensor) -> Tensor:
     """Turns the rows, or the columns if they are fewer, until they are orthogonal. Their lengths are the values."""
     code, (count, length) = matrix.code, sorted(matrix.shape)
-    step = 1 if count == matrix.shape[0] else -1
-    a = copied(Tensor(code, (count, length), matrix.element, lambda at: matrix[at[::step]], matrix.cost))
+    a = copied(matrix if count == matrix.shape[0] else _transposed(matrix))
     finite, unit = size_of(a) >= 0, _rescale(a, 200)
 
     def dot(p: Index, q: Index) -> Value:
@@ -139,18 +150,26 @@ def _roots(matrix: Tensor) -> tuple[Stored, Stored, Value]:
     return roots, vectors, symmetric & found & (least.get() >= most.get() * (-NEGATIVE_ROUNDINGS * eps))
 
 
-def _recomposed(values: Tensor, vectors: Tensor) -> Tensor:
-    """The matrix with these eigenvalues, and these rows as eigenvectors."""
-
+def _product(a: Tensor, b: Tensor) -> Tensor:
     def entry(at: Place) -> Value:
-        def added(total: Value, k: Place) -> Value:
-            return (vectors[*k, at[0]] * vectors[*k, at[1]]).fma(values[k], total)
+        return fold(a.code, b.shape[:1], number(b, -0.0), lambda total, k: a[at[0], *k].fma(b[*k, at[1]], total))
 
-        return fold(values.code, values.shape, number(vectors, -0.0), added)
-
-    return Tensor(values.code, vectors.shape, FLOAT64, entry, values.shape[0] * 2)
+    return Tensor(a.code, a.shape, FLOAT64, entry, 1).kept()
 
 
 def sqrtm(node: Node, matrix: Tensor) -> Tensor:
     roots, vectors, sound = _roots(matrix)
-    return where_sound(sound, _recomposed(roots, vectors), matrix)
+    scaled = Tensor(matrix.code, matrix.shape, FLOAT64, lambda at: roots[at[:1]] * vectors[at], 1).kept()
+    return where_sound(sound, _product(_transposed(vectors), scaled), matrix)
+
+
+def root_change(node: Node, matrix: Tensor, direction: Tensor) -> Tensor:
+    roots, vectors, sound = _roots(matrix)
+    turned = _product(_product(vectors, copied(direction)), _transposed(vectors))
+
+    def entry(at: Place) -> Value:
+        total = roots[at[:1]] + roots[at[1:]]
+        return turned[at] / total.equals(0).where(math.inf, total)
+
+    change = Tensor(matrix.code, matrix.shape, FLOAT64, entry, 3).kept()
+    return where_sound(sound, _product(_transposed(vectors), _product(change, vectors)), matrix)
