@@ -42,6 +42,7 @@ def command(
         int | None, typer.Option("--from", min=0, metavar="K", help="Average over the frames from step K on.")
     ] = None,
     every: Annotated[int, typer.Option(min=1, metavar="N", help="Observe every Nth frame.")] = 1,
+    times: Annotated[str | None, typer.Option(metavar="EXPR", help="Observe an ode at these times.")] = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Save an .npz, and resume if interrupted.")] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Run a stored sweep again, and write even over an input or another sweep.")
@@ -93,11 +94,11 @@ def command(
         start = noted(files.read_measure(context), notices) if context and files.names_file(context) else context
         map = texts if len(texts) > 1 else texts[0]
         study = study_of(
-            model, values, observed, averaged, every, map, start, dtype and dtype.value, settings, from_step
+            model, values, observed, averaged, every, map, start, dtype and dtype.value, settings, from_step, times
         )
         sweeper = Sweeper(study, scheduler, out, force)
         if plot is not None:
-            layout_of(sweeper.plan.axes(), not study.averages_frames, sweeper.plan.times, observed, logs)
+            layout_of(sweeper.plan.axes(), not study.averages_frames, sweeper.plan.times[0], observed, logs)
         notices += sweeper.notices
 
     try:
@@ -142,7 +143,7 @@ def _print_result(result: Sweep) -> None:
     *_, steps = (result.axes if result._has_frames else result.averaged).values()
     averaged = f", averaged over {' and '.join(result.averaged)}" if result.averaged else ""
     say(f"{result.runs:,} run{'s' * (result.runs != 1)}, {len(steps):,} frame{'s' * (len(steps) != 1)}{averaged}")
-    end = f"step {steps[-1]}" if result.times is None else f"depth {result.times[-1]:g}"
+    end = f"step {steps[-1]}" if result.times is None else f"time {result.times[-1]:g}"
     if result._has_frames:
         say("at each run's last step:" if np.ptp(result.last_step) else f"at {end}:")
     else:

@@ -72,7 +72,7 @@ class Chart:
         return [f"{canvas.shown(name, _LABEL_WIDTH)} = {tick:.6g}" for tick in ticks if is_family]
 
     def _is_log(self, name: str) -> bool:
-        return name in self.log or _is_geometric(self.grid[name])
+        return name in self.log or (self.across is None and _is_geometric(self.grid[name]))
 
     def _scale(self, axes: Axes, side: str, name: str) -> None:
         if self._is_log(name):

@@ -45,12 +45,12 @@ def plot_sweep(
     errors: Mapping[str, object] | None = None,
     log: Collection[str] = (),
     has_frames: bool = True,
-    depths: Floats | None = None,
+    times: Floats | None = None,
 ) -> Figure:
     """Draw a panel for each of `values`, whose leading dimensions are `axes`. The first axis may have labels.
 
     Two axes give curves where the first is short, and else a heat map. The frames, which come last, count as an axis
-    unless there are two others. `errors` are bands around the curves, and `depths` is where each curve has its frames.
+    unless there are two others. `errors` are bands around the curves, and `times` are each curve's own.
     `overlay` maps names to (x, y), drawn over each panel. `log` names values and axes.
     """
     file = None if path is None else check_picture_path(path, animated=False)
@@ -83,7 +83,10 @@ def plot_sweep(
         headings = list(enumerate(ticks.pop(drawn[0])))
         panels = [panel._replace(values=panel.values[k], heading=str(text)) for panel in panels for k, text in headings]
     notes += _remarks(panels)
-    across = cut("the depths", depths) if depths is not None and is_along and not is_heat else None
+    across = None
+    if times is not None and is_along and not is_heat and "time" not in grid:
+        across, log = cut("the times", times), [*log, *["time"] * (drawn[-1] in log)]
+        ticks["time"] = ticks.pop(drawn[-1])
     lines = {name: (np.asarray(x, float), np.asarray(y, float)) for name, (x, y) in (overlay or {}).items()}
 
     with own_settings():

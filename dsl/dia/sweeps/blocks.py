@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
+from dia.sweeps.clock import frame_depths
 from dia.sweeps.result import MAX_FAILURES, Failure
 from dia.sweeps.sized import Sized
 from dia.sweeps.spread import Spread, spread_of
@@ -54,7 +55,9 @@ class _Runs:
         self.shape, self.size = tuple(map(len, block)), math.prod(map(len, block))
         self.indices = np.indices(self.shape).reshape(len(block), self.size)
         self.faults: dict[int, DiaError] = {}
-        self.values = [np.full((self.size, len(sized.steps), *shape), np.nan) for shape in sized.shapes.values()]
+        self.values = {
+            name: np.full((self.size, len(sized.steps), *shape), np.nan) for name, shape in sized.shapes.items()
+        }
 
     def run(self, runs: Array) -> None:
         try:
@@ -63,7 +66,7 @@ class _Runs:
             if len(runs) == 1:
                 self.faults[int(runs[0])] = error
                 return
-            for values in self.values:
+            for values in self.values.values():
                 values[runs] = np.nan
             for alone in runs[:, None]:  # to learn whose error it is
                 self.run(alone)
@@ -114,23 +117,26 @@ class _Runs:
         if not len(runs):
             return
         inputs = self._inputs(runs, sized.keys)
-        outcome = run_batch(sized.pipeline, inputs, carrier, table, self.study.settings, sized.watches)
+        watches = [watch for watch, _, _ in sized.watches]
+        if sized.reads_depth:
+            depths = frame_depths(sized, inputs)
+            watches = [attrs.evolve(watch, depths=depths[:, frames]) for watch, _, frames in sized.watches]
+        outcome = run_batch(sized.pipeline, inputs, carrier, table, self.study.settings, watches)
         self.faults.update({int(runs[index]): error for index, error in outcome.faults.items()})
-        rows, first = runs if len(runs) < self.size else slice(None), 0
-        for watched in outcome.values:
-            frames = slice(first, first + watched[0].shape[1])
-            for values, observed in zip(self.values, watched, strict=True):
-                values[rows, frames] = observed
-            first = frames.stop
+        rows = runs if len(runs) < self.size else slice(None)
+        for (_, names, frames), watched in zip(sized.watches, outcome.values, strict=True):
+            for name, observed in zip(names, watched, strict=True):
+                self.values[name][rows, frames] = observed
 
     def part(self) -> Part:
         averaged = tuple(index for index, axis in enumerate(self.study.axes) if axis.averaged)
         sums, missing, spreads = {}, {}, {}
         causes = {run: ", ".join([error.message, *error._hints]) for run, error in self.faults.items()}
-        for name, values in zip(self.study.observables, self.values, strict=True):
+        for name, values in self.values.items():
             bad_frames = ~np.isfinite(values).reshape(*values.shape[:2], -1).all(-1)
-            for run in np.flatnonzero(bad_frames.any(-1)).tolist():
-                step = self.sized.steps[bad_frames[run].argmax()]
+            faulty = bad_frames & self.sized.fits(name)
+            for run in np.flatnonzero(faulty.any(-1)).tolist():
+                step = self.sized.steps[faulty[run].argmax()]
                 causes.setdefault(run, f"the observable {name} has no finite value at step {step}")
             grid, within, frames = values.reshape(*self.shape, *values.shape[1:]), None, len(self.shape)
             if self.study.averages_frames:

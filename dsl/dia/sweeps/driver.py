@@ -35,6 +35,7 @@ def sweep(
     out: str | os.PathLike[str] | None = None,
     force: bool = False,
     from_step: int | None = None,
+    times: object = None,
     map: str | Sequence[str] = "main",
     context: object = None,
     dtype: object = None,
@@ -46,16 +47,19 @@ def sweep(
 ) -> Sweep:
     """Runs the model's map on its context for each combination of the values in `over`.
 
-    `observe` maps names to expressions in μ, which are evaluated at every `every`-th frame and averaged over the
-    axes in `average`. "step" there averages over the frames, from `from_step` on. `scheduler` is a Dask address or
-    Client. With `out`, an .npz, the result is saved and an interrupted sweep resumes; `force` runs a stored one
-    again. `map` is an expression, or a list of them for an axis named "map". `context` is an expression or a measure.
+    `observe` maps names to expressions in μ and depth, which are evaluated at every `every`-th frame and averaged
+    over the axes in `average`. "step" there averages over the frames, from `from_step` on. An `ode` has its frames
+    at the `times`, if any are given. `map` is an expression, or a list of them for an axis named "map". `context`
+    is an expression or a measure.
+
+    `scheduler` is a Dask address or Client. With `out`, an .npz, the result is saved and an interrupted sweep
+    resumes; `force` runs a stored one again.
     """
     expect(force, bool, "force", "True or False")
     changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol, "max_step": max_step}
     settings = changed(Settings(), {name: value for name, value in changes.items() if value is not None})
     with within_memory():
-        study = study_of(model, over, observe, average, every, map, context, dtype, settings, from_step)
+        study = study_of(model, over, observe, average, every, map, context, dtype, settings, from_step, times)
         sweeper = Sweeper(study, scheduler, out, force)
         for notice in sweeper.other_releases("force=True"):
             warnings.warn(notice, stacklevel=2)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
 
 import attrs
 import numpy as np
 
-from dia.api.arguments import expect
-from dia.check.names import suggestion
+from dia.api.depths import logarithmic
 from dia.pictures.panel import is_labelled
 from dia.pictures.sweeps import drawn_of
-from dia.syntax.builder import plain
 from dia_runtime.errors import InputError
 from dia_runtime.ir.array_forms import Array
 
@@ -36,22 +33,18 @@ def layout_of(
     axes: Mapping[str, Array], has_frames: bool, times: Array | None, observables: Collection[str], log: object
 ) -> Layout:
     drawn = as_numbers(axes)
-    names = {plain(name): name for name in (*observables, *drawn) if name not in drawn or not is_labelled(drawn[name])}
+    names = {name: name for name in (*observables, *drawn) if name not in drawn or not is_labelled(drawn[name])}
     is_final = False
     if has_frames:
         frames, steps = drawn.popitem()
         # Only the ends were kept, and the last is the result.
         is_final = len(steps) == 2 and any(len(ticks) > 1 for ticks in drawn.values())
-        label, ticks = (frames, steps) if times is None or "depth" in names else ("depth", times)
+        label, ticks = (frames, steps) if times is None or "time" in drawn else ("time", times)
         drawn[label] = ticks[-1:] if is_final else ticks
-        names = {"depth": label} | names | {frames: label}
+        names = {"depth": label, "time": label} | names | {frames: label}
     drawn_of(drawn, has_frames)
-    wanted: list[Any] = [log] if isinstance(log, str) or not isinstance(log, Iterable) else list(log)
-    for name in wanted:
-        expect(name, str, "what has a logarithmic scale", "a name")
-        if plain(name) not in names:
-            hints = suggestion(name, names) or [f"that can be {', '.join(names)}"]
-            raise InputError(f"the picture has no {name} to put on a logarithmic scale", hints=hints)
-        if (ticks := drawn.get(names[plain(name)])) is not None and not (ticks > 0).any():
+    scaled = sorted(names[name] for name in logarithmic(log, names))
+    for name in scaled:
+        if name in drawn and not (drawn[name] > 0).any():
             raise InputError(f"{name} has no positive value, so it can't have a logarithmic scale")
-    return Layout(drawn, [names[plain(name)] for name in wanted], has_frames, is_final)
+    return Layout(drawn, scaled, has_frames, is_final)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import attrs
 import numpy as np
 
 from dia.sweeps.blocks import Block
+from dia.sweeps.clock import are_same, cell_times
 from dia.sweeps.result import at
 from dia.sweeps.sized import Sized, sized_at, steps_before, steps_up_to
 from dia.sweeps.study import Study
@@ -75,7 +78,7 @@ class Plan:
     study: Study
     groups: tuple[Group, ...]
 
-    @property
+    @functools.cached_property
     def steps(self) -> Array:
         return steps_up_to(max(sum(group.sized.counts) for group in self.groups), self.study)
 
@@ -90,27 +93,35 @@ class Plan:
         lead = (*self.study.cells, 1 if self.study.averages_frames else len(self.steps))
         return {name: (*lead, *shape) for name, shape in self.groups[0].sized.shapes.items()}
 
+    def _cells_of(self, group: Group) -> tuple[slice, ...]:
+        places = [group.point.get(index) for index, axis in enumerate(self.study.axes) if not axis.averaged]
+        return tuple(slice(None) if place is None else slice(place, place + 1) for place in places)
+
+    def padded(self, group: Group, array: Array) -> Array:
+        """An array of the group's cells and frames, with the sweep's frames. A run that has ended stands still."""
+        axis, frames = len(self.study.cells), 1 if self.study.averages_frames else len(self.steps)
+        return array if array.shape[axis] == frames else array.take(np.arange(frames), axis=axis, mode="clip")
+
     @property
     def last_step(self) -> Array:
         last = np.zeros(self.study.cells, int)
-        kept = [index for index, axis in enumerate(self.study.axes) if not axis.averaged]
         for group in self.groups:
-            cells = tuple(group.point.get(index, slice(None)) for index in kept)
-            last[cells] = np.maximum(last[cells], sum(group.sized.counts))
+            last[self._cells_of(group)] = np.maximum(last[self._cells_of(group)], sum(group.sized.counts))
         return last
 
-    @property
-    def times(self) -> Array | None:
+    @functools.cached_property
+    def times(self) -> tuple[Array | None, Array | None]:
+        """Those of the frames, if all runs share them; or else those of each cell's frames, if it has any."""
         if self.study.averages_frames:
-            return None
-        ends = set()
-        for sized in (group.sized for group in self.groups):
-            loop = sized.stages[0].loop
-            if len(sized.stages) > 1 or not sized.has_ode or not loop or sized.axes_read_by([loop.start, loop.stop]):
-                return None
-            ends.add(tuple(sized.ends(loop)))
-        (start, stop), steps = ends.pop(), self.steps
-        return None if ends else np.linspace(start, stop, steps[-1] + 1)[steps]
+            return None, None
+        cells = np.full((*self.study.cells, len(self.steps)), np.nan)
+        for group in self.groups:
+            own, before = cell_times(group.sized, group.point), cells[self._cells_of(group)]
+            if own is None or not (np.isnan(before).all() or are_same(before, self.padded(group, own))):
+                return None, None
+            before[...] = self.padded(group, own)
+        first = cells.reshape(-1, cells.shape[-1])[0].copy()
+        return (first, None) if are_same(cells, first) else (None, cells)
 
     @property
     def unread(self) -> list[str]:
@@ -154,11 +165,12 @@ def plan_of(study: Study) -> Plan:
             for indices in itertools.product(*[range(len(study.axes[axis])) for axis in axes]):
                 point = dict(zip(axes, indices, strict=True))
                 key = frozenset(item for item in point.items() if item[1])
-                sized = found[key] = found.get(key) or _sized(study, point)
-                if not sized.baked <= baked:
-                    baked |= sized.baked
-                    break
-                _check_fits(sized, point)
+                with _naming(study, point):
+                    sized = found[key] = found.get(key) or sized_at(study, point)
+                    if not sized.baked <= baked:
+                        baked |= sized.baked
+                        break
+                    _check_fits(sized)
                 groups.append(Group(point, sized, _tile(sized, point)))
                 _check_alike(groups[0], groups[-1])
                 task.advance(1)
@@ -170,9 +182,11 @@ def _named(study: Study, point: Mapping[int, int]) -> str:
     return at({study.axes[axis].name: study.axes[axis].value(index) for axis, index in point.items()})
 
 
-def _sized(study: Study, point: Mapping[int, int]) -> Sized:
+@contextmanager
+def _naming(study: Study, point: Mapping[int, int]) -> Iterator[None]:
+    """An error inside says which sizes it is about."""
     try:
-        return sized_at(study, point)
+        yield
     except DiaError as error:
         if not point:
             raise
@@ -195,16 +209,17 @@ def _frames(sized: Sized) -> int:
     return max(0, -((steps.start - steps.stop) // steps.step)) + 1  # len overflows on a huge range
 
 
-def _check_fits(sized: Sized, point: Mapping[int, int]) -> None:
+def _check_fits(sized: Sized) -> None:
     study, last = sized.study, sum(sized.counts)
     if last < (study.from_step or 0):
-        hints = [f"with {_named(study, point)}"] * bool(point)
-        raise InputError(
-            f"an average is to start at step {study.from_step}, and a run ends at step {last}", hints=hints
-        )
+        raise InputError(f"an average is to start at step {study.from_step}, and a run ends at step {last}")
     if _frames(sized) > MAX_FRAMES:
         hints = ["keep fewer with every"]
         raise InputError(f"a run has {_frames(sized):,} frames, and the limit is {MAX_FRAMES:,}", hints=hints)
+    for name in study.observables if study.averages_frames else ():
+        if (absent := sized.steps[~sized.fits(name)]).size:
+            cause = f"the observable {name} doesn't fit the points at step {absent[-1]}, which is in the average"
+            raise InputError(cause, hints=["start the average later"])
     cells, frames = math.prod(study.cells), _frames(sized)
     numbers = (cells + frames if study.averages_frames else cells * frames) * sum(map(math.prod, sized.shapes.values()))
     most = memory_bytes() // 8 // (_COPIES_WITH_DEVIATIONS if study.averaged else _COPIES)

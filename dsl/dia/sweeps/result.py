@@ -43,8 +43,9 @@ class Sweep:
     """Each observable's array by name: one axis for each of `axes`, then the observable's own shape.
 
     `averaged` has the values of the axes that were averaged away. `last_step` has, for each cell, the step at
-    which its (longest) run ended; later frames repeat that one. `times` are the frames' depths, where the map is
-    one `ode` between fixed ends. `failures` describes the first thousand of the `failed` runs.
+    which its (longest) run ended; later frames repeat that one. `times` are those of a flow's frames, if all
+    runs share them; otherwise `cell_times` may have each cell's. `failures` describes the first thousand of the
+    `failed` runs.
     """
 
     _values: Mapping[str, Array]
@@ -54,6 +55,7 @@ class Sweep:
     averaged: Mapping[str, Array]
     last_step: Array
     times: Array | None
+    cell_times: Array | None
     runs: int
     failed: int
     failures: tuple[Failure, ...]
@@ -111,9 +113,9 @@ class Sweep:
         frames = (*[slice(None)] * self.last_step.ndim, slice(-1, None)) if layout.is_final else ...
         values = {name: array[frames] for name, array in self._values.items()}
         errors = {name: error[frames] for name, (_, error) in self._deviations.items()}
-        return plot_sweep(
-            values, layout.axes, path=path, title=title, errors=errors, log=layout.log, has_frames=layout.has_frames
-        )
+        how: dict[str, Any] = {"errors": errors, "log": layout.log, "has_frames": layout.has_frames}
+        times = None if layout.is_final else self.cell_times
+        return plot_sweep(values, layout.axes, path=path, title=title, times=times, **how)
 
     def __repr__(self) -> str:
         axes = ", ".join(f"{name} ({len(values)})" for name, values in self.axes.items())

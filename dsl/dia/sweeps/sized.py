@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -23,13 +24,13 @@ from dia.syntax.parser import source_of
 from dia_runtime.errors import CheckError, InputError, Span
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
-from dia_runtime.ir.node import Loop, Node
+from dia_runtime.ir.node import DEPTH, Loop, Node
 from dia_runtime.ir.pipeline import Pipeline, Settings, Stage
 from dia_runtime.ir.size import known, space
 from dia_runtime.ir.walk import ordered
 from dia_runtime.run.batch import Watch
 from dia_runtime.run.closed import array_of
-from dia_runtime.run.trace import EQUAL_STEPS
+from dia_runtime.run.trace import Moments, moments_in
 from dia_runtime.state import all_matched
 
 
@@ -41,7 +42,7 @@ class Sized:
     context: Node
     context_span: Span
     stages: tuple[Stage, ...]
-    observables: Mapping[int, tuple[Node, ...]]  # by the width of the points
+    observables: Mapping[int, Mapping[str, Node]]  # by the width of the points, those that fit it
     values: Mapping[str, Given]
     keys: Mapping[int, str]
     baked: frozenset[int]
@@ -58,16 +59,30 @@ class Sized:
     @functools.cached_property
     def watched(self) -> dict[int, tuple[Node, ...]]:
         lower = functools.partial(lowered_node, simplify=self.study.settings.simplify)
-        return {width: tuple(map(lower, nodes)) for width, nodes in self.observables.items()}
+        return {width: tuple(map(lower, nodes.values())) for width, nodes in self.observables.items()}
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        nodes = next(iter(self.observables.values()))
-        return {name: known(node.shape) for name, node in zip(self.study.observables, nodes, strict=True)}
+        nodes = ChainMap(*map(dict, self.observables.values()))
+        return {name: known(nodes[name].shape) for name in self.study.observables}
+
+    @functools.cached_property
+    def moments(self) -> dict[Stage, Moments]:
+        """Of each ode. Without times, only the fractions hold for all runs."""
+        odes = {stage: stage.loop for stage in self.stages if stage.loop and is_ode(stage)}
+        if self.study.times is None:
+            return moments_in(dict.fromkeys(odes, (0.0, 1.0)), None)
+        ranges = {stage: self.ends(loop) for stage, loop in odes.items()}
+        moments = moments_in(ranges, self.study.times)
+        last = [stage for stage in self.stages if stage in odes or self._count(stage)][-1]
+        if last in odes and moments[last].fractions[-1:] != [1]:  # the result is a frame too
+            moments[last] = Moments([*moments[last].depths, ranges[last][1]], [*moments[last].fractions, 1.0])
+        return moments
 
     @property
-    def has_ode(self) -> bool:
-        return any(stage.loop and stage.result.op is ops.ODE for stage in self.stages)
+    def clock_nodes(self) -> list[Node]:
+        """What decides the frames' times."""
+        return [*_ends_of_odes(self.stages), *[stage.pace for stage in self.stages if stage.pace]]
 
     @functools.cached_property
     def counts(self) -> tuple[int, ...]:
@@ -77,14 +92,14 @@ class Sized:
     def _count(self, stage: Stage) -> int:
         if stage.loop is None:
             return 1
-        if stage.result.op is ops.ODE:
-            return EQUAL_STEPS
+        if is_ode(stage):
+            return len(self.moments[stage].fractions)
         start, stop = self.ends(stage.loop)
         return max(0, round(stop) - round(start))
 
-    def ends(self, loop: Loop) -> list[float]:
+    def ends(self, loop: Loop) -> tuple[float, float]:
         how = self.values, np.float64, Settings("numpy"), ()
-        return [float(array_of(end, *how)) for end in (loop.start, loop.stop)]
+        return float(array_of(loop.start, *how)), float(array_of(loop.stop, *how))
 
     @functools.cached_property
     def steps(self) -> Array:
@@ -98,25 +113,50 @@ class Sized:
         return [part - before for part, before in zip(parts, ends, strict=False)]
 
     @functools.cached_property
-    def watches(self) -> list[Watch]:
-        """They give the frames at `steps`, in order."""
-        watches = [Watch(0, self.watched[width_of(self.context)])] if self.steps[0] == 0 else []
+    def watches(self) -> list[tuple[Watch, list[str], slice]]:
+        """Each with the names of its observables, and its place among the frames at `steps`."""
+        places: list[tuple[int, Node, list[float] | None]] = [(0, self.context, None)] if self.steps[0] == 0 else []
         for index, (stage, stops) in enumerate(zip(self.stages, self.stops, strict=True)):
-            observables = self.watched[width_of(stage.result)]
+            inside = np.array(self.moments[stage].fractions)[stops - 1] if is_ode(stage) else stops
             if len(stops):
-                watches.append(
-                    Watch(index, observables, stops.tolist()) if stage.loop else Watch(index + 1, observables)
-                )
+                places.append((index, stage.result, inside.tolist()) if stage.loop else (index + 1, stage.result, None))
+        watches, frames = [], slice(0)
+        for done, table, iterations in places:
+            width, frames = width_of(table), slice(frames.stop, frames.stop + len(iterations or [0]))
+            watches.append((Watch(done, self.watched[width], iterations), list(self.observables[width]), frames))
         return watches
+
+    def fits(self, name: str) -> Array:
+        """For each frame, whether the observable has a meaning there."""
+        widths = [width_of(table) for table in (self.context, *[stage.result for stage in self.stages])]
+        frames = [int(self.steps[0] == 0), *map(len, self.stops)]
+        return np.repeat([name in self.observables[width] for width in widths], frames)
 
     @property
     def roots(self) -> list[Node]:
-        observables = [node for nodes in self.observables.values() for node in nodes]
-        return [self.context, *[stage.result for stage in self.stages], *observables]
+        observables = [node for nodes in self.observables.values() for node in nodes.values()]
+        clock = self.clock_nodes if self.reads_depth else []
+        return [self.context, *[stage.result for stage in self.stages], *observables, *clock]
+
+    @property
+    def reads_depth(self) -> bool:
+        return any(DEPTH in node.free for nodes in self.observables.values() for node in nodes.values())
 
     def axes_read_by(self, roots: Iterable[Node]) -> set[int]:
-        read = {node.attribute for node in ordered(roots) if node.op is ops.PARAM}
+        read = _params_in(roots)
         return {axis for axis, key in self.keys.items() if key in read}
+
+
+def _params_in(roots: Iterable[Node]) -> set[str]:
+    return {node.attribute for node in ordered(roots) if node.op is ops.PARAM}
+
+
+def is_ode(stage: Stage) -> bool:
+    return stage.loop is not None and stage.result.op is ops.ODE
+
+
+def _ends_of_odes(stages: Iterable[Stage]) -> list[Node]:
+    return [end for stage in stages if stage.loop and is_ode(stage) for end in (stage.loop.start, stage.loop.stop)]
 
 
 def width_of(table: Node) -> int:
@@ -152,7 +192,8 @@ def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
         lambda elaborator: _elaborated(elaborator, module, map, context, terms)
     )
     roots = [table, *[stage.result for stage in elaborated.stages]]
-    roots += [node for nodes in observables.values() for node in nodes]
+    roots += [node for nodes in observables.values() for node in nodes.values()]
+    roots += [stage.pace for stage in elaborated.stages if stage.pace]
     elaborate.check_complete(elaborator, roots)
     try:
         elaborate.check_memories(elaborator.inputs, elaborator.values, roots)
@@ -168,9 +209,9 @@ def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
         for index, axis in enumerate(study.axes)
         if axis.kind == "param"
     }
-    baked = frozenset(
-        index for index in range(len(study.axes)) if index not in keys or keys[index] in elaborator.size_keys
-    )
+    # Which times fall in an ode, and how far along it, depends on its ends.
+    fixed = elaborator.size_keys | _params_in(() if study.times is None else _ends_of_odes(elaborated.stages))
+    baked = frozenset(index for index in range(len(study.axes)) if index not in keys or keys[index] in fixed)
     span = context.expression.span
     first, read = (elaborate.measures_read(elaborator.inputs, elaborator.values, part) for part in ([table], roots))
     given = {**elaborator.values, **all_matched(first | read)}
@@ -179,7 +220,7 @@ def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
 
 def _elaborated(
     elaborator: Elaborator, module: Module, map: Term, context: Term, terms: Mapping[str, Term]
-) -> tuple[Elaborator, Node, Elaborated, dict[Any, tuple[Node, ...]]]:
+) -> tuple[Elaborator, Node, Elaborated, dict[int, dict[str, Node]]]:
     elaborator.shares_inputs = True  # a swept param is one input, in the model and in a context that overrides its own
     elaborator.module(module)
     start = elaborator.term(context)
@@ -193,16 +234,28 @@ def _elaborated(
     except CheckError as error:
         raise elaborate.on_input(elaborator, value, width, error) if isinstance(width, int) else error from None
     widths = [width, *[elaborator.solver.resolve(stage.result.shape[0]) for stage in elaborated.stages]]
-    observables = {
-        width: tuple(observable(elaborator, term, width)[0] for term in terms.values())
-        for width in dict.fromkeys(widths)
-    }
-    return elaborator, table, elaborated, observables
+    return elaborator, table, elaborated, _observables(elaborator, terms, widths)
 
 
-def _check_shapes(names: Iterable[str], observables: Mapping[int, tuple[Node, ...]]) -> None:
-    for index, name in enumerate(names):
-        shapes = list(dict.fromkeys(nodes[index].shape for nodes in observables.values()))
+def _observables(elaborator: Elaborator, terms: Mapping[str, Term], widths: list[Any]) -> dict[int, dict[str, Node]]:
+    """Each must fit some width, as `mean(μ)[2]` does once the map has added a third coordinate."""
+    observables: dict[int, dict[str, Node]] = {width: {} for width in widths}
+    for name, term in terms.items():
+        misfits = []
+        for width, nodes in observables.items():
+            try:
+                with elaborator.tentatively():
+                    nodes[name] = observable(elaborator, term, width, DEPTH)[0]
+            except CheckError as error:
+                misfits.append(error)
+        if len(misfits) == len(observables):
+            raise misfits[-1]
+    return observables
+
+
+def _check_shapes(names: Iterable[str], observables: Mapping[int, Mapping[str, Node]]) -> None:
+    for name in names:
+        shapes = list(dict.fromkeys(nodes[name].shape for nodes in observables.values() if name in nodes))
         if len(shapes) > 1:
             raise InputError(
                 f"the observable {name} is in {space(shapes[0])} at the start, and in {space(shapes[1])} later",

@@ -123,8 +123,8 @@ class Store:
 
     def finish(self, result: Sweep) -> None:
         arrays = {**result._values, **result.axes, **result.averaged, "dia.last_step": result.last_step}
-        if result.times is not None:
-            arrays["dia.times"] = result.times
+        times = {"dia.times": result.times, "dia.cell_times": result.cell_times}
+        arrays |= {name: array for name, array in times.items() if array is not None}
         for name, (means, counts) in result._survivors.items():
             arrays |= {f"dia.survivors.{name}": means, f"dia.counts.{name}": counts}
         for name, (deviation, error) in result._deviations.items():
@@ -185,9 +185,12 @@ def _each(
 
 def _result(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Sweep:
     axes, averaged = ({name: arrays[name] for name in header[key]} for key in ("axes", "averaged"))
-    lead, last_step, times = tuple(map(len, axes.values())), arrays["dia.last_step"], arrays.get("dia.times")
+    lead, last_step = tuple(map(len, axes.values())), arrays["dia.last_step"]
+    times, cell_times = (
+        _each(arrays, "dia.", {name: shape}).get(name) for name, shape in (("times", lead[-1:]), ("cell_times", lead))
+    )
     shapes = {name: (*lead, *arrays[name].shape[len(lead) :]) for name in header["observables"]}
-    if last_step.shape not in (lead, lead[:-1]) or (times is not None and times.shape != lead[-1:]):
+    if last_step.shape not in (lead, lead[:-1]):
         raise ValueError("of another shape")
 
     def pairs(*prefixes: str) -> dict[str, tuple[Array, Array]]:
@@ -197,7 +200,7 @@ def _result(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Sweep:
     values = _each(arrays, "", shapes, required=True)
     survivors, deviations = pairs("dia.survivors.", "dia.counts."), pairs("dia.std.", "dia.error.")
     counts = int(header["runs"]), int(header["failed"]), tuple(_failures(header))
-    return Sweep(values, survivors, deviations, axes, averaged, last_step, times, *counts)
+    return Sweep(values, survivors, deviations, axes, averaged, last_step, times, cell_times, *counts)
 
 
 def _releases(header: Mapping[str, Any]) -> list[str]:

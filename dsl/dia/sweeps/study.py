@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 
 from dia.api.arguments import expect, expect_count
+from dia.api.depths import depths_of
 from dia.api.expression import normalised
 from dia.api.model import Model, bound
 from dia.check.definitions import names_read, used_in
@@ -70,6 +71,7 @@ class Study:
     dtype: str
     settings: Settings
     from_step: int | None = None
+    times: Floats | None = None
 
     @property
     def runs(self) -> int:
@@ -120,6 +122,7 @@ def study_of(
     dtype: Any,
     settings: Settings,
     from_step: Any = None,
+    times: Any = None,
 ) -> Study:
     if not isinstance(model, Model):
         hints = ["a sweep sets a model's params: make one with dia.load or dia.loads"]
@@ -146,7 +149,8 @@ def study_of(
     if settings.backend == "auto":
         settings = attrs.evolve(settings, backend="native" if has_llvm() else "numpy")
     chosen = map if isinstance(map, str) else maps
-    study = Study(model._module, chosen, start, axes, observables, int(every), _dtype(dtype, start), settings, first)
+    how = int(every), _dtype(dtype, start), settings, first, _times(times, model._module, axes)
+    study = Study(model._module, chosen, start, axes, observables, *how)
     if study.runs > MAX_RUNS:
         raise InputError(f"this sweep has {study.runs:,} runs, and the limit is {MAX_RUNS:,}")
     return study
@@ -185,6 +189,15 @@ def _from_step(given: Any, frames: str, averaged: list[str]) -> int | None:
             f"an average is to start at step {given}, but {frames} isn't averaged", hints=[f"average over {frames}"]
         )
     return int(given)
+
+
+def _times(given: Any, module: Module, axes: tuple[Axis, ...]) -> Floats | None:
+    read = names_read(module, used_in(f"[{given}]", "<times>"), {}) if isinstance(given, str) else set()
+    for axis in axes:
+        if plain(axis.name) in read:
+            hints = ["all runs have the same times: give numbers"]
+            raise InputError(f"the times depend on {axis.name}, which is swept", hints=hints)
+    return None if given is None else depths_of(given, module, "times")
 
 
 def _axes(module: Module, over: Any, averaged: list[str]) -> tuple[Axis, ...]:

@@ -42,18 +42,16 @@ class Tally:
         kept = [indices for axis, indices in zip(self.plan.study.axes, block, strict=True) if not axis.averaged]
         cells, runs = tuple(slice(indices.start, indices.stop) for indices in kept), math.prod(map(len, block))
         each = runs // math.prod(map(len, kept))
-        # A run that has ended stands still.
-        frames = np.minimum(np.arange(next(iter(self.sums.values())).shape[len(kept)]), len(group.sized.steps) - 1)
         self.whole = False
         for totals, added in (self.sums, part.sums), (self.missing, part.missing):
             for name, array in added.items():
                 if name not in totals:
                     totals[name] = np.zeros(self.sums[name].shape, array.dtype)
-                totals[name][cells] += array.take(frames, axis=len(kept))
+                totals[name][cells] += self.plan.padded(group, array)
         for name, stack in self.spreads.items():
             before = stack[:, *cells]
             counts = np.expand_dims(self.added[cells], tuple(range(len(kept), before.ndim - 1)))
-            spread = Spread(*[array.take(frames, axis=len(kept)) for array in part.spreads[name]])
+            spread = Spread(*[self.plan.padded(group, array) for array in part.spreads[name]])
             with np.errstate(all="ignore"):
                 before[:] = merged(Spread(*before), counts, spread, each)
         self.added[cells] += each
@@ -79,7 +77,5 @@ class Tally:
                 deviation, error = map(final, deviation_and_error(Spread(*stack), each))
                 deviation[np.isnan(values[name])] = error[np.isnan(values[name])] = np.nan
                 deviations[name] = deviation, error
-        counts = study.runs, self.failed, tuple(self.failures)
-        return Sweep(
-            values, survivors, deviations, plan.axes(), plan.axes(averaged=True), plan.last_step, plan.times, *counts
-        )
+        rest = *plan.times, study.runs, self.failed, tuple(self.failures)
+        return Sweep(values, survivors, deviations, plan.axes(), plan.axes(averaged=True), plan.last_step, *rest)

@@ -25,12 +25,11 @@ from dia_runtime.executor import Inputs, Stretch
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
-from dia_runtime.ir.node import Loop, Node
+from dia_runtime.ir.node import DEPTH, Loop, Node
 from dia_runtime.ir.pipeline import Pipeline, Settings, Stage
 from dia_runtime.ir.size import known
 from dia_runtime.run.program import Program
 from dia_runtime.run.single import SingleRun
-from dia_runtime.run.trace import EQUAL_STEPS
 from dia_runtime.values import Carrier, Scope, converted
 
 if TYPE_CHECKING:
@@ -46,15 +45,16 @@ class Watch:
     """Observables to compute once `stages` stages are done (0 is the start): one frame.
 
     With `iterations`, which increase, there is instead a frame after each of those counts of steps of the next stage.
-    That is a `loop`, or an `ode`, which has `EQUAL_STEPS`; one watch may look into it. Past its last step, a run stays.
+    That is a `loop`, or an `ode`, whose range is one step; one watch may look into it. Past its last step, a run stays.
 
     An observable is an array over `build.incoming(width)`, `CONTEXT` and params, with no free token. Lower it as a
-    stage is lowered, so that what varies over one token is hoisted.
+    stage is lowered, so that what varies over one token is hoisted. If it reads `DEPTH`, give `depths`: (runs, frames).
     """
 
     stages: int
     observables: tuple[Node, ...]
-    iterations: Sequence[int] | None = None
+    iterations: Sequence[float] | None = None
+    depths: Array | None = None
 
 
 @attrs.frozen(eq=False)
@@ -158,7 +158,8 @@ class _Batch:
         return Outcome([self.values[watch] for watch in self.watches], self.table, self.faults)
 
     def _observe(self, watch: Watch, frames: slice | Array, run: SingleRun, runs: Array, table: Array) -> None:
-        for values, value in zip(self.values[watch], run.observed(watch.observables, table), strict=True):
+        given = {} if watch.depths is None else {DEPTH: _some(watch.depths[:, frames][:, 0], runs)}
+        for values, value in zip(self.values[watch], run.observed(watch.observables, table, given), strict=True):
             values[runs[:, None], np.arange(values.shape[1])[frames]] = value[:, None]
 
     def _stage(self, stage: Stage, living: Array, watch: Watch | None) -> None:
@@ -196,9 +197,8 @@ class _Batch:
         table, length = self.table[runs], run.length(stage)
         if watch is None:
             return run.stage(stage, table)
-        iterations = np.array(watch.iterations, int)
         is_ode = stage.result.op is ops.ODE
-        wanted = np.minimum(iterations / EQUAL_STEPS if is_ode else iterations, length)
+        wanted = np.minimum(np.array(watch.iterations, float if is_ode else int), length)
         if 0 in wanted:
             self._observe(watch, wanted == 0, run, runs, table)
         stops = np.unique(wanted[wanted > 0]).tolist()
@@ -215,6 +215,8 @@ class _Batch:
 
 def _stretch(run: SingleRun, stage: Stage, table: Array, watch: Watch, stops: Sequence[int]) -> Stretch | None:
     """A whole loop with its observables in one call, where the executor has such a call and no fault is in the way."""
+    if any(DEPTH in observable.free for observable in watch.observables):
+        return None
     loop, scope = Loop.of(stage.result), run.entered(stage, table)
     first = np.round(scope[loop.start])
     observables = tuple(build.substitute(o, {stage.incoming: loop.states[0]}) for o in watch.observables)
