@@ -18,6 +18,7 @@ import dia
 from fuzz import answers, damage, families, judge
 from fuzz.generate.cases import Case, Tokens, some_case
 from fuzz.generate.claims import Claim
+from fuzz.generate.noise import noisy_case
 from fuzz.oracle.builtins import BUILTINS
 from fuzz.oracle.evaluator import prelude
 from fuzz.oracle.flows import Flow
@@ -156,8 +157,11 @@ def test_a_missed_fault_is_a_disagreement():
 
 
 def test_the_programs_use_the_whole_language():
-    words = {word for seed in range(1000) for word in damage.TOKEN.findall(some_case(random.Random(seed)).text)}
-    names = {*BUILTINS, "stack", "ode", "logmeanexp", "weighted", "dim", "param", "memory"}
+    cases = [some_case(random.Random(seed)) for seed in range(1000)]
+    cases += [noisy_case(random.Random(seed))[0] for seed in range(10)]
+    words = {word for case in cases for word in damage.TOKEN.findall(case.text)}
+    names = {*BUILTINS, "stack", "ode", "logmeanexp", "weighted", "dim", "param", "memory"} - {"_velocity"}
+    names |= {"noise", "common_noise"}
     with evaluation(budget=1000):
         scope = prelude()
     while scope is not BUILTINS:

@@ -4,11 +4,12 @@ import random
 
 from fuzz import judge
 from fuzz.answers import AnswerTrial, BoundTrial, ClaimTrial, FlowTrial, RefusalTrial
-from fuzz.generate import cases, claims, extremes, facts, flows, refusals
+from fuzz.generate import cases, claims, extremes, facts, flows, noise, refusals
+from fuzz.twins import twin_trial
 
 # For each, how many programs of a hundred it has, and what makes the trial of one.
 FAMILIES = {
-    "language": (48, lambda random: judge.affordable(cases.some_case(random))),
+    "language": (45, lambda random: judge.affordable(cases.some_case(random))),
     "scales": (18, lambda random: BoundTrial(extremes.scales(random))),
     "many-tokens": (5, lambda random: BoundTrial(extremes.many_tokens(random))),
     "fixed-points": (3, lambda random: BoundTrial(extremes.fixed_point(random))),
@@ -16,6 +17,7 @@ FAMILIES = {
     "mixed-speeds": (3, lambda random: FlowTrial(*flows.mixed_speeds(random))),
     "pulses": (2, lambda random: FlowTrial(*flows.pulse(random))),
     "collisions": (1, lambda random: FlowTrial(*flows.collision(random))),
+    "noise": (3, lambda random: twin_trial(*noise.noisy_case(random))),
     "ties": (3, lambda random: AnswerTrial(*facts.tie(random))),
     "time-stamps": (1, lambda random: AnswerTrial(*facts.time_stamps(random))),
     "outliers": (2, lambda random: AnswerTrial(*facts.outlier(random))),

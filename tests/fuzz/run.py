@@ -86,7 +86,7 @@ def try_program(family, seed, ways, verdicts, reducing_seconds):
             verdicts.extend(trial.verdicts(ways) if trial else [("none", judge.COSTLY)])
     except judge.Disagreement as failure:
         case = trial.case
-        if isinstance(trial, judge.Trial | BoundTrial):
+        if type(trial) in (judge.Trial, BoundTrial):
             case, failure = reduced(case, failure, reducing_seconds, type(trial))
         return failure.kind, f"{failure}\n{described(case) if isinstance(trial, judge.Runs) else case.text}"
     except damage.Hang:

@@ -85,6 +85,8 @@ def continuity(v: object, mu: object, h: object, probe: object, *, memory: objec
     field, given, step = v, as_measure(mu), _number(h, "h")
     if not isinstance(probe, Probe):
         raise InputError(f"the probe must be a dia.Probe, not a {type(probe).__name__}")
+    if v._is_noisy:
+        raise InputError("the continuity equation is that of a velocity without noise")
     if step == 0:
         raise InputError("h can't be 0")
     measure = Measure(given.points.astype(np.float64), given.weights, given.positions)

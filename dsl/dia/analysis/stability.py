@@ -49,6 +49,8 @@ def stability(f: object, radius: object, *, dimension: object = None, memory: ob
     expect(radius, numbers.Real, "the radius", "a number")
     if not (ball := float(radius)) > 0:  # type: ignore[arg-type]
         raise InputError(f"the radius must be positive, not {ball:g}")
+    if f._is_noisy:
+        raise InputError("stability can't bound a map with noise", hints=["give it the drift alone"])
     elaborated = elaborate.symbolic(f._term)
     if dimension is not None:
         expect_count(dimension, "the dimension")

@@ -116,6 +116,10 @@ def _equality(checker: Checker, left: Operand, right: Operand, span: Span) -> Eq
         f, g = (as_map(checker, side, what) for side in sides)
         first = checker.signature(f, solver.fresh("d"))
         second = checker.signature(g, solver.fresh("d"))
+        for side, found in zip(sides, (first, second), strict=True):
+            if found.noise:
+                hints = ["a claim is about fixed numbers: give the map a param in the place of its noise"]
+                raise checker.error("an assert can't compare a map with noise", side.span, hints=hints)
         with checker.tentatively(keep=False):
             alike = solver.unify_shapes((first.source, first.target), (second.source, second.target))
         if not alike:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import attrs
 import numpy as np
 
-from dia.check import draws, maps, matrices
+from dia.check import draws, maps, matrices, noise
 from dia.check.arithmetic import check_same_space, entrywise, product
 from dia.check.checker import Checker
 from dia.check.entrywise import on_entries
@@ -82,6 +82,12 @@ def _filled(name: str, entry: float) -> None:
         return build.filled(build.constant(entry), _shape(checker, sizes, span))
 
 
+def _noise(name: str, meaning: str, is_common: bool) -> None:
+    @_builtin(f"{name}(m=…, …)", f"in a map: standard normal numbers of that shape, {meaning}")
+    def rule(checker: Checker, span: Span, sizes: list[Operand | None]) -> Node:
+        return noise.drawn(checker, name, _shape(checker, [*filter(None, sizes)], span), span, is_common)
+
+
 def _drawn_cloud(name: str, meaning: str) -> None:
     @_builtin(f"{name}(n, d, seed=0)", meaning)
     def rule(checker: Checker, span: Span, n: Operand, d: Operand, seed: Operand | None) -> MeasureValue:
@@ -115,6 +121,8 @@ _of_vector(ops.ARGMAX, "the index of a vector's largest entry, the first of equa
 _of_vector(ops.CUMSUM, "the running sums of a vector's entries")
 _filled("zeros", 0)
 _filled("ones", 1)
+_noise("noise", "new for each token", is_common=False)
+_noise("common_noise", "the same for all tokens", is_common=True)
 _drawn_cloud("gaussian", "n draws from the standard Gaussian on R^d")
 _drawn_cloud("uniform", "n uniform draws from the unit cube in R^d")
 _drawn_cloud("sphere", "n uniform draws from the unit sphere in R^d")

@@ -14,8 +14,8 @@ from dia.check.limits import MAX_STEPS
 from dia.check.reads import Reads, Signature
 from dia.check.recipes import Given
 from dia.check.solver import Solver
-from dia.check.trail import Draw, Trail
-from dia.check.values import Builtin, Closure, MapValue, MeasureValue, Operand, Scope, Value
+from dia.check.trail import Draw, Drawing, Trail
+from dia.check.values import Builtin, Closure, MapValue, MeasureValue, Operand, Scope, Value, Variables
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, Label, Source, Span
 from dia_runtime.ir.node import Kind, Node
@@ -54,6 +54,9 @@ class Checker(ABC):
         # None unless addresses are asked for: with them, two uses of a map can't share their work.
         self.address: Address | None = None
         self.applications: dict[Address, Application] = {}
+        self.drawing = Drawing()
+        self.is_noisy = False  # some noise has been met
+        self.noises: dict[Hashable, int] = {}  # the number of each draw, by its address
         self.places: dict[Node, Span] = {}  # of integrals
         # The length of `[… for y in μ]`, by its `count` integral or its carrier; and the integrals that it waits for.
         self.counted: dict[Node, Size] = {}
@@ -126,6 +129,25 @@ class Checker(ABC):
             yield
         finally:
             self.address = outer
+
+    @contextmanager
+    def drawing_as(self, drawing: Drawing) -> Iterator[None]:
+        outer, self.drawing = self.drawing, drawing
+        try:
+            yield
+        finally:
+            self.drawing = outer
+
+    @property
+    def whereabouts(self) -> Hashable:
+        """All that a result depends on besides its operands."""
+        return self.address, self.drawing if self.is_noisy else None
+
+    @property
+    def around(self) -> Variables:
+        """What noise would vary over here, though no operand may: the token, and the steps of the loops around."""
+        links = [self.drawing.row, *(self.address.path if self.address else ())]
+        return frozenset[Node]().union(*[link.free for link in links if isinstance(link, Node)])
 
     @contextmanager
     def along(self, trail: Trail) -> Iterator[None]:

@@ -188,7 +188,7 @@ class _Range:
         return Formula(checker.visible(self.span), self.free, value_at)
 
     def _summed(self, free: Variables, term_at: Callable[[Node], Node]) -> Node:
-        step, zero = fresh_step(free), build.constant(0)
+        step, zero = fresh_step(free | self.checker.around), build.constant(0)
         term = term_at(step)
         initial = build.filled(zero, term.shape)
         state = build.state(level(step), 0, initial, term.precision)

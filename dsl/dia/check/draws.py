@@ -37,10 +37,7 @@ def _repeated(checker: Checker, draw: Draw, where: Repeated) -> CheckError:
     if where is Repeated.LOOP:
         hints.append(f"for new ones at each step, give the loop's variable as the seed: {_seeded(draw, 'i')}")
     else:
-        hints.append(
-            "for noise that is new for each of n tokens and at each step, take a row by the position: "
-            "stack((μ, x, s) => x + randn(n, d, seed=l)[s] for l in 0..k)"
-        )
+        hints.append("for numbers that are new for each token and at each step, write noise(m, …) in the map's formula")
     return checker.two_readings(f"{draw.name} needs a seed in {where}: it would draw once for all", draw.span, hints)
 
 

@@ -21,7 +21,7 @@ from dia.check.recipes import File, Given, Module, Term
 from dia.check.signatures import check_one_space, printed
 from dia.check.solver import symbols
 from dia.check.statements import Elaborator, too_deep
-from dia.check.trail import Draw
+from dia.check.trail import Draw, Drawing
 from dia.check.values import Chain, Deferred, MapValue
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, DiaError, InputError, Label, Span
@@ -155,6 +155,7 @@ def on_input(elaborator: Elaborator, map: MapValue, width: int, error: CheckErro
 
 def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span, addressed: bool = False) -> Elaborated:
     signature = elaborator.signature(map, width)
+    addressed = addressed or signature.noise
     span = map.span if elaborator.is_visible(map.span) else span
     check_one_space(elaborator, signature, span, "run")
     stages: list[Stage] = []
@@ -175,7 +176,7 @@ def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span, a
                 waiting.append((inner, *where, below, pace))
             continue
         rows = maps.placeholder(elaborator, width, frozenset()).rows
-        with elaborator.addressed(address):
+        with elaborator.addressed(address), elaborator.drawing_as(Drawing(None, None)):
             table = maps.moved_table(elaborator, factor, rows, place)
         label = f"{part} in {place.excerpt()}" if part else place.excerpt()
         stages.append(Stage(rows.read(), table, label, place, (len(stages), len(stages) + 1), pace))

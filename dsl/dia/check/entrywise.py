@@ -13,7 +13,7 @@ from dia.check.values import Builtin, Closure, Operand
 from dia_runtime.errors import CheckError, Span
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import Node
+from dia_runtime.ir.node import SEED, Node
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.ir.walk import ordered
 
@@ -44,6 +44,8 @@ def on_entries(checker: Checker, function: Operand, operand: Operand, span: Span
 
 def _at_once(value: Node, entry: Node, array: Node) -> Node | None:
     """The value with the array in the place of the entry, if each operation on the way acts entry by entry."""
+    if SEED in value.free:  # each entry has a draw of its own
+        return None
     done = {entry: array}
     for node in ordered([value], lambda node: node.args if entry in node.free else ()):
         if entry in node.free and node is not entry:

@@ -36,6 +36,13 @@ from dia_runtime.ir.size import Polynomial, Shape, Size, space
 _CONTEXT_NAMES = ("μ", "mu")
 
 
+@attrs.frozen(eq=False)
+class Written(Formula):
+    """A map that was written as a function of (μ, x) or (μ, x, s)."""
+
+    function: Closure = attrs.field(kw_only=True)
+
+
 def captured(node: tree.Expression | tree.Binding, scope: Scope) -> dict[str, Value]:
     return {name: scope[name] for name in uses(node) if name in scope}
 
@@ -81,7 +88,7 @@ def _as_formula(checker: Checker, function: Closure) -> Formula:
         given: list[Operand | None] = [Operand(value, parameter.name.span) for parameter, value in values]
         return as_point(checker, Operand(entered(checker, function, given), function.body.span))
 
-    return Formula(checker.visible(function.span), function.free, value_at)
+    return Written(checker.visible(function.span), function.free, value_at, function=function)
 
 
 def called(
@@ -101,7 +108,7 @@ def called(
     given = _matched(
         checker, function, [parameter.name.name for parameter in parameters], optional, arguments, named, span
     )
-    key = (function, checker.address, *[operand and operand.value for operand in given])
+    key = (function, checker.whereabouts, *[operand and operand.value for operand in given])
     result: Value | None = checker.results.get(key)
     if result is None:
         drawn = len(checker.draws)
@@ -165,7 +172,7 @@ def _applied(
             f"{name} is applied to a map", span, hints=[f"write {name} ◇ {arguments[0].span.excerpt(30)}"]
         )
     point = as_array(checker, arguments[len(arguments) > 1], "the point that a map is applied to", 1)
-    free = map.free | free_in(value for value, _ in arguments)
+    free = map.free | free_in(value for value, _ in arguments) | checker.around
     if len(arguments) == 1:
         measure = placeholder(checker, point.shape[0], free)
     else:

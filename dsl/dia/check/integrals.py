@@ -10,7 +10,7 @@ from dia.check.limits import MAX_BODIES
 from dia.check.names import bracketed, unused, uses
 from dia.check.products import joined, over_product, within
 from dia.check.statics import as_depth, check_fits, value_if_known, whole_if_known
-from dia.check.trail import Repeated
+from dia.check.trail import Barred, Drawing, Repeated
 from dia.check.values import MeasureValue, Operand, Rows, Scope, Value, Variables, fresh_token, tokens_in
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, Label, Span
@@ -46,7 +46,9 @@ def over_measures(checker: Checker, name: str, expression: tree.Comprehension, s
     if len(loop.binders) > MAX_BODIES:
         raise checker.error(f"an integral takes at most {MAX_BODIES} for", loop.binders[MAX_BODIES].span)
     measures, inner = _bound(checker, expression, loop, scope, free)
-    parts = _parts(checker, name, expression, loop, measures[-1][1].token, scope, inner)
+    with checker.drawing_as(Drawing(None, Barred.INTEGRAND)):
+        parts = _parts(checker, name, expression, loop, measures[-1][1].token, scope, inner)
+        fraction = _fraction(checker, expression, scope) if name == "quantile" else _HALF
     if name == "cloud":
         return _cloud(checker, *measures[0], parts, expression.span)
     if name == LIST:
@@ -54,7 +56,7 @@ def over_measures(checker: Checker, name: str, expression: tree.Comprehension, s
     if name == "count":
         parts = parts._replace(body=_ONE, otherwise=_ZERO)
     elif name in ("median", "quantile"):
-        parts = parts._replace(fraction=_fraction(checker, expression, scope) if name == "quantile" else _HALF)
+        parts = parts._replace(fraction=fraction)
     reduction = Reduction.QUANTILE if name == "median" else Reduction(name)
     result = over_product(reduction, [over for _, over in measures], parts)
     return _placed(checker, result, expression.span, len(measures))
@@ -85,7 +87,7 @@ def _bound(
         if is_array(over.value) and not is_from_python(checker, over.value):
             raise _over_array(checker, expression, binder, over)
         measure = as_measure(checker, over, "what an integral runs over")
-        table, token = measure.rows.read(), fresh_token(measure.rows.carrier, free)
+        table, token = measure.rows.read(), fresh_token(measure.rows.carrier, free | measure.free)
         for name, value in (binder.point, build.at(table, token)), (binder.position, build.position(token)):
             if name is binder.position and name is not None and name.name == binder.point.name:
                 raise checker.error(f"{name.name} names both the point and its position", name.span)

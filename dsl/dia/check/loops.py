@@ -11,6 +11,7 @@ from dia.check.checker import Checker
 from dia.check.maps import apply, masks_the_whole, moved_table, moves_memory, per_query
 from dia.check.reads import Reading
 from dia.check.statics import as_count, value_if_known
+from dia.check.trail import Barred, Drawing
 from dia.check.values import Formula, MapValue, MeasureValue, Operand, Rows, Variables, fresh_step, tokens_in
 from dia_runtime.errors import Label, Span
 from dia_runtime.ir import build
@@ -39,9 +40,14 @@ def iterated(
     place, free = checker.visible(span), free | start.free | stop.free
 
     def value_at(measure: MeasureValue, point: Node, position: Node) -> Node:
-        step = fresh_step(free | measure.free | point.free | position.free)
+        step = fresh_step(free | measure.free | point.free | position.free | checker.around)
+        row, barred = checker.drawing
+        barred = Barred.VELOCITY if op is ops.ODE else barred
         with checker.addressed(checker.below(step)):
-            return _Iteration(checker, op, step, layer_at(step), start, stop, place).result(measure, point, position)
+            with checker.drawing_as(Drawing(None, barred)):  # a layer is made once, for all tokens
+                layer = layer_at(step)
+            with checker.drawing_as(Drawing(row, barred)):
+                return _Iteration(checker, op, step, layer, start, stop, place).result(measure, point, position)
 
     return Formula(place, free, value_at)
 

@@ -11,7 +11,7 @@ from dia.check.checker import Checker
 from dia.check.kinds import as_map, as_point
 from dia.check.limits import MAX_FACTORS
 from dia.check.reads import Reading, Signature
-from dia.check.trail import Repeated
+from dia.check.trail import Drawing, Repeated
 from dia.check.values import (
     Chain,
     Deferred,
@@ -39,7 +39,7 @@ def apply(
     checker: Checker, map: MapValue, measure: MeasureValue, point: Node, position: Node, span: Span | None = None
 ) -> Node:
     """f(μ, x, s). `span` is where f is named, for a map that has no place of its own in the user's source."""
-    key = (map, measure, point, position, checker.address)
+    key = (map, measure, point, position, checker.whereabouts)
     result: Node | None = checker.results.get(key)
     if result is not None:
         return result
@@ -72,7 +72,7 @@ def opened(checker: Checker, map: Deferred, width: Size) -> tuple[MapValue, Size
     key = (map, checker.solver.resolve(width))
     result: tuple[MapValue, Size | None] | None = checker.results.get(key)
     if result is None:
-        with checker.at(site_of(checker, map, None)):
+        with checker.at(site_of(checker, map, None)), checker.drawing_as(Drawing()):  # every use shares the result
             result = map.at_width(key[1])
         checker.results[key] = result
     return result
@@ -142,13 +142,13 @@ def composed(checker: Checker, factors: Sequence[Operand], span: Span) -> Chain:
 
 def pushed(checker: Checker, map: MapValue, measure: MeasureValue, span: Span) -> MeasureValue:
     """The pushforward. A mask commutes with a map that is causal or ignores the context, and with no other."""
-    rows, site, address = measure.rows, checker.site, checker.address
+    rows, site, address, drawing = measure.rows, checker.site, checker.address, checker.drawing
 
     def work() -> Node:
-        with checker.at(site), checker.addressed(address):
+        with checker.at(site), checker.addressed(address), checker.drawing_as(drawing):
             return _moved(checker, map, measure, span)
 
-    key = (map, measure, address)
+    key = (map, measure, checker.whereabouts)
     if key not in checker.results:
         moved = Rows(rows.carrier, rows.free | map.free, None, rows, work, rows.weighing)
         checker.results[key] = attrs.evolve(measure, rows=moved)
@@ -178,7 +178,8 @@ def _moved(checker: Checker, map: MapValue, measure: MeasureValue, span: Span) -
 def moved_table(checker: Checker, map: MapValue, rows: Rows, span: Span | None = None) -> Node:
     token = fresh_token(rows.carrier, rows.free | map.free)
     point = build.at(rows.read(), token)
-    return build.table(token, apply(checker, map, MeasureValue(rows), point, build.position(token), span))
+    with checker.drawing_as(checker.drawing._replace(row=token)):
+        return build.table(token, apply(checker, map, MeasureValue(rows), point, build.position(token), span))
 
 
 def _with_cause(checker: Checker, span: Span | None, cause: Span, text: str) -> list[Label]:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import attrs
 
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import ABSENT, Integral, Joint, Kind, Loop, Node, carrier_of
+from dia_runtime.ir.node import ABSENT, SEED, Integral, Joint, Kind, Loop, Node, carrier_of
 from dia_runtime.ir.size import Size
 from dia_runtime.ir.walk import ordered
 
@@ -31,6 +31,7 @@ class Signature:
     memories: frozenset[str]
     context: Size | None = None
     witnesses: tuple[Node, ...] = ()  # the arrays that decided `source`
+    noise: bool = False
 
     def then(self, later: Signature) -> Signature:
         """The type of later ◇ self."""
@@ -43,6 +44,7 @@ class Signature:
             later.position or (later.point and self.position),
             later.memories | self.memories if used else later.memories,
             witnesses=self.witnesses or later.witnesses,
+            noise=later.noise or self.noise,
         )
 
 
@@ -72,6 +74,7 @@ class Reads:
             ("point", frozenset({token})) in facts,
             ("position", frozenset({token})) in facts,
             frozenset(node.attribute for kind, nodes in facts if kind == "memory" for node in nodes),
+            noise=SEED in result.free,
         )
 
     def culprit(self, result: Node, allowed: Reading) -> Node | None:

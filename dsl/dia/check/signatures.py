@@ -11,6 +11,7 @@ from dia.check.maps import apply, hole, not_composed, opened, placeholder, site_
 from dia.check.reads import Reading, Reads, Signature
 from dia.check.solver import bare, symbols
 from dia.check.statics import unnamed
+from dia.check.trail import Drawing
 from dia.check.values import Chain, Deferred, MapValue, MeasureValue, Rows, fresh_token
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, Label, Span
@@ -121,7 +122,8 @@ def _on(checker: Checker, map: MapValue, measure: MeasureValue, point: Node | No
     """Applies the map to a token of the measure, or to a point in its position."""
     table, carrier = measure.rows.read(), measure.rows.carrier
     token = fresh_token(carrier, map.free)
-    result = apply(checker, map, measure, point or build.at(table, token), build.position(token))
+    with checker.drawing_as(Drawing(token, None)):
+        result = apply(checker, map, measure, point or build.at(table, token), build.position(token))
     if carrier not in checker.reads:
         checker.reads[carrier] = Reads(carrier)
     return checker.reads[carrier].signature(result, token, table.shape[0], result.shape[0]), result
@@ -185,4 +187,5 @@ def printed(checker: Checker, found: Signature) -> str:
     extras += [
         given.name for key, given in checker.inputs.items() if given.keyword == "memory" and key in found.memories
     ]
+    extras += ["noise"] * found.noise
     return "causal " * (found.reading is Reading.CAUSAL) + text + (" with " + ", ".join(extras) if extras else "")

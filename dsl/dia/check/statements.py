@@ -16,16 +16,17 @@ from dia.check.functions import conformed, defined, shape_of, width_of, with_cal
 from dia.check.kinds import as_array, as_map, as_measure, is_claim
 from dia.check.limits import MAX_STEPS, STEPS_PER_CHARACTER
 from dia.check.names import SPELLINGS, Uses, bare_sizes, sizes_in, suggestion, used_by, uses
+from dia.check.noise import FOR_THE_PRELUDE
 from dia.check.recipes import Datum, File, Given, Module, Term, names_in, prelude
 from dia.check.statics import as_size, check_fits
-from dia.check.trail import Owner
+from dia.check.trail import Drawing, Owner
 from dia.check.uncalled import check_alone
 from dia.check.values import MeasureValue, Operand, Rows, Scope, Value
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, DiaError, InputError, Label, Source, Span
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import Kind, Node, make
+from dia_runtime.ir.node import CONTEXT, Kind, Node, make
 from dia_runtime.ir.size import Polynomial, Shape, Size, space
 from dia_runtime.state import Measure
 
@@ -182,7 +183,7 @@ class Elaborator(Expressions):
             if statement.keyword == "map" and not binding.lists:
                 value = as_map(self, Operand(value, binding.body.span), binding.name.name)
             if checked:
-                with self.along((None,)):
+                with self.along((None,)), self.drawing_as(Drawing(build.token(CONTEXT), None)):
                     check_alone(self, value)
         except CheckError as error:
             span = statement.span
@@ -210,7 +211,8 @@ class Elaborator(Expressions):
         if name not in self._library and name in prelude():
             definition = prelude()[name]
             site, self.site = self.site, None
-            value = defined(self, definition.binding, definition.keyword, self._resolved(uses(definition.binding), {}))
+            scope = self._resolved(uses(definition.binding), FOR_THE_PRELUDE)
+            value = defined(self, definition.binding, definition.keyword, scope)
             self._library[name], self.site = value, site
         return self._library.get(name)
 

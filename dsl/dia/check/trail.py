@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import attrs
 
 from dia.syntax import tree
 from dia_runtime.errors import Span
+from dia_runtime.ir.node import Node
 
 
 class Repeated(StrEnum):
@@ -42,3 +43,18 @@ class Draw:
     name: str
     span: Span
     trail: Trail
+
+
+class Barred(StrEnum):
+    """Where "one draw of noise for each token" has no clear meaning."""
+
+    VALUE = "a definition of a value, an assert or an observable"
+    INTEGRAND = "an integrand"
+    VELOCITY = "the velocity of an ode or of rk4"
+
+
+class Drawing(NamedTuple):
+    """The token that `noise` would be drawn for, if one is being moved, and why none may be drawn, if so."""
+
+    row: Node | None = None
+    barred: Barred | None = Barred.VALUE

@@ -413,10 +413,10 @@ EYE = _exact(_mixing("eye", None, forms.eye, total=True, scales_gradient=False, 
 RANDOM = _mixing("random", None, forms.random, _WHOLE, total=False, scales_gradient=True, native=False, pullback=flat)
 # Noise: key(key, n) is another key, and normal(key, row) has that row's standard normal numbers.
 KEY = _exact(
-    _mixing("key", _number, philox.keys, _WHOLE, _WHOLE, total=True, scales_gradient=False, native=False, pullback=flat)
+    _mixing("key", _number, philox.keys, _WHOLE, _WHOLE, total=True, scales_gradient=False, native=True, pullback=flat)
 )
 NORMAL = _mixing(
-    "normal", None, philox.normals, _WHOLE, _WHOLE, total=True, scales_gradient=False, native=False, pullback=flat
+    "normal", None, philox.normals, _WHOLE, _WHOLE, total=True, scales_gradient=False, native=True, pullback=flat
 )
 # The simplifier makes these four; no program names them.
 REPETITION = _mixing(

@@ -122,7 +122,8 @@ def test_a_draw_that_would_be_repeated_needs_a_seed(source):
 def test_the_hint_for_noise_gives_a_random_walk():
     with pytest.raises(dia.CheckError, match="noise") as caught:
         dia.expr("(x => x + randn(1))^100")
-    walk = dia.expr(str(caught.value).rpartition("position: ")[2], n=2000, d=1, k=25).push(np.zeros(2000)).points
+    assert "noise(m, …)" in str(caught.value)
+    walk = dia.expr("(x => x + noise(1))^25").using(noise_seed=0).push(np.zeros(2000)).points
     assert abs(walk.mean()) < 0.5 and 22 < walk.var() < 28
 
 

@@ -229,6 +229,7 @@ BUILTINS = {name: nearly(function) for name, function in _SMOOTH.items()} | {
     "sphere": sphere,
     "push": lambda f, μ: μ.push(as_map(f)),
     "causal": lambda f: maps.causal(as_map(f)),
+    "_velocity": as_map,
     "timed": lambda f, h: as_map(f),
     "cross": lambda f, ν: maps.cross(as_map(f), ν),
 }

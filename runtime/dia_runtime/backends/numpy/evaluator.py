@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dia_runtime import progress
+from dia_runtime import noise, progress
 from dia_runtime.backends.numpy.factoring import factored_mean
 from dia_runtime.backends.numpy.integrals import Clauses, integrate, weighed
 from dia_runtime.backends.numpy.joint import joint
@@ -105,6 +105,11 @@ class Evaluator:
             case ops.POSITION:
                 positions = scope[args[0]].positions
                 return positions.reshape(len(positions), *[1] * level(args[0]), -1)
+            case ops.ROW:
+                rows = self.xp.arange(scope[args[0]].rows, dtype=self.xp.float64)
+                return rows.reshape(1, *[1] * level(args[0]), -1)
+            case ops.SEED:
+                return self.inputs[noise.KEY]
             case ops.AT:
                 return deepened(scope[args[0]], args[0], level(args[1]))
             case ops.TABLE:

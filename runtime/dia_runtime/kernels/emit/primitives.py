@@ -9,7 +9,7 @@ from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import IN_ORDER, WHOLE_TOLERANCE
 from dia_runtime.ir.node import Node, number_of
 from dia_runtime.ir.size import known
-from dia_runtime.kernels.emit import matrices, sorting, spectra
+from dia_runtime.kernels.emit import matrices, noise, sorting, spectra
 from dia_runtime.kernels.emit.arrays import COSTLY, Place, Stored, Tensor, buffer, flattened, fold
 from dia_runtime.kernels.emit.code import Index, Value, Variable
 from dia_runtime.kernels.emit.elements import FLOAT32, FLOAT64, INT64
@@ -21,6 +21,7 @@ cholesky, logdet = matrices.cholesky, matrices.logdet
 eigvalsh, svdvals, sqrtm = spectra.eigvalsh, spectra.svdvals, spectra.sqrtm
 eigenvectors, root_change = spectra.eigenvectors, spectra.root_change
 sort, sorted_by, argmax, cumsum = sorting.sort, sorting.sorted_by, sorting.argmax, sorting.cumsum
+key, normal = noise.key, noise.normal
 
 
 def _tensor(node: Node, like: Tensor, entry: Callable[[Place], Value], cost: int) -> Tensor:
