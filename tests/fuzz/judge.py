@@ -165,7 +165,7 @@ class Trial(Runs):
             if rows is not None and seed:
                 rows = rounding.inexact(rows)
         if rows is not None:
-            rows = np.concatenate([rows[places[places >= 0]], rows[len(context.weights) :]])
+            rows = np.concatenate([rows[places[places >= 0]], rows[len(context.positions) :]])
         return Expected(rows if rows is not None and np.isfinite(rows).all() else None, notes.may_fault, notes.gaps)
 
     def outcome(self, way, state):
