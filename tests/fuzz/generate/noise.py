@@ -20,22 +20,20 @@ def noisy_case(random):
     place = Place(Draft(random), 1)
     d, count, asked, seed = place.one(1, 2, 3, 5), place.one(1, 2, 3, 5), place.one(0, 1, 2), random.randrange(2**48)
     writer = Writer(place, d, count + asked, seed)
-    text, write_twin = writer.some_map(place.one(1, 2, 3))
+    text, write_twin = writer.some_map(place.one(1, 2, 2))
     twin = write_twin(())
     dtype = place.one(np.float64, np.float64, np.float32)
     weights = place.one(None, place.draft.numpy_random().random(count) + 0.05)
     context = Tokens(place.draft.numpy_random().standard_normal((count, d)).astype(dtype), weights, None)
     queries = some_points(place, asked, d, dtype, context.points)
     memories = {name: Tokens(np.eye(2, c, dtype=dtype), None, None) for name, c in place.draft.memories.items()}
-    whole = source(place, d, text)
-    case = Case(whole, place.draft.values, context, queries, np.arange(asked) + float(count), memories)
-    case = attrs.evolve(case, has_ode=place.draft.has_ode)
-    params = "".join(f"param {name} : {space(table.shape)}\n" for name, table in writer.tables.items())
-    return (
-        case,
-        attrs.evolve(case, text=params + whole.removesuffix(text) + twin, values=case.values | writer.tables),
-        seed,
-    )
+    plain = source(place, d, "").removesuffix("map main = ")
+    text = "\n".join([plain, *writer.definitions, f"map main = {text}"])
+    params = [f"param {name} : {space(table.shape)}" for name, table in writer.tables.items()]
+    quoted = [f"# {line}" for line in (f"The twin, at the seed {seed}, of:", *text.splitlines())]
+    twin = "\n".join([*quoted, plain, *params, f"map main = {twin}"])
+    case = Case(text, place.draft.values, context, queries, np.arange(asked) + float(count), memories)
+    return case, attrs.evolve(case, text=twin, values=case.values | writer.tables), seed
 
 
 class Writer:
@@ -43,6 +41,7 @@ class Writer:
 
     def __init__(self, place, d, rows, seed):
         self.place, self.d, self.rows, self.seed, self.tables = place, d, rows, seed, {}
+        self.definitions = []
 
     def drawn(self, loops, shape, is_common=False):
         """Draws are numbered in the order in which a query meets them."""
@@ -104,14 +103,18 @@ class Writer:
     def twice(self, depth):
         """One definition, used twice."""
         (text, twin), name = self.some_map(depth), self.place.draft.fresh("noisy")
-        self.place.draft.statements.append(f"map {name} = {text}")
+        self.definitions.append(f"map {name} = {text}")
         return self.place.one(self._then, self._sum)((name, twin), (name, twin))
 
     def added(self, depth):
         return self._sum(self.some_map(depth), self.part(depth))
 
     def _then(self, first, second):
-        return f"({second[0]} ◇ {first[0]})", lambda loops: f"({second[1](loops)} ◇ {first[1](loops)})"
+        def twin(loops):
+            earlier = first[1](loops)  # its draws come first
+            return f"({second[1](loops)} ◇ {earlier})"
+
+        return f"({second[0]} ◇ {first[0]})", twin
 
     def _sum(self, left, right):
         return f"({left[0]} - {right[0]})", lambda loops: f"({left[1](loops)} - {right[1](loops)})"
