@@ -13,7 +13,7 @@ from dia_runtime.kernels.target import has_llvm, may_run_machine_code
 
 
 def evaluator_for(dtype: Any, inputs: Inputs, settings: Settings, repeated: bool = False) -> Evaluator:
-    """`auto` compiles what has had enough work, and all of what is `repeated`."""
+    """The executor that the settings ask for. Under `auto`, a `repeated` program is compiled at once."""
     if settings.backend == "native" and not has_llvm():
         raise InputError(
             "the native back end needs llvmlite, which isn't installed",

@@ -84,7 +84,7 @@ def apply(op: Primitive, *args: Node, shape: Shape | None = None, attribute: Has
 
 
 def read(op: Primitive, *args: Node, attribute: Hashable = None) -> Node:
-    """As `apply`, but a number from an array is never folded: an `if` would take it for a size, and lose a branch."""
+    """As `apply`, but `A[0]` or `sum(A)` stays a node: an `if` on a folded number is decided when it is checked."""
     rule = op.shape
     assert rule is not None, op
     if any(argument.shape for argument in args) and not rule([argument.shape for argument in args], attribute):

@@ -91,7 +91,7 @@ def _arrays_in(value: Any) -> list[Array]:
 
 
 def _some(value: Any, runs: Array) -> Any:
-    """An input, a carrier or a table, for these runs."""
+    """The part of an input, a carrier or a table that belongs to these runs."""
     return converted(value, lambda array: array if len(array) == 1 else array[runs])
 
 

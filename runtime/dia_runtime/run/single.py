@@ -35,7 +35,7 @@ def lift(program: Program, state: State, memories: Mapping[str, Measure], seed: 
 
 
 class SingleRun(Run):
-    """Call it with NumPy's warnings off."""
+    """One run, in which a fault raises an error that names its cause. Use it with NumPy's warnings off."""
 
     def __init__(self, program: Program, carrier: Carrier, dtype: Any, inputs: Inputs) -> None:
         program.calls += 1

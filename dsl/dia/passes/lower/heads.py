@@ -26,7 +26,7 @@ class _Projection(NamedTuple):
 
 
 def _projection(node: Node) -> _Projection | None:
-    """That of `A[h] @ x` or `A[a:b] @ x`, where x is a row of a table and A is the same for all rows."""
+    """The node as a `_Projection`, if it is `A[h] @ x` or `A[a:b] @ x` for a table's row x and a fixed A."""
     if node.op is not ops.MATMUL or node.depth != 1 or len(node.shape) != 1:
         return None
     matrix, vector = node.args
@@ -57,7 +57,7 @@ def _runs(spans: set[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
 
 
 def _joint_spans(root: Node) -> dict[Node, tuple[int, int]]:
-    """For each product that has siblings, the rows that they cover together."""
+    """For each head that shares its array and its x with other heads, the rows that one product for all covers."""
     families: dict[tuple[Node, Node], dict[tuple[int, int], Node]] = defaultdict(dict)
     for node in ordered([root], smooth_args):
         if projection := _projection(node):
@@ -72,7 +72,7 @@ def _joint_spans(root: Node) -> dict[Node, tuple[int, int]]:
 
 
 def joined(root: Node) -> Node:
-    """Comes after the hoisting, which makes queries, keys and values alike products with a row."""
+    """Makes one product of the heads' projections. It follows hoisting, after which each is a product with a row."""
     spans = _joint_spans(root)
     if not spans:
         return root

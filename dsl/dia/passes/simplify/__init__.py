@@ -95,12 +95,12 @@ def is_worth_retracing(pipeline: Pipeline, written: Elaborated) -> bool:
 
 
 def is_worth_stepping(node: Node, counts: Counts) -> bool:
-    """The same for a closed value."""
+    """As `is_worth_retracing`, for a value that no run computes, such as that of a `let`."""
     return closed_loops(node, Notes(counts)) is not node and is_short([node], counts)
 
 
 def is_short(roots: Sequence[Node], counts: Counts, most: int = _RETRACED_STEPS) -> bool:
-    """Whether no loop in them, with the loops that it holds or follows, takes more steps than that."""
+    """Whether stepping is affordable: no chain of nested or successive loops takes more steps than the limit."""
     steps: dict[Node, float] = {}
     for node in ordered(roots):
         steps[node] = max((steps[argument] for argument in node.args), default=1)

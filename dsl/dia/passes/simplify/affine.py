@@ -159,7 +159,7 @@ class _Step:
         return self.known[part]
 
     def _spread(self, part: Node) -> _Terms:
-        """Its terms, with a number repeated to the node's shape."""
+        """An operand's affine terms. Where it is a number and the node an array, they are repeated to that shape."""
         if len(part.shape) == len(self.node.shape):
             return self._of(part)
         ones = build.filled(ONE.node(), (*self.node.shape, 1))
@@ -205,7 +205,7 @@ def mean_of(table: Node) -> Node:
 
 
 def each_row(table: Node, change: Callable[[Node], Node]) -> Node:
-    """The change may bring in no token."""
+    """The table with `change` applied to each row. The change must not read another token."""
     token = build.token(carrier_of(table), table.depth)
     return build.table(token, change(build.at(table, token)))
 

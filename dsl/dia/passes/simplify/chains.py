@@ -115,7 +115,7 @@ def _runs(stages: Iterable[Stage], forms: dict[Node, Affine | None]) -> Iterator
 
 
 def _cost(table: Node) -> int:
-    """For each row. A stage's result is passed over once more, for faults."""
+    """The operations for each row, counting the pass over a stage's result that looks for faults."""
     nodes = ordered([table], lambda node: node.args if node.free else ())
     rows = sum(operations(node) for node in nodes if node.depth and isinstance(node.op, Primitive))
     means = sum(

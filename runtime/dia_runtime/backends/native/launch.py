@@ -91,7 +91,7 @@ class Launch:
         return words
 
     def run(self, threads: int | None, task: Task | None = None) -> None:
-        """A stage's loop advances the task by its steps."""
+        """Calls the kernel. If it is a stage's loop, each step advances the `task`."""
         assert self.kernel is not None
         needs, batch = self.kernel.needs, self.batch
         tiles = -(-self.rows // needs.width)
@@ -121,14 +121,14 @@ class Launch:
             self.faults = np.array(arguments[faults : faults + batch])
 
     def _threads(self, wanted: int | None, tiles: int) -> tuple[int, bool]:
-        """How many, and whether they work as a team."""
+        """How many threads, and whether they share one member's tiles (a team) or take whole members."""
         threads, phases = cores.available(wanted), self.region.total(self.region.phases, self.scope, 1)
         meetings = max(1, phases) * max(_WORTH_A_PHASE, _WORTH_A_TICKET * tiles)
         team = threads > 1 and self.batch == 1 and tiles > 1 and self.operations >= meetings
         return min(threads, tiles if team else self.batch), team
 
     def _call(self, arguments: int, shared: int, private: int) -> None:
-        """A thread that runs this keeps the launch, and so the kernel and all its memory, alive."""
+        """A bound method, so that a thread in the kernel keeps the launch and its memory alive after Ctrl-C."""
         assert self.kernel is not None
         self.kernel.function(arguments, shared, private)
 

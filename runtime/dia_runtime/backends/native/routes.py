@@ -107,7 +107,7 @@ def _steps(nodes: Sequence[Node], kept: Collection[Node]) -> Steps:
 
 @lru_cache(_KEPT)
 def region_of(binder: Node, known_carrier: Node | None = None) -> Region | None:
-    """That of a pairwise integral or a loop by itself. With the carrier of its rows, it knows which are padding."""
+    """The region of one pairwise integral or loop, or None. Given its rows' carrier, it ignores faults in padding."""
     if pairwise_obstacle(binder) if is_pairwise(binder) else loop_obstacle(binder):
         return None
     return Region([binder], [*block_of(binder).captures, *filter(None, [known_carrier])])

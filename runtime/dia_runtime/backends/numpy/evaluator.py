@@ -139,13 +139,13 @@ class Evaluator:
         return measured(node, scope)
 
     def rows(self, value: Array, carrier: Carrier) -> Array:
-        """A value that may not vary over token 0, with a row for each."""
+        """The value as a table: one that is the same for all tokens is repeated for each row."""
         if value.shape[1] == carrier.rows:
             return value
         return self.xp.broadcast_to(value, (len(value), carrier.rows, *value.shape[2:]))
 
     def cloud(self, weights: Array, positions: Array) -> Carrier:
-        """Weights that are no measure become NaN, which every integral passes on."""
+        """The normalised carrier. Negative or all-zero weights become NaN, which every integral passes on."""
         xp = self.xp
         weights = xp.divide(weights, xp.amax(xp.abs(weights), axis=-1, keepdims=True))
         sound = (weights >= 0).all(-1) & xp.isfinite(positions).all(-1)

@@ -20,7 +20,7 @@ _LEAST_AMOUNT = 1e-280
 
 
 def factored_mean(evaluator: Any, node: Node, scope: Scope) -> Array | None:
-    """The pairwise integral, whose captures are in scope; or None where this is not the way to it."""
+    """A separable mean, in one pass over the tokens. None if it doesn't separate, or if pairs are cheaper."""
     plan, xp = plan_of(node), evaluator.xp
     parts, carrier = plan.parts, scope[carrier_of(node)]
     if not plan.is_separable or not pays(node, carrier.count):

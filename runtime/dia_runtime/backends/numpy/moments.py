@@ -40,7 +40,7 @@ def moment(xp: Namespace, node: Node, scope: Scope) -> Array:
     masses = masses_of(xp, parts, carrier, lambda part: deepened(scope[part], part, 1)[:, : carrier.count])
 
     def along(factor: Array) -> Array:
-        """A factor that is the same for all tokens may have one row."""
+        """A factor's values, with a row for each token even where it is the same for all."""
         return xp.broadcast_to(factor[:, : carrier.count], (len(factor), carrier.count, factor.shape[-1]))
 
     left, left_faults = sifted(xp, along(outer.left), masses.counts)

@@ -100,7 +100,7 @@ class _Block(_Pairs):
         return self.summation.weighed(token, self.traversal.sees(token.row))
 
     def _scores(self) -> Value:
-        """Returns the factor by which the sums so far shrink under the new maximum."""
+        """Computes a block's scores. Returns the factor by which the sums so far shrink under the new maximum."""
         top = self.summation.top
         self.scores, self.masses, before = self._per_token(), self._per_token(), top.get()
         carried = {node: self._per_token(self.lanes.setting.element_of(node)) for node in self.blocking.carried}

@@ -65,7 +65,7 @@ def write(region: Region, variant: Variant, vectors: Vectors) -> Written:
 
 
 def _tile_width(region: Region, element: Type, vectors: Vectors) -> int:
-    """As many registers across as leave room for the sums."""
+    """How many queries a tile has: as many registers' worth as still leaves registers for their sums."""
     blockings = [Blocking(Summand(node)) for node in within([*region.nodes, *region.observing]) if is_pairwise(node)]
     summed = [sum(math.prod(known(piece.whole.shape)) for piece in each.narrow) for each in blockings]
     is_wide = any(each.is_wide for each in blockings)
@@ -181,7 +181,7 @@ class _Kernel:
                 fault()
 
     def _mutual(self, node: Node, homes: Homes) -> Home:
-        """Each tile is read many times, so inputs are transposed first."""
+        """A symmetric mean, in which each pair is computed once. Its inputs are read many times, so are tiled first."""
         inputs = [other for other in map(self.setting.source, needs(node)) if isinstance(homes.get(other), RowMajor)]
         stores = [_Store(other, self._scratch(other)) for other in dict.fromkeys(inputs)]
         self._sequence([], stores, homes)
@@ -192,7 +192,7 @@ class _Kernel:
         return result
 
     def _loop(self, node: Node, outer: Homes) -> Home:
-        """Steps go back and forth between two tables."""
+        """A loop that moves a table. Each step reads one of two scratch tables and writes the other."""
         code, team, loop = self.code, self.team, Loop.of(node)
         is_stage = self.region.is_stage and node is self.region.roots[0]
         tables = self._scratch(loop.states[0]), self._scratch(loop.states[0])

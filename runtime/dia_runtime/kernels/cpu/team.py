@@ -37,17 +37,17 @@ class Team:
         return Pointer(self.code, (self.words + index).of(POINTER).load().raw, element)
 
     def next_word(self) -> Value:
-        """Reads on after the header."""
+        """The next of the kernel's arguments, in the order in which `Launch` wrote them after the header."""
         self.unread += 1
         return self.word(self.unread - 1)
 
     def next_address(self, element: Type) -> Pointer:
-        """That of the present member's part of the next array."""
+        """The address of the next array among the arguments, at the part for the member of the batch at work."""
         self.unread += 1
         return (self.pointer(self.unread - 1, BYTE) + self.member * self.next_word()).of(element)
 
     def report(self, part: Value, whole: Value) -> None:
-        """Tells a progress bar. What is inside a loop says nothing, since the loop does."""
+        """Writes the progress where a bar can read it. Inside a loop it does nothing, since the loop reports."""
         if not self.loops:
             (self.words + header.PART).store(part)
             (self.words + header.WHOLE).store(whole)

@@ -192,5 +192,5 @@ def lowest(element: Type) -> float:
 
 
 def least_mass(element: Type) -> float:
-    """Beside a total of this size, all that underflowed is nothing."""
+    """The least total weight beside which the terms that underflowed can be neglected."""
     return 2.0**-600 if element is FLOAT64 else 2.0**-60

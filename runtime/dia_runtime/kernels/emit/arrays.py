@@ -30,7 +30,7 @@ class Tensor:
         return Tensor(value.code, (), value.element, lambda place: value)
 
     def __getitem__(self, place: Place) -> Value:
-        """A number stands for any entry."""
+        """The entry at that place. A tensor without axes gives its number for any place, as in broadcasting."""
         return self.entry(place if self.shape else ())
 
     def kept(self) -> Tensor:
@@ -76,7 +76,7 @@ class Stored(Tensor):
 
 
 def buffer(code: Code, shape: Shape, element: Type) -> Stored:
-    """A small one stays in registers, unless it is read at a computed index."""
+    """Scratch memory for an array. A small one stays in registers, unless it is read at a computed index."""
     entries = math.prod(shape)
     allocate = code.stack if entries <= UNROLLED else code.private
     return Stored(allocate(element, max(1, entries) * code.lanes), shape, code.lanes, varies=True)

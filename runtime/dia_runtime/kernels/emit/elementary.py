@@ -302,7 +302,7 @@ def fixed_power(base: Value, exponent: float) -> Value | None:
 
 
 def remainder(a: Value, b: Value) -> Value:
-    """With the sign of b, and exact."""
+    """a % b, exactly, with the sign of b as in Python."""
     quotient = (a / b).call("floor")
     rest = quotient.call("fma", -b, a)
     rest = (((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))).where((quotient - 1).call("fma", -b, a), rest)

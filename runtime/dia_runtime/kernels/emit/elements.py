@@ -16,7 +16,7 @@ def bytes_of(element: Type) -> int:
 
 
 class Literal(ir.Constant):  # type: ignore[misc]
-    """llvmlite would spell out every lane, slowly."""
+    """A constant given as LLVM's text, since llvmlite would spell out every lane of a vector, slowly."""
 
     def __init__(self, of: Type, text: str) -> None:
         self.type, self.constant = of, text

@@ -41,7 +41,7 @@ def _softened(length: Value, term: Value) -> Value:
 
 
 def larger(a: Value, b: Value) -> Value:
-    """NaN if either is."""
+    """The larger of the two, or NaN if either is."""
     return b.equals(b).where(a.at_least(b), b)
 
 

@@ -82,7 +82,7 @@ class Lanes:
             self.tensors[self.setting.source(node)] = self[node].kept()
 
     def inside(self, variables: Collection[Node]) -> Lanes:
-        """A copy for the body of a binder."""
+        """A copy for the body of a loop or an integral, without what varies over its variables."""
         tensors = {node: tensor for node, tensor in self.tensors.items() if node.free.isdisjoint(variables)}
         homes = {node: home for node, home in self.homes.items() if node.free.isdisjoint(variables)}
         return attrs.evolve(self, tensors=tensors, homes=homes)
@@ -167,7 +167,7 @@ class Lanes:
 
 
 def _known(number: Value, is_sound: bool) -> Tensor:
-    """A position counts as sound: a carrier with a NaN among them has NaN for its weights."""
+    """Marks a number as known to be no NaN. Positions are: one that is NaN has already spoilt the weights."""
     number.is_sound = is_sound
     return Tensor.of(number)
 

@@ -147,7 +147,7 @@ def is_whole(number: Value) -> Value:
 
 
 def _start(node: Node, given: Tensor, size: int, reach: int) -> tuple[Index, Value | None]:
-    """The first index of a run that ends `reach` further on, and where both are in range. It is in range anyway."""
+    """A first index that is safe to read from, and the lanes where the given one, and it plus `reach`, are in range."""
     low, high = max(0, -reach), size - max(0, reach)
     fixed = number_of(node.args[1])
     if fixed is not None and fixed.is_integer() and low <= (fixed + size if fixed < 0 else fixed) < high:
