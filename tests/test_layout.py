@@ -18,6 +18,7 @@ LAYERS = {
         "summary",
         "state",
         "ir",
+        "derivatives",
         "noise",
         "values",
         "executor",

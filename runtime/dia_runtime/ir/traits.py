@@ -116,6 +116,11 @@ class Primitive(Operation):
         return self.operands[min(place, len(self.operands) - 1)]
 
     @property
+    def moves(self) -> bool:
+        """Whether it only picks and arranges entries."""
+        return not (self.rounds or self.entrywise) and self.operands[0].linearity is not Linearity.NONE
+
+    @property
     def jumps(self) -> bool:
         return any(operand.jump is not Jump.NEVER for operand in self.operands)
 

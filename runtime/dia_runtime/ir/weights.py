@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import ABSENT, Integral, Node
+from dia_runtime.ir.node import ABSENT, Integral, Node, number_of
+from dia_runtime.ir.plan import product_of
+from dia_runtime.ir.traits import Function
+from dia_runtime.ir.walk import ordered
 
 _DEPTH = 6  # of a product that is taken apart, so that this costs the same on any graph
 _ZERO, _ONE = build.constant(0), build.constant(1)
@@ -37,3 +40,15 @@ def _as_exponential(weight: Node, depth: int) -> tuple[Node, Node] | None:
     (a, s), (b, t) = left or (weight.args[0], _ZERO), right or (weight.args[1], _ZERO)
     rest = a if b is _ONE else b if a is _ONE and weight.op is ops.MULTIPLY else build.rebuild(weight, [a, b])
     return rest, s if t is _ZERO else build.apply(ops.ADD if weight.op is ops.MULTIPLY else ops.SUBTRACT, s, t)
+
+
+def may_have_a_pole(term: Node) -> bool:
+    """Whether it can be infinite without an overflow."""
+    core, _, divisors, _ = product_of(term, lambda node: not node.depth, lambda node: bool(node.depth))
+    for node in ordered([core], lambda node: () if node.op.variable or node.op is ops.PARAM else node.args):
+        exponent = number_of(node.args[1]) if node.op is ops.POWER else None
+        is_quotient = node.op is ops.DIVIDE and bool(node.args[1].free or not node.free)
+        is_negative_power = node.op is ops.POWER and (exponent is None or exponent < 0)
+        if is_quotient or is_negative_power or (isinstance(node.op, Function) and node.op.has_poles):
+            return True
+    return any(number_of(divisor) == 0 for divisor in divisors)

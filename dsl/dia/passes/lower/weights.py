@@ -12,11 +12,8 @@ from functools import partial, reduce
 
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import ABSENT, Integral, Node, Reduction, number_of
-from dia_runtime.ir.plan import product_of
-from dia_runtime.ir.traits import Function
-from dia_runtime.ir.walk import ordered
-from dia_runtime.ir.weights import as_softmax
+from dia_runtime.ir.node import ABSENT, Integral, Node, Reduction
+from dia_runtime.ir.weights import as_softmax, may_have_a_pole
 
 _DEPTH = 6  # of a sum that is taken apart, so that the pass costs the same on any graph
 _ZERO, _ONE = build.constant(0), build.constant(1)
@@ -39,7 +36,7 @@ def _safe(node: Node) -> Node:
 def _with_exclusion(parts: Integral, is_extreme: bool) -> Integral:
     """The terms of the score that may be −∞ on purpose become a condition. For the rest, −∞ is an overflow."""
     terms = list(_terms(parts.score, _DEPTH))
-    if meant := [term for term in terms if _may_have_a_pole(term)]:
+    if meant := [term for term in terms if may_have_a_pole(term)]:
         counts = build.apply(ops.NOT_EQUAL, reduce(partial(build.apply, ops.ADD), meant), build.constant(-math.inf))
         if parts.key is not ABSENT:  # `top` comes after the condition, but before the weight
             weight = _ONE if parts.weight is ABSENT else parts.weight
@@ -59,15 +56,3 @@ def _terms(score: Node, depth: int) -> Iterator[Node]:
         yield from later if score.op is ops.ADD else (build.apply(ops.NEGATIVE, term) for term in later)
     else:
         yield score
-
-
-def _may_have_a_pole(term: Node) -> bool:
-    """Whether it can be infinite without an overflow."""
-    core, _, divisors, _ = product_of(term, lambda node: not node.depth, lambda node: bool(node.depth))
-    for node in ordered([core], lambda node: () if node.op.variable or node.op is ops.PARAM else node.args):
-        exponent = number_of(node.args[1]) if node.op is ops.POWER else None
-        is_quotient = node.op is ops.DIVIDE and bool(node.args[1].free or not node.free)
-        is_negative_power = node.op is ops.POWER and (exponent is None or exponent < 0)
-        if is_quotient or is_negative_power or (isinstance(node.op, Function) and node.op.has_poles):
-            return True
-    return any(number_of(divisor) == 0 for divisor in divisors)
