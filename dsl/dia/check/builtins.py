@@ -25,6 +25,7 @@ from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, make
 from dia_runtime.ir.size import Shape, entries, space
 from dia_runtime.ir.traits import Operation, Primitive
+from dia_runtime.ir.wasserstein import MAX_ORDER, bad_order
 
 BUILTINS: dict[str, Value] = {"pi": build.constant(math.pi)}
 
@@ -359,11 +360,14 @@ def _timed(checker: Checker, span: Span, f: Operand, h: Operand) -> Value:
     return attrs.evolve(as_map(checker, f, "the first argument of timed"), pace=as_number(checker, h, "a time"))
 
 
-@_builtin("wasserstein(μ, ν)", "the exact W₁ distance between two measures")
-def _wasserstein(checker: Checker, span: Span, μ: Operand, ν: Operand) -> Node:
+@_builtin("wasserstein(μ, ν, p=1)", "the exact Wₚ distance between two measures")
+def _wasserstein(checker: Checker, span: Span, μ: Operand, ν: Operand, p: Operand | None) -> Node:
     first, second = (as_measure(checker, side, "an argument of wasserstein") for side in (μ, ν))
     check_same_space(checker, first, second, span)
-    return _outside_maps(checker, span, ops.WASSERSTEIN, *_parts(first), *_parts(second))
+    order = build.constant(1) if p is None else as_number(checker, p, "the p of wasserstein")
+    if p is not None and (known := value_if_known(checker, order)) is not None and not 1 <= known <= MAX_ORDER:
+        raise checker.error(bad_order(float(known)), p.span)
+    return _outside_maps(checker, span, ops.WASSERSTEIN, *_parts(first), *_parts(second), order)
 
 
 @_builtin("clusters(μ, ε)", "how many groups the points form, linking those within ε")

@@ -1,4 +1,4 @@
-"""What is measured on whole clouds: the W₁ distance and the number of clusters, as ops of the graph."""
+"""What is measured on whole clouds: the Wₚ distance and the number of clusters, as ops of the graph."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dia_runtime.distances.transport import transport_cost
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Node
+from dia_runtime.ir.wasserstein import MAX_ORDER
 from dia_runtime.values import Carrier, Scope
 
 
@@ -21,8 +22,8 @@ def measured(node: Node, scope: Scope) -> Array:
         result = np.full(len(sound), np.nan)
         result[sound] = cluster_counts(cloud[0][sound], cloud[1][sound] > 0, reach[sound])
         return result
-    clouds = _batched(*_tokens(*values[:2]), *_tokens(*values[2:]))
-    sound = _is_sound(*clouds[:2]) & _is_sound(*clouds[2:])
+    clouds = _batched(*_tokens(*values[:2]), *_tokens(*values[2:4]), values[4].astype(np.float64))
+    sound = _is_sound(*clouds[:2]) & _is_sound(*clouds[2:4]) & (clouds[4] >= 1) & (clouds[4] <= MAX_ORDER)
     return np.array([transport_cost(*member) if ok else np.nan for ok, *member in zip(sound, *clouds, strict=True)])
 
 

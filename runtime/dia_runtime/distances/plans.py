@@ -27,7 +27,7 @@ _importing = threading.Lock()
 
 
 def cheapest_plan(supply: Array, demand: Array, costs: Array) -> Plan:
-    """For masses that each sum to 1, and distances up to 1. The solvers' tolerances are absolute."""
+    """For masses that each sum to 1, and costs up to 1. The solvers' tolerances are absolute."""
     with _importing:
         emd = _emd() if importlib.util.find_spec("ot") else None
     solve = partial(_by_network_simplex, emd) if emd else _by_scipy
@@ -100,7 +100,7 @@ def _by_scipy(supply: Array, demand: Array, costs: Array) -> Plan:
 
 
 def _unsolved(reason: object) -> RunError:
-    return RunError("the transport solver didn't converge, so there is no exact W₁", hints=[str(reason)])
+    return RunError("the transport solver didn't converge, so there is no exact distance", hints=[str(reason)])
 
 
 def _interruptibly(work: Callable[..., Plan], *arguments: Array) -> Plan:

@@ -1,6 +1,8 @@
-"""The exact W₁ distance: by sorting on the line, and elsewhere from cheapest plans, one scale at a time."""
+"""The exact Wₚ distance: by sorting on the line, and elsewhere from cheapest plans, one scale at a time."""
 
 from __future__ import annotations
+
+from numbers import Real
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from dia_runtime.distances.clusters import joined
 from dia_runtime.distances.plans import Plan, cheapest_plan, unserved
 from dia_runtime.errors import InputError, RunError
 from dia_runtime.ir.array_forms import Array
+from dia_runtime.ir.wasserstein import MAX_ORDER, bad_order
 from dia_runtime.state import as_measure, matched
 
 MAX_PAIRS = 10**8
@@ -16,18 +19,20 @@ _BYTES_PER_PAIR = 56  # the costs twice, the plan and the simplex's arcs
 _ROUNDING = 2.0**-50
 
 
-def wasserstein(mu: object, nu: object) -> float:
-    """The exact W₁ distance between two measures, for the Euclidean cost. Positions are ignored."""
+def wasserstein(mu: object, nu: object, p: float = 1) -> float:
+    """The exact Wₚ distance between two measures, for Euclidean lengths. Positions are ignored."""
+    if not (isinstance(p, Real) and 1 <= p <= MAX_ORDER):
+        raise InputError(bad_order(p))
     first, second = as_measure(mu), as_measure(nu)
     if first.points.shape[1] != second.points.shape[1]:
         raise InputError(
             f"the measures are in different spaces, R^{first.points.shape[1]} and R^{second.points.shape[1]}"
         )
     second = matched(second, first, "the second measure")
-    return transport_cost(first.points, first.weights, second.points, second.weights)
+    return transport_cost(first.points, first.weights, second.points, second.weights, float(p))
 
 
-def transport_cost(sources: Array, supply: Array, targets: Array, demand: Array) -> float:
+def transport_cost(sources: Array, supply: Array, targets: Array, demand: Array, p: float) -> float:
     """Between finite points (n, d) and (m, d), with weights that sum to 1."""
     sources, supply = sources[supply > 0].astype(np.float64), supply[supply > 0] / supply.sum()
     targets, demand = targets[demand > 0].astype(np.float64), demand[demand > 0] / demand.sum()
@@ -35,11 +40,12 @@ def transport_cost(sources: Array, supply: Array, targets: Array, demand: Array)
     exponent = int(np.frexp(max(np.abs(sources).max(), np.abs(targets).max()))[1]) - 990
     sources, targets = np.ldexp(sources, -exponent), np.ldexp(targets, -exponent)
     if sources.shape[1] == 1:
-        cost = _on_the_line(np.concatenate([sources, targets])[:, 0], np.concatenate([supply, -demand]))
+        halves = [_lower_half(side * sources[:, 0], supply, side * targets[:, 0], demand) for side in (1, -1)]
+        cost = _power_mean(np.hstack(halves), p)
     elif 1 in (len(sources), len(targets)):
-        cost = float(supply * demand @ _lengths(sources - targets))
+        cost = _power_mean([supply * demand, _lengths(sources - targets)], p)
     else:
-        cost = _scale_by_scale(sources, supply, targets, demand)
+        cost = _scale_by_scale(sources, supply, targets, demand, p)
     return float(np.ldexp(cost, exponent))
 
 
@@ -47,18 +53,27 @@ def _lengths(vectors: Array) -> Array:
     return np.hypot.reduce(vectors, axis=-1)
 
 
-def _on_the_line(places: Array, masses: Array) -> float:
-    """The area between the two distribution functions. What crosses each gap is summed on its lighter side."""
-    order = np.argsort(places)
-    masses = masses[order]
-    left, right = _running_totals(masses)[:, :-1], _running_totals(masses[::-1])[:, -2::-1]
-    net, gross = np.abs(np.where(left[1] <= right[1], left, right))
-    return float(np.where(net > _ROUNDING * gross, net, 0) @ np.diff(places[order]))
+def _power_mean(routes: Array, p: float) -> float:
+    """(Σ mass · lengthᵖ)^(1/p) of a row of masses and a row of lengths, with no power out of range."""
+    masses, lengths = routes[0], np.where(routes[0] > 0, routes[1], 0)
+    unit = 2.0 ** (int(np.frexp(lengths.max(initial=0))[1]) - 1)
+    return unit * float(masses @ (lengths / unit) ** p) ** (1 / p)
 
 
-def _running_totals(masses: Array) -> Array:
-    """Of the signed masses, and of their sizes."""
-    return np.stack([sum(map(np.cumsum, _coarse_and_fine(masses))), np.cumsum(np.abs(masses))])
+def _lower_half(sources: Array, supply: Array, targets: Array, demand: Array) -> Array:
+    """The masses and the lengths of the routes on the line, where each quantile goes to the same quantile.
+
+    Only up to the median, since sums that start from the other end keep the light points there.
+    """
+    places, totals = [], []
+    for points, masses in (sources, supply), (targets, demand):
+        order = np.argsort(points)
+        places.append(points[order])
+        totals.append(np.add(*map(np.cumsum, _coarse_and_fine(masses[order]))))
+    levels = np.sort(np.concatenate([[0.5], *[total[total < 0.5] for total in totals]]), kind="stable")
+    first, second = (points[np.searchsorted(total, levels)] for points, total in zip(places, totals, strict=True))
+    flows = np.diff(levels, prepend=0)
+    return np.stack([np.where(flows > 2 * _ROUNDING * levels, flows, 0), np.abs(first - second)])
 
 
 def _coarse_and_fine(masses: Array) -> tuple[Array, Array]:
@@ -67,36 +82,37 @@ def _coarse_and_fine(masses: Array) -> tuple[Array, Array]:
     return coarse, masses - coarse
 
 
-def _scale_by_scale(sources: Array, supply: Array, targets: Array, demand: Array) -> float:
-    """A solver can't rank routes that are tiny beside the longest that it is shown.
+def _scale_by_scale(sources: Array, supply: Array, targets: Array, demand: Array, p: float) -> float:
+    """A solver can't rank routes whose cost, lengthᵖ, is tiny beside the highest that it is shown.
 
-    So a plan's long routes are kept, and the mass of its short ones is planned again, with all distances cut off at
-    twice their total length. No route of that length can be part of a cheaper plan.
+    So a plan's long routes are kept, and the mass of its short ones is planned again, with all costs cut off at twice
+    their total. No route of that cost can be part of a cheaper plan. The `cutoff` is such a route's length.
     """
     _check_room(len(sources), len(targets))
     cutoff = float(_lengths(np.ptp(np.concatenate([sources, targets]), axis=0)))
-    cost, weights, to_send, to_receive = 0.0, np.append(supply, demand), supply, demand
+    kept, weights, to_send, to_receive = np.zeros((2, 0)), np.append(supply, demand), supply, demand
     while cutoff > 0:
-        rows, columns, flows = plan = _plan(sources, to_send, targets, to_receive, cutoff)
+        rows, columns, flows = plan = _plan(sources, to_send, targets, to_receive, cutoff, p)
         flows = _without_rounding(
             weights, np.append(to_send, -to_receive), np.stack([rows, len(supply) + columns]), flows
         )
         lengths = np.where(flows > 0, _lengths(sources[rows] - targets[columns]), 0)
         order = np.argsort(lengths)
-        short, long = np.split(order, [np.searchsorted(np.cumsum(lengths[order]), cutoff / 200)])
-        total = cost + float(flows @ lengths)
-        if unserved(plan, to_send, to_receive, 1e-7) * cutoff > 1e-6 * total:
+        costs = (np.minimum(lengths[order], cutoff) / cutoff) ** p
+        short, long = np.split(order, [np.searchsorted(np.cumsum(costs), 1 / 200)])
+        total = _power_mean(np.hstack([kept, [flows, lengths]]), p)
+        if (1e6 * unserved(plan, to_send, to_receive, 1e-7)) ** (1 / p) * cutoff > total:
             hints = ["the solver can't place the lightest points, and they may matter: leave them out if they don't"]
-            raise RunError("the weights differ too much for an exact W₁", hints=hints)
-        if flows[short].sum() * cutoff <= 1e3 * total:
+            raise RunError("the weights differ too much for an exact Wasserstein distance", hints=hints)
+        if (flows[short].sum() / 1e3) ** (1 / p) * cutoff <= total:
             return total
-        cost += float(flows[long] @ lengths[long])
-        cutoff = 2 * float(lengths[short].sum())
+        kept = np.hstack([kept, [flows[long], lengths[long]]])
+        cutoff = _power_mean([np.full(len(short), 2), lengths[short]], p)
         to_send, to_receive = _left(to_send, rows, flows, short, long), _left(to_receive, columns, flows, short, long)
-    return cost
+    return _power_mean(kept, p)
 
 
-def _plan(sources: Array, supply: Array, targets: Array, demand: Array, cutoff: float) -> Plan:
+def _plan(sources: Array, supply: Array, targets: Array, demand: Array, cutoff: float, p: float) -> Plan:
     from scipy.spatial.distance import cdist
 
     senders, receivers = np.flatnonzero(supply), np.flatnonzero(demand)
@@ -104,6 +120,7 @@ def _plan(sources: Array, supply: Array, targets: Array, demand: Array, cutoff: 
     costs = cdist(sources[senders] / unit, targets[receivers] / unit)
     np.minimum(costs, cutoff / unit, out=costs)
     costs /= cutoff / unit
+    costs **= p
     rows, columns, shares = cheapest_plan(supply[senders] / supply.sum(), demand[receivers] / demand.sum(), costs)
     return senders[rows], receivers[columns], shares * supply.sum()
 
@@ -126,7 +143,7 @@ def _left(masses: Array, ends: Array, flows: Array, short: Array, long: Array) -
 
 
 def _check_room(count: int, other: int) -> None:
-    title = f"an exact W₁ between {count:,} and {other:,} points has {count * other:,} pairs"
+    title = f"an exact Wasserstein distance between {count:,} and {other:,} points has {count * other:,} pairs"
     hints = ["compare samples of a few thousand points, or project onto a line, where any number will do"]
     if count * other > MAX_PAIRS:
         raise RunError(f"{title}, and the limit is {MAX_PAIRS:,}", hints=hints)

@@ -29,7 +29,7 @@ integral counts. So a stage is a table computed from the table before it, and �
     state      carrier, or tokens varied over  level, slot, …   variable: a table or a point that a loop moves
     loop, ode  step states | see `Loop`        state count      the last state, at the end
     range      step | start stop body          sum, concat, …   a range whose ends have no value (never runs)
-    wasserstein  carrier table carrier table                    W₁ between two measures (never in a stage)
+    wasserstein  carrier table carrier table p                  Wₚ between two measures (never in a stage)
     clusters   carrier table ε                                  how many groups its tokens form (never in a stage)
 
 Every other op is in `operations.py`. The arguments before `|` are the variables that the node binds. A

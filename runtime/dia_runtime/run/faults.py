@@ -18,6 +18,7 @@ from dia_runtime.ir.linear_algebra import is_symmetric
 from dia_runtime.ir.node import ABSENT, CONTEXT, Integral, Joint, Kind, Loop, Node, Reduction, carrier_of, level, tokens
 from dia_runtime.ir.traits import Function, Operation
 from dia_runtime.ir.walk import ordered
+from dia_runtime.ir.wasserstein import MAX_ORDER, bad_order
 from dia_runtime.state import Floats
 from dia_runtime.values import Scope, cut
 
@@ -175,7 +176,10 @@ class _Search:
             if faulty.any():
                 return table, (int(faulty.argmax()),)
         if node.op is ops.WASSERSTEIN:
-            return "the distance overflows"
+            p = float(self._value(node.args[4], ()))
+            return (
+                (node.args[4], ()) if np.isnan(p) else "the distance overflows" if 1 <= p <= MAX_ORDER else bad_order(p)
+            )
         reach = self._value(node.args[2], ())
         return f"clusters is given the negative distance {reach:g}" if reach < 0 else (node.args[2], ())
 
@@ -231,6 +235,23 @@ _SYMBOLS: dict[Operation, str] = {
     ops.POWER: "^",
 }
 
+# With the function that the program names.
+_OF_SYMMETRIC: dict[Operation, Operation] = {op: op for op in (ops.SQRTM, ops.CHOLESKY, ops.LOGDET, ops.EIGVALSH)}
+_OF_SYMMETRIC |= {ops.ROOT_CHANGE: ops.SQRTM, ops.EIGENVECTORS: ops.EIGVALSH}
+
+
+def _unfit(function: Operation, matrix: Floats) -> str | None:
+    """What the matrix should have been. None means an overflow, or a constant that isn't finite."""
+    if not np.isfinite(matrix).all():
+        return None
+    if not is_symmetric(np, matrix):
+        return "symmetric"
+    least = np.linalg.eigvalsh(matrix)[0]
+    if function is ops.EIGVALSH or (function is ops.SQRTM and least >= 0):
+        return None
+    found = f"it has the eigenvalue {least:.3g}" if least <= 0 else "it is singular up to rounding"
+    return f"{'semi' * (function is ops.SQRTM)}definite: {found}"
+
 
 def _origin(node: Node, operands: list[Floats]) -> str:
     """Names the operation that took finite operands to a value that isn't."""
@@ -248,13 +269,8 @@ def _origin(node: Node, operands: list[Floats]) -> str:
             return f"a seed is {operands[0]:g}, which is negative"
         case ops.SOLVE | ops.INV:
             return f"{node.op} is given a singular matrix"
-        case ops.SQRTM | ops.CHOLESKY | ops.LOGDET | ops.EIGVALSH if not is_symmetric(np, operands[0]):
-            return f"{node.op} is given a matrix that isn't symmetric"
-        case ops.SQRTM | ops.CHOLESKY | ops.LOGDET:
-            least = np.linalg.eigvalsh(operands[0])[0]
-            wanted = "semidefinite" if node.op is ops.SQRTM else "definite"
-            found = f"it has the eigenvalue {least:.3g}" if least <= 0 else "it is singular up to rounding"
-            return f"{node.op} is given a matrix that isn't {wanted}: {found}"
+        case op if op in _OF_SYMMETRIC and (reason := _unfit(_OF_SYMMETRIC[op], operands[0])):
+            return f"{_OF_SYMMETRIC[op]} is given a matrix that isn't {reason}"
         case ops.DIVIDE | ops.REMAINDER if (operands[1] == 0).any():
             return "it divides by zero"
         case Function(domain=(low, high, closed)) if (outside := _outside(operands[0], low, high, closed)).size:

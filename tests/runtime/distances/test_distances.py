@@ -1,4 +1,4 @@
-"""W₁ against linear programs and closed forms, clusters against all pairs, and samples against their laws."""
+"""Wₚ against linear programs and closed forms, clusters against all pairs, and samples against their laws."""
 
 import subprocess
 import sys
@@ -26,16 +26,16 @@ def either_solver(request, monkeypatch):
         monkeypatch.setitem(sys.modules, "ot", None)
 
 
-def assignment(first, second):
-    costs = cdist(first, second)
-    return costs[optimize.linear_sum_assignment(costs)].mean()
+def assignment(first, second, p=1):
+    costs = cdist(first, second) ** p
+    return costs[optimize.linear_sum_assignment(costs)].mean() ** (1 / p)
 
 
-def linear_program(mu, nu):
+def linear_program(mu, nu, p=1):
     n, m = len(mu.points), len(nu.points)
     marginals = np.vstack([np.kron(np.eye(n), np.ones(m)), np.kron(np.ones(n), np.eye(m))])
-    costs = cdist(mu.points, nu.points).ravel()
-    return optimize.linprog(costs, A_eq=marginals, b_eq=np.concatenate([mu.weights, nu.weights])).fun
+    costs = cdist(mu.points, nu.points).ravel() ** p
+    return optimize.linprog(costs, A_eq=marginals, b_eq=np.concatenate([mu.weights, nu.weights])).fun ** (1 / p)
 
 
 @pytest.mark.parametrize(("n", "m", "d"), [(7, 12, 3), (9, 4, 1), (1, 6, 2), (6, 1, 2), (15, 15, 8)])
@@ -46,6 +46,32 @@ def test_weighted_clouds_of_unequal_sizes(n, m, d, either_solver):
     assert dia.wasserstein(mu, nu) == pytest.approx(linear_program(mu, nu), rel=1e-9)
     assert dia.expr("wasserstein(ν, μ)", μ=mu, ν=nu) == pytest.approx(linear_program(mu, nu), rel=1e-9)
     assert dia.wasserstein(mu, mu) == pytest.approx(0, abs=1e-15)
+    assert dia.wasserstein(mu, nu, p=2.5) == pytest.approx(linear_program(mu, nu, 2.5), rel=1e-9)
+    assert dia.expr("wasserstein(ν, μ, p=2)", μ=mu, ν=nu) == pytest.approx(linear_program(mu, nu, 2), rel=1e-9)
+
+
+@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize(("p", "scale"), [(2, 1e-200), (2, 1e200), (7, 1), (100, 1e30)])
+def test_higher_orders_at_every_scale_and_beside_a_shared_far_point(d, p, scale, either_solver):
+    first, second = np.random.default_rng(0).random((2, 30, d))
+    far, expected = np.full((1, d), 1e10), assignment(first, second, p) * (30 / 31) ** (1 / p)
+    mu, nu = scale * np.vstack([first, far]), scale * np.vstack([far, second] * 3)
+    assert dia.wasserstein(mu, nu, p) / scale == pytest.approx(expected, rel=1e-10)
+    assert dia.wasserstein(mu, np.vstack([mu[::-1]] * 3), p) == 0  # a rounding of the masses would count for its root
+
+
+@pytest.mark.parametrize("p", [0.5, np.inf, np.nan, 101])
+def test_an_order_out_of_range_is_refused(p):
+    with pytest.raises(dia.InputError, match="from 1 to 100"):
+        dia.wasserstein([0, 1], [2], p)
+
+
+def test_an_order_is_checked_in_the_language_and_may_be_swept():
+    with pytest.raises(dia.CheckError, match=r"from 1 to 100, but is 0\.5"):
+        dia.expr("wasserstein(cloud([0, 1]), cloud([2]), p=0.5)")
+    model = dia.loads("param p : R  let context = cloud([1, 3])  map main = id")
+    observe = {"w": "wasserstein(μ, cloud([0]), p)"}
+    assert dia.sweep(model, {"p": [1, 2]}, observe)["w"][:, -1] == pytest.approx([2, 5**0.5])
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e8, 1), (0, 1e-200), (0, 1e200), (1, 1e-9)])
@@ -180,7 +206,7 @@ def test_a_batch_counts_neither_queries_nor_padding_and_keeps_faults_apart():
     doubled = build.table(token, build.apply(ops.MULTIPLY, build.at(incoming, token), build.constant(2)))
     nodes = [
         make(ops.CLUSTERS, (CONTEXT, incoming, build.constant(1))),
-        make(ops.WASSERSTEIN, (CONTEXT, incoming, CONTEXT, doubled)),
+        make(ops.WASSERSTEIN, (CONTEXT, incoming, CONTEXT, doubled, build.constant(1))),
     ]
     values = Evaluator(np.float64, {}, Settings()).evaluate(nodes, {CONTEXT: carrier, incoming: table})
     np.testing.assert_allclose(values, [[2, 1, np.nan], [1.5, 0.5, np.nan]])
