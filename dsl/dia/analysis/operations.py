@@ -11,6 +11,7 @@ import numpy as np
 from dia.analysis import bounds, curves
 from dia.analysis.bounds import Bound, count, opaque, summed, times, transformed
 from dia.analysis.entrywise import Quantity, entrywise, norm, number, radially
+from dia.analysis.matrices import of_matrix
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, number_of
@@ -115,15 +116,22 @@ def _plain(node: Node, operands: list[Bound]) -> Bound:
             return _bilinear(shape, *operands)
         case ops.SOLVE if len(shape) == 1 and (matrix := _array(a)) is not None and np.linalg.slogdet(matrix)[0]:
             return transformed(np.linalg.inv(matrix), operands[1], shape)
-        case ops.SQRTM:  # its squared norm is the trace of A; at a singular A it has no finite slope
-            radius = math.sqrt(times(count(shape[:1]) ** 0.5, a.radius))
-            return bounds.unknown(shape, operands).within(-radius, radius, radius)
+        case ops.CUMSUM if (size := count(shape)) <= _WIDEST_MATRIX:
+            return transformed(np.tri(int(size)), a, shape)
+        case ops.CUMSUM:
+            return opaque(shape, [a], times(count(shape), a.radius), summed((count(shape), a.slopes)))
+        case ops.SORTED_BY:
+            return bounds.either(some := a.as_atom(), some, operands[1:])
+        case ops.ARGMAX:
+            return bounds.unknown(shape, operands).within(0, count(a.shape) - 1)
+        case ops.TIES:
+            return Bound(shape, {})
         case ops.SUM:
             size = count(a.shape)
             total = opaque((), [a], times(math.sqrt(size), a.radius), summed((math.sqrt(size), a.slopes)))
             sizes = np.array([[1 if size == math.inf else size], [size]])
             return total.within(*curves.product(sizes, np.array([[a.low], [a.high]])).ravel().tolist())
-        case ops.LARGEST | ops.SMALLEST | ops.RESHAPE | ops.TRANSPOSE:
+        case ops.LARGEST | ops.SMALLEST | ops.SORT | ops.RESHAPE | ops.TRANSPOSE:
             return a.as_atom(shape)
         case ops.DIAG:
             return opaque(shape, [a], a.radius, a.slopes)
@@ -146,7 +154,7 @@ def _plain(node: Node, operands: list[Bound]) -> Bound:
             return bounds.unknown(shape, operands).within(0, 1)
         case ops.ATAN2:
             return bounds.unknown(shape, operands).within(-math.pi, math.pi)
-    return bounds.unknown(shape, operands)
+    return of_matrix(node, a) or bounds.unknown(shape, operands)
 
 
 def _picked(node: Node, array: Bound, place: Bound) -> Bound:

@@ -49,6 +49,11 @@ _NOTATIONS = {
     ("norm", 1): r"\left\| {} \right\|",
     ("abs", 1): r"\left| {} \right|",
     ("floor", 1): r"\left\lfloor {} \right\rfloor",
+    ("det", 1): r"\det\left( {} \right)",
+    ("logdet", 1): r"\log \det\left( {} \right)",
+    ("trace", 1): r"\operatorname{{tr}}\left( {} \right)",
+    ("wasserstein", 2): r"W_1\left( {}, {} \right)",
+    ("wasserstein", 3): r"W_{{{2}}}\left( {0}, {1} \right)",
     ("sqrt", 1): r"\sqrt{{{}}}",
 }
 

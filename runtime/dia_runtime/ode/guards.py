@@ -19,6 +19,8 @@ from dia_runtime.ir.size import known
 from dia_runtime.ir.traits import REALS, Function, Jump
 
 _HIGH_POWER = 16
+_ORDERING = ops.SORT, ops.SORTED_BY, ops.ARGMAX
+_LEAST_GAP = 1e-3
 
 
 class Feature(Enum):
@@ -60,13 +62,19 @@ def guards_of(ode: Node) -> dict[Around, list[Guard]]:
 
 def _guards(node: Node) -> Iterator[Guard]:
     op, args = node.op, node.args
-    if op in (ops.MAXIMUM, ops.MINIMUM, ops.ABS) or (args and op.operand(0).jump is Jump.ORDER):
-        yield _switch(*args)
-    elif op in (ops.LARGEST, ops.SMALLEST) and args[0].shape in [(2,), (3,)]:
+    if op in (ops.LARGEST, ops.SMALLEST, *_ORDERING) and args[-1].shape in [(2,), (3,)]:
         entries = [
-            build.apply(ops.INDEX, args[0], build.constant(k), attribute=0) for k in range(*known(args[0].shape))
+            build.apply(ops.INDEX, args[-1], build.constant(k), attribute=0) for k in range(*known(args[-1].shape))
         ]
         yield from itertools.starmap(_switch, itertools.combinations(entries, 2))
+    elif op in _ORDERING:
+        yield from map(_switch, _gaps(build.apply(ops.SORT, args[-1]), only_last=op is ops.ARGMAX))
+    elif op in (ops.EIGVALSH, ops.SVDVALS):
+        yield from _of_spectrum(node)
+    elif op in (ops.INV, ops.SOLVE, ops.LOGDET):
+        yield Guard(Feature.POLE, build.apply(ops.DET, args[0]))
+    elif op in (ops.MAXIMUM, ops.MINIMUM, ops.ABS) or (args and op.operand(0).jump is Jump.ORDER):
+        yield _switch(*args)
     elif op is ops.NORM and args[0].shape == (1,):
         yield _switch(build.apply(ops.SUM, *args))
     elif op is ops.ATAN2:
@@ -101,6 +109,24 @@ def _threshold(integral: Node) -> Node:
     else:
         least = [build.integral(Reduction.MIN, *pool) for pool in pools]
     return build.apply(ops.DIVIDE, build.apply(ops.ADD, *least), build.constant(2))
+
+
+def _gaps(ordered: Node, only_last: bool = False) -> Iterator[Node]:
+    """Between neighbours in a sorted vector, if it has any. Where two entries change places, a gap touches 0."""
+    (size,) = known(ordered.shape)
+    if count := min(size - 1, 1 if only_last else size):
+        starts = map(build.constant, (size - count, size - count - 1))
+        sides = [build.apply(ops.SLICE, ordered, start, shape=(count,), attribute=(0, 1)) for start in starts]
+        yield build.apply(ops.SUBTRACT, *sides)
+
+
+def _of_spectrum(values: Node) -> Iterator[Guard]:
+    """Values may be equal all along, as those of outer(x, x) are. A floor keeps their rounding from being watched."""
+    if values.op is ops.SVDVALS:  # the last has a kink at 0
+        values = build.apply(ops.CONCAT, values, build.constant(0))
+    floor = build.apply(ops.MULTIPLY, build.constant(_LEAST_GAP), build.apply(ops.NORM, values))
+    for gaps in _gaps(values):
+        yield _switch(build.apply(ops.MAXIMUM, build.apply(ops.ABS, gaps), floor))
 
 
 def _of_power(base: Node, exponent: Node) -> Iterator[Guard]:
