@@ -57,7 +57,7 @@ def _power_mean(routes: Array, p: float) -> float:
     """(Σ mass · lengthᵖ)^(1/p) of a row of masses and a row of lengths, with no power out of range."""
     masses, lengths = routes[0], np.where(routes[0] > 0, routes[1], 0)
     unit = 2.0 ** (int(np.frexp(lengths.max(initial=0))[1]) - 1)
-    return unit * float(masses @ (lengths / unit) ** p) ** (1 / p)
+    return float(unit * (masses @ (lengths / unit) ** p) ** (1 / p))
 
 
 def _lower_half(sources: Array, supply: Array, targets: Array, demand: Array) -> Array:
