@@ -1,4 +1,4 @@
-"""Exact flows: `ode` nodes, integrated by DOP853 with the error of every coordinate under control."""
+"""Exact flows: `ode` nodes, integrated by DOP853 or, where stiff, by Radau, with the error of every coordinate under control."""
 
 from __future__ import annotations
 
@@ -20,4 +20,4 @@ def solve(evaluator: Executor, node: Node, scope: Scope) -> Array:
         while integration.fraction < 1:
             integration.advance()
             task.done = integration.fraction
-    return system.states(integration.points_at(1.0))[-1]
+    return system.result(integration.points_at(1.0))

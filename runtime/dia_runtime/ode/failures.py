@@ -11,6 +11,7 @@ from dia_runtime.errors import GAVE_UP
 from dia_runtime.executor import Executor
 from dia_runtime.ir.node import Node
 from dia_runtime.ode.integration import STEP_BUDGET, Failure, Integration, Reason
+from dia_runtime.ode.stiffness import MOST_COUPLED
 from dia_runtime.ode.system import System
 from dia_runtime.values import Scope
 
@@ -23,11 +24,12 @@ _WORDS = {
     Reason.BLOW_UP: "its path blows up",
     Reason.SINGULARITY: "its velocity grows without bound",
     Reason.BUDGET: f"its path needs more than the budget of {STEP_BUDGET:,} steps",
+    Reason.SIZE: f"the flow is stiff, and implicit steps take at most {MOST_COUPLED:,} coordinates that interact",
     Reason.RESOLUTION: "its path needs shorter steps than the depth has digits for",
 }
-_GIVING_UP = (Reason.SINGULARITY, Reason.BUDGET, Reason.RESOLUTION)  # the flow may well exist
+_GIVING_UP = (Reason.SINGULARITY, Reason.BUDGET, Reason.SIZE, Reason.RESOLUTION)  # the flow may well exist
 _TOO_SLOW = [
-    "the velocity may be stiff, jump back and forth, or lose its digits to rounding",
+    "the velocity may oscillate, jump back and forth, or lose its digits to rounding",
     "try a shorter range, a larger rtol, or fixed steps: flow(v, h, k) or rk4(v, h, k)",
 ]
 HINTS = {
@@ -36,6 +38,10 @@ HINTS = {
     Reason.BLOW_UP: ["the flow doesn't exist beyond this depth"],
     Reason.SINGULARITY: ["soften the singularity, as in 1 / (r + ε) for 1 / r"],
     Reason.BUDGET: _TOO_SLOW,
+    Reason.SIZE: [
+        f"explicit steps are held back by stability, and the end is over {STEP_BUDGET:,} of them away",
+        "try a shorter range, or fewer tokens: a cluster that has formed can go on as one token with its weight",
+    ],
     Reason.RESOLUTION: _TOO_SLOW,
 }
 

@@ -1,6 +1,7 @@
 """Chooses the steps of an `ode`, and finds the points that it can't follow.
 
 A step is accepted if its error is within the `Tolerance`, and the `Watch` finds nothing between its samples.
+`Stiffness` says whether it is explicit or implicit.
 """
 
 from __future__ import annotations
@@ -11,8 +12,11 @@ import attrs
 import numpy as np
 
 from dia_runtime.ir.array_forms import Array
+from dia_runtime.ode.implicit import IMPLICIT_ORDER, ImplicitStep
 from dia_runtime.ode.poles import Poles, diverges
-from dia_runtime.ode.step import ORDER, Step
+from dia_runtime.ode.radau import Unsolved
+from dia_runtime.ode.step import ORDER, Step, Stride
+from dia_runtime.ode.stiffness import Stiffness
 from dia_runtime.ode.system import System
 from dia_runtime.ode.tolerance import Tolerance
 from dia_runtime.ode.watch import Watch
@@ -21,6 +25,7 @@ STEP_BUDGET = 100_000
 _WINDOW = 1_000  # steps between two looks at the pace
 _LONGEST_STEP = 1 / 32  # of the range, where the velocity reads the depth, in ways that the watch may not know
 _SHRINK, _GROW = 0.2, 10  # the most that one step differs from the one before
+_IMPLICIT_TRIES = 12
 # Following padding to a failure takes hundreds of steps. After a few failures, padding that needs short steps is lost.
 _PADDING_FAILURES, _PADDING_STEP = 3, 1e-3
 
@@ -31,6 +36,7 @@ class Reason(Enum):
     BLOW_UP = "a point goes to infinity at a finite depth"
     SINGULARITY = "a velocity does, though its point doesn't"
     BUDGET = "the end is too many steps away"
+    SIZE = "the flow is stiff, and too large for implicit steps"
     RESOLUTION = "even the shortest step is unstable"
 
 
@@ -56,12 +62,13 @@ class Integration:
 
     def __init__(self, system: System) -> None:
         self.system, self.tolerance = system, Tolerance(system)
-        self.watch = Watch(system, self.tolerance)
+        self.watch, self.stiffness = Watch(system, self.tolerance), Stiffness(system, self.tolerance)
         self.fraction, self.points = 0.0, system.initial
         self._slope: Array | None = None  # the velocities at `points`
-        self._last: Step | None = None
+        self._last: Stride | None = None
         self._size = self._first_size()
         self._wary_until = 0.0  # steps don't grow before the end of one that was refused
+        self._growth: float = _GROW  # and then only gently at first: an error that is noise gives no warning
         self._limits = np.zeros(system.lost.shape)  # how near each row last came to refusing a step
         self._strain = np.zeros(system.lost.shape)  # the sum of those, since the last look at the pace
         self._poles = Poles(self.points.shape)
@@ -118,6 +125,10 @@ class Integration:
         if self._slope is None:
             self._slope = self._velocity(self.fraction, self.points)
             system.scale_depth(self._slope)
+        if self.stiffness.is_implicit and (implicit := self._implicit_step()):
+            return self._accept(implicit)
+        if isinstance(self._last, ImplicitStep):
+            self._slope = self._velocity(self.fraction, self.points)
         while True:
             size = max(min(self._size, self._longest), 4 * np.spacing(self.fraction))
             end = min(self.fraction + size, 1.0)
@@ -140,12 +151,50 @@ class Integration:
                     return self._failure(Reason.OVERFLOW, refusing)
                 if self._is_impatient(size, refusing):
                     return self._failure(Reason.BUDGET, refusing)
-            self._size, self._wary_until = size * factor, end
-        self._size = size * (min(factor, 1) if self.fraction < self._wary_until else factor)
-        self.fraction, self.points, self._slope, self._last = end, step.end, step.last_slope, step
+            self._shorten(size, factor)
+        self._lengthen(size, factor)
+        return self._accept(step)
+
+    def _implicit_step(self) -> ImplicitStep | None:
+        """None after some refusals. Explicit steps then deal with the jump or the fault that is in the way."""
+        for _ in range(_IMPLICIT_TRIES):
+            size = min(self.fraction + min(self._size, self._longest), 1.0) - self.fraction
+            if size <= 16 * self.system.resolution(self.fraction).min():
+                break
+            try:
+                step = self.stiffness.step(self._velocity, self.fraction, size, self.points, self._last)
+            except (Unsolved, _Fault):
+                self._shorten(size, 0.5)
+                continue
+            factor = self._factor(step, step.error / self.tolerance.allowance(step), step.noise, IMPLICIT_ORDER)
+            self._strain += np.minimum(self._limits, 1)
+            if self._limits.max() < 1:
+                self._lengthen(size, min(factor, step.room))
+                return step
+            self._shorten(size, factor)
+        self.stiffness.give_way()
+        return None
+
+    def _shorten(self, refused: float, factor: float) -> None:
+        self._size, self._wary_until, self._growth = refused * factor, self.fraction + refused, 1.0
+
+    def _lengthen(self, accepted: float, factor: float) -> None:
+        if self.fraction >= self._wary_until:
+            self._growth = min(1.5 * self._growth, _GROW)
+        self._size = accepted * min(factor, self._growth)
+
+    def _accept(self, step: Stride) -> Failure | None:
+        self.fraction, self.points = min(step.fraction + step.size, 1.0), step.end
+        self._slope, self._last = step.last_slope, step
         self.tolerance.record(step)
         self._steps += 1
-        return self._check_poles(step) or (self._check_pace() if self._steps % _WINDOW == 0 and end < 1 else None)
+        failure = self._check_poles(step)
+        if failure or self.fraction == 1:
+            return failure
+        self.stiffness.record(step, self._longest)
+        if self.stiffness.is_stuck(self.fraction, self._budget):
+            return self._failure(Reason.SIZE, ~self.system.idle & ~self.system.lost)
+        return self._check_pace() if self._steps % _WINDOW == 0 else None
 
     def _velocity(self, fraction: float, points: Array) -> Array:
         velocity = self.system.velocity(fraction, points)
@@ -169,10 +218,13 @@ class Integration:
         if stairs.any():  # unless the velocity is meant to jump there
             tolerance.allow(stairs * ~self.watch.may_jump(step)[..., None])
             excess = tolerance.excess(step)
+        return self._factor(step, excess, tolerance.noise(step), ORDER)
+
+    def _factor(self, step: Stride, excess: Array, noise: Array, order: int) -> float:
         self._limits = excess.max(-1)
-        factor = 0.9 * self._limits.max() ** (-1 / ORDER)
+        factor = 0.9 * self._limits.max() ** (-1 / order)
         if self._limits.max() < 1:
-            hidden = self.watch.excess(step)
+            hidden = self.watch.excess(step, noise)
             self._limits, room = np.maximum(self._limits, hidden), hidden.max() ** -0.5
             factor = min(factor, room if room > 1 else 0.6 * room)
         return float(np.clip(factor, _SHRINK, _GROW))
@@ -181,7 +233,7 @@ class Integration:
         is_tired = self._padding_failures >= _PADDING_FAILURES and size < _PADDING_STEP
         return is_tired and not (refusing & ~self.system.padding).any()
 
-    def _check_poles(self, step: Step) -> Failure | None:
+    def _check_poles(self, step: Stride) -> Failure | None:
         poles = self._poles.reached(step, self.system.resolution(self.fraction))
         if poles is None:
             return None
@@ -202,8 +254,10 @@ class Integration:
             return self._failure(Reason.BUDGET, slowest if (slowest & system.padding).any() else moving)
         needed = self._steps + (1 - self.fraction) / pace
         is_steady, is_growing = abs(pace - before) <= 0.01 * pace, pace > 2 * before
+        # A metastable flow slows down at each of its events, but these come ever more seldom.
+        is_growing |= self.stiffness.has_paid and pace * _WINDOW > self.fraction / 5
         if needed > self._budget * (1 if is_steady else 100) and not is_growing:
-            return self._failure(Reason.BUDGET, slowest)
+            return self._failure(Reason.SIZE if self.stiffness.is_too_large else Reason.BUDGET, slowest)
         return None
 
     def _failure(self, reason: Reason, rows: Array) -> Failure:

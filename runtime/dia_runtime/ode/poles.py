@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from dia_runtime.ir.array_forms import Array
-from dia_runtime.ode.step import Step
+from dia_runtime.ode.step import Stride
 
 # Rates at which a speed grows, in e-folds for each least change of the depth.
 _NOTICED, _UNRESOLVED = 1e-7, 1 / 64
@@ -21,7 +21,7 @@ class Poles:
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._rate, self._quickening = np.zeros((2, *shape))
 
-    def reached(self, step: Step, resolution: Array) -> Array | None:
+    def reached(self, step: Stride, resolution: Array) -> Array | None:
         """Takes note of an accepted step. Gives the coordinates that it has brought to a pole, if there are any."""
         if step.size > 1e6 * resolution.max() and not self._rate.any():
             return None
@@ -33,6 +33,6 @@ class Poles:
         return poles if poles.any() else None
 
 
-def diverges(step: Step, travelled: Array) -> Array:
+def diverges(step: Stride, travelled: Array) -> Array:
     """Where a path at a pole goes to infinity: while its speed grows e-fold, it still moves by much."""
     return step.move / np.log(step.last_slope / step.first_slope) > 1e-3 * travelled

@@ -6,6 +6,7 @@ So only the method comes from SciPy, and `integration.py` chooses the steps.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -48,11 +49,29 @@ _ON_PATH = np.flatnonzero(np.abs(_WEIGHTS @ _TIMES**3 - _TIMES**4 / 4)[:_STAGES]
 _DEGREES = np.linalg.qr(np.vander(_TIMES[_ON_PATH], increasing=True))[0].T[3:]
 
 
-class Step:
-    """From the points `start` at `fraction`, with the velocities `slope`, to the points `end` at `fraction + size`.
+class Stride(ABC):
+    """A step of either method, from the points `start` at `fraction` to the points `end` at `fraction + size`.
 
     `length` (batch, 1, 1) is its extent in depth. All other arrays are like the points.
     """
+
+    fraction: float
+    size: float
+    length: Array
+    start: Array
+    end: Array
+    first_slope: Array
+    last_slope: Array
+    move: Array  # how far each coordinate would get at its top speed
+    error: Array
+
+    @abstractmethod
+    def at(self, velocity: Velocity, fraction: float) -> Array:
+        """The points at a fraction of the range that lies within the step."""
+
+
+class Step(Stride):
+    """An explicit step. `slope` has the velocities at its start."""
 
     def __init__(self, velocity: Velocity, fraction: float, size: float, span: Array, start: Array, slope: Array):
         self.fraction, self.size, self.length, self.start = fraction, size, size * span[:, None, None], start
@@ -76,7 +95,6 @@ class Step:
         self.error = np.abs(self.length) * self.ripple * self.roughness * caution
 
     def at(self, velocity: Velocity, fraction: float) -> Array:
-        """The points at a fraction of the range that lies within the step."""
         self._take_stages(velocity, len(_TIMES))
         return self._moved(_INTERPOLANT((fraction - self.fraction) / self.size))
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import math
 
 import numpy as np
 
 from dia_runtime.executor import Executor
 from dia_runtime.ir import build
+from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.block import block_of
-from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, carrier_of, level, tokens
+from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, bound, carrier_of, level, tokens
 from dia_runtime.ir.size import known
-from dia_runtime.values import Carrier, Scope
+from dia_runtime.ir.walk import ordered
+from dia_runtime.values import Carrier, Scope, converted
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _TINY = 1e-320
@@ -27,6 +31,7 @@ class System:
 
     def __init__(self, evaluator: Executor, node: Node, scope: Scope) -> None:
         self.evaluator, self.node, self.scope, self.parts = evaluator, node, scope, Loop.of(node)
+        self._given = evaluator, scope
         self.reads_depth = any(self.parts.step in update.free for update in self.parts.updates)
         batch = max(_batch_of(scope[capture]) for capture in block_of(node).captures if capture is not ABSENT)
         self.start, self.stop = (
@@ -42,7 +47,7 @@ class System:
         self._shapes = [(batch, *self._axes(state), *known(state.shape)) for state in self.parts.states]
         self.first_rows = math.prod(self._shapes[0][1:-1])
 
-        initial = self._stacked(evaluator.started(node, scope))
+        initial = self._stacked(evaluator.started(node, scope), batch)
         weights = np.concatenate(list(map(self._weights, self.parts.states, self._shapes)), axis=1)
         self.padding = weights == 0
         self.lost = ~(np.isfinite(initial).all(-1) & self.has_range[:, None])
@@ -60,9 +65,31 @@ class System:
 
     def with_padding(self) -> System:
         """The same system from its start, in which the padding moves too."""
-        system = System(self.evaluator, self.node, self.scope)
+        system = System(self._given[0], self.node, self._given[1])
         system.idle = np.broadcast_to((self.span == 0)[:, None], self.lost.shape)
         return system
+
+    @functools.cached_property
+    def reads_tokens(self) -> bool:
+        """Whether a row's velocity may depend on another row."""
+        state = self.parts.states[0]
+        return state.kind is Kind.TABLE and any(
+            variable.op is ops.TOKEN and carrier_of(variable) is carrier_of(state)
+            for node in ordered(self.parts.updates)
+            if state in node.free and node.op is not ops.TABLE
+            for variable in bound(node)
+        )
+
+    def widen(self) -> None:
+        """Computes the velocity in float64 from now on: in long steps, the rounding of float32 would swamp the path."""
+        if self.evaluator.dtype != np.float64:
+            self.evaluator = copy.copy(self.evaluator)
+            self.evaluator.dtype = np.dtype(np.float64)
+            self.scope = {node: converted(value, _widened) for node, value in self.scope.items()}
+
+    def result(self, points: Array) -> Array:
+        """The ode's value, in the precision of the run."""
+        return self.states(points)[-1].astype(self._given[0].dtype, copy=False)
 
     def lose(self, rows: Array) -> None:
         """A vital row takes its whole run with it: following each of the others to its own end could take minutes."""
@@ -92,10 +119,10 @@ class System:
         """The points as the evaluator takes them. Lost rows are NaN, except that padding goes to the origin."""
         points = points.astype(self.evaluator.dtype)
         if self.lost.any():
-            points[self.lost] = np.where(self.padding[self.lost], 0, np.nan)[:, None]
+            np.copyto(points, np.where(self.padding, 0, np.nan)[..., None], where=self.lost[..., None])
         parts = points[:, : self.first_rows], points[:, self.first_rows :]
         return [
-            np.ascontiguousarray(part[..., : shape[-1]]).reshape(shape)
+            np.ascontiguousarray(part[..., : shape[-1]]).reshape(len(points), *shape[1:])
             for part, shape in zip(parts, self._shapes, strict=False)
         ]
 
@@ -111,24 +138,26 @@ class System:
             velocity += share * (self._velocity(self.evaluator, other, points) - velocity)
         return velocity
 
+    def velocities(self, fraction: float, clouds: Array) -> Array:
+        """For many sets of points, along a first axis. Those of a single run go as one batch."""
+        if len(self.span) > 1:
+            return np.array([self.velocity(fraction, points) for points in clouds])
+        return self.velocity(fraction, clouds[:, 0])[:, None]
+
     def _velocity(self, evaluator: Executor, depth: Array, points: Array) -> Array:
         updates = evaluator.updates(self.node, self.scope, np.array(depth), self.states(points))
-        velocity = self._stacked(updates)
-        velocity[self.idle | self.lost] = 0
+        velocity = self._stacked(updates, len(points))
+        if (standing := self.idle | self.lost).any():
+            np.copyto(velocity, 0, where=standing[..., None])
         return velocity
 
-    def _stacked(self, states: list[Array]) -> Array:
-        stacked = np.zeros(
-            (
-                len(self.span),
-                sum(math.prod(shape[1:-1]) for shape in self._shapes),
-                max(shape[-1] for shape in self._shapes),
-            )
-        )
+    def _stacked(self, states: list[Array], batch: int) -> Array:
+        rows = sum(math.prod(shape[1:-1]) for shape in self._shapes)
+        stacked = np.zeros((batch, rows, max(shape[-1] for shape in self._shapes)))
         parts = stacked[:, : self.first_rows], stacked[:, self.first_rows :]
         for part, state, shape in zip(parts, states, self._shapes, strict=False):
-            whole = state if state.shape == shape else np.broadcast_to(state, shape)
-            part[..., : shape[-1]] = whole.reshape(shape[0], -1, shape[-1])
+            whole = state if state.shape == (batch, *shape[1:]) else np.broadcast_to(state, (batch, *shape[1:]))
+            part[..., : shape[-1]] = whole.reshape(batch, -1, shape[-1])
         return stacked
 
     def _axes(self, state: Node) -> list[int]:
@@ -153,6 +182,10 @@ class System:
                 unweighted = (carrier.weights == 0).reshape(len(carrier.weights), *[1] * (weights.ndim - 2), -1)
                 along[..., : carrier.count] = np.where(unweighted, 0, along[..., : carrier.count])
         return weights.reshape(shape[0], -1)
+
+
+def _widened(value: Array) -> Array:
+    return value.astype(np.float64) if getattr(value, "dtype", None) == np.float32 else value
 
 
 def _batch_of(value: Array | Carrier) -> int:

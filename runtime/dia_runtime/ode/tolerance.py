@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from dia_runtime.ir.array_forms import Array
-from dia_runtime.ode.step import Step
+from dia_runtime.ode.step import Step, Stride
 from dia_runtime.ode.system import System
 
 _AT_REST = 1e-4  # of the way that a coordinate has come: a shorter move is allowed the error of one this long
@@ -22,33 +22,43 @@ class Tolerance:
 
     def __init__(self, system: System) -> None:
         self.system = system
-        limits = np.finfo(system.evaluator.dtype)
-        self.rounding, self._underflow = 2 * float(limits.eps), float(limits.tiny / limits.eps)
+        self.rounding = 0.0
+        self.follow_precision()
         self.rtol = max(system.evaluator.settings.rtol, 4 * self.rounding)
         self.travelled = np.zeros(system.initial.shape)
+        self.largest = np.zeros(system.initial.shape)  # that each coordinate has been
         self._moves = np.zeros((2, *system.initial.shape))  # in the last two steps
         self._starts_at_zero = system.initial == 0
         self._magnitude = self._typical = np.zeros((1, 1, 1))  # of each point, and of the median token, at its largest
-        self._noise = self._stair = np.zeros((1, 1, 1))  # in the velocity: as last measured, and for good
         self._random = np.random.default_rng(0)
         self._reach(system.initial)
 
-    def record(self, step: Step) -> None:
+    def follow_precision(self) -> None:
+        """Takes the rounding of the system's evaluator, and forgets the noise of any other."""
+        limits = np.finfo(self.system.evaluator.dtype)
+        if self.rounding != 2 * float(limits.eps):
+            self.rounding, self._underflow = 2 * float(limits.eps), float(limits.tiny / limits.eps)
+            self._noise = self.stair = np.zeros((1, 1, 1))  # in the velocity: as last measured, and for good
+
+    def record(self, step: Stride) -> None:
         """Takes note of a step that was accepted."""
         self.travelled += np.abs(step.end - step.start)
         self._moves = np.stack([self._moves[-1], step.move])
         self._noise = self._noise / 4
         self._reach(step.end)
 
-    def floor(self, step: Step) -> Array:
+    def floor(self, step: Stride) -> Array:
         """The error that is allowed even where nothing moves."""
         size = np.maximum(np.abs(step.start), np.abs(step.end))
         at_rest = np.minimum(_AT_REST * self.travelled, size + _NEGLIGIBLE * self.travelled) + self._unscaled
         return self.rtol * at_rest + self.rounding * size + self._underflow
 
-    def noise(self, step: Step) -> Array:
+    def allowance(self, step: Stride) -> Array:
+        return self.rtol * np.maximum(step.move, self._moves.max(0)) + self.floor(step)
+
+    def noise(self, step: Stride) -> Array:
         """The error that comes from rounding in the velocity. Shorter steps would only add up to the same."""
-        noise = np.abs(step.length) * self._stair
+        noise = np.abs(step.length) * self.stair
         if self._noise.any():
             noise = noise + np.minimum(np.abs(step.length) * self._noise, self._plausible_noise(step))
         return noise
@@ -58,7 +68,7 @@ class Tolerance:
         # No step is short enough for a jump in the velocity, which can only be placed to the rounding of the depth.
         jump = self.system.resolution(step.fraction) * np.abs(self.system.span[:, None, None]) * step.variation
         error = np.where(np.abs(step.length) * step.ripple < self.noise(step) + jump, 0, step.error)
-        excess = error / (self.rtol * np.maximum(step.move, self._moves.max(0)) + self.floor(step))
+        excess = error / self.allowance(step)
         return np.where(np.isfinite(step.move + step.end), excess, np.inf)
 
     def measure_noise(self, step: Step, excess: Array) -> bool:
@@ -88,20 +98,21 @@ class Tolerance:
 
     def allow(self, stairs: Array) -> None:
         """Takes jumps of these heights for noise from now on."""
-        self._stair = np.maximum(self._stair, 4 * stairs)
+        self.stair = np.maximum(self.stair, 4 * stairs)
 
     def jitter(self) -> Array:
         """Random numbers between 1/2 and 1, of either sign."""
         uniform = self._random.uniform(-0.5, 0.5, self.travelled.shape)
         return uniform + np.copysign(0.5, uniform)
 
-    def _plausible_noise(self, step: Step) -> Array:
+    def _plausible_noise(self, step: Stride) -> Array:
         """More than this isn't noise, however the velocity answers to rounding: at a tie, it may jump."""
         own = _largest(self.rtol * (step.move + _AT_REST * self.travelled))
         return own + self.rounding * np.maximum(self._magnitude, self._typical)
 
     def _reach(self, points: Array) -> None:
-        system, own = self.system, _largest(np.abs(points))
+        system, sizes = self.system, np.abs(points)
+        self.largest, own = np.maximum(self.largest, sizes), _largest(sizes)
         counted = system.is_source & ~system.lost & (own[..., 0] > 0)
         ordered = np.sort(np.where(counted, own[..., 0], 0), axis=-1)
         median = ordered[np.arange(len(own)), -1 - counted.sum(-1) // 2]

@@ -30,7 +30,7 @@ from dia_runtime.ir.node import Loop, Node, Reduction, level, make, tokens
 from dia_runtime.ir.order import Order, running_order
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.ode.guards import Around, Feature, Guard, guards_of
-from dia_runtime.ode.step import Step
+from dia_runtime.ode.step import Stride
 from dia_runtime.ode.system import System
 from dia_runtime.ode.tolerance import Tolerance
 
@@ -45,16 +45,16 @@ class Watch:
             _tests[system.node] = _Test(system.node)
         self._test = _tests[system.node]
 
-    def excess(self, step: Step) -> Array:
-        """For each row (batch, rows), 1 or more if the step is too long."""
+    def excess(self, step: Stride, noise: Array) -> Array:
+        """For each row (batch, rows), 1 or more if the step is too long. `noise` is the rounding in its end."""
         is_resolved = step.size > 16 * self.system.resolution(step.fraction)[..., 0]
-        return self._largest(self._test.excesses, step) * is_resolved
+        return self._largest(self._test.excesses, step, noise) * is_resolved
 
-    def may_jump(self, step: Step) -> Array:
+    def may_jump(self, step: Stride) -> Array:
         """For each row, whether its velocity has cause to jump in the step."""
-        return self._largest(self._test.jumps, step) >= 1
+        return self._largest(self._test.jumps, step, self.tolerance.noise(step)) >= 1
 
-    def _largest(self, graph: _Graph, step: Step) -> Array:
+    def _largest(self, graph: _Graph, step: Stride, noise: Array) -> Array:
         system, test, tolerance = self.system, self._test, self.tolerance
         excess = np.zeros(system.lost.shape)
         if not graph.roots:
@@ -64,7 +64,7 @@ class Watch:
         share = np.clip(16 * resolution / step.size, tolerance.rounding**0.25, 1 / 8)
         inward = share * step.length
         blur = (
-            100 * (tolerance.floor(step) + tolerance.noise(step))
+            100 * (tolerance.floor(step) + noise)
             + 1e-5 * step.move
             + 32 * tolerance.rounding / share * np.abs(step.start)
         )

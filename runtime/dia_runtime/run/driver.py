@@ -134,5 +134,5 @@ class Run(ABC):
                 while integration.fraction < fraction:
                     self.check_flow(stage, system, integration.advance(), steps := steps + 1)
                     task.done = integration.fraction
-                (table,) = system.states(integration.points_at(fraction))
+                table = system.result(integration.points_at(fraction))
                 yield self.settled(stage, stage.result, table, scope, f"depth {system.depth(fraction)[0]:.6g}")
