@@ -161,7 +161,7 @@ def test_the_programs_use_the_whole_language():
     cases += [noisy_case(random.Random(seed))[0] for seed in range(10)]
     words = {word for case in cases for word in damage.TOKEN.findall(case.text)}
     names = {*BUILTINS, "stack", "ode", "logmeanexp", "weighted", "dim", "param", "memory"} - {"_velocity"}
-    names |= {"noise", "common_noise"}
+    names |= {"noise", "common_noise", "top", "median", "quantile"}
     with evaluation(budget=1000):
         scope = prelude()
     while scope is not BUILTINS:

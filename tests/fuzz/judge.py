@@ -57,18 +57,18 @@ def difference(way, found, expected, allowed):
     )
 
 
-def merged(tokens, by_position=True):
-    """The measure with copies of a token as one, and for each token its place there: -1 for padding."""
+def merged(tokens, by_position=True, apart=False):
+    """The measure with copies of a token as one, unless kept `apart`, and each token's place there: -1 for padding."""
     count = len(tokens.points)
     weights = np.ones(count) if tokens.weights is None else tokens.weights
     positions = np.arange(count) if tokens.positions is None else tokens.positions
     real = weights > 0
-    keys = np.column_stack([tokens.points.astype(float), positions * by_position])[real]
+    keys = np.column_stack([np.arange(count) * apart, tokens.points.astype(float), positions * by_position])[real]
     distinct, inverse = np.unique(keys, axis=0, return_inverse=True)
     places = np.full(count, -1)
     places[real] = inverse.ravel()
     masses = np.bincount(places[real], weights[real]) / weights.sum()
-    return Measure.of(distinct[:, :-1], masses, distinct[:, -1]), places
+    return Measure.of(distinct[:, 1:-1], masses, distinct[:, -1]), places
 
 
 def parted(case, draws):
@@ -155,8 +155,9 @@ class Trial(Runs):
     def expect(self, seed):
         by_row, cancels = DISTURBANCES // 2 < seed < DISTURBANCES, seed == DISTURBANCES
         case = parted(self.case, np.random.default_rng(seed)) if by_row else self.case
-        context, places = merged(case.context, case.reads_positions)
-        given = {name: merged(tokens, case.reads_positions)[0] for name, tokens in case.memories.items()}
+        distinct = case.reads_positions, case.sees_tokens
+        context, places = merged(case.context, *distinct)
+        given = {name: merged(tokens, *distinct)[0] for name, tokens in case.memories.items()}
         given |= {name: np.array(value, float)[()] for name, value in case.values.items()}
         given["width"] = float(case.context.points.shape[1])
         queries = list(zip(case.queries.astype(float), case.query_positions.tolist(), strict=True))

@@ -1,5 +1,7 @@
 """A program with a state to run it on."""
 
+import re
+
 import attrs
 import numpy as np
 
@@ -33,6 +35,11 @@ class Case:
     memories: dict
     reads_positions: bool = True
     has_ode: bool = False
+
+    @property
+    def sees_tokens(self):
+        """Whether copies of a token are more to it than one token with their weight."""
+        return bool(re.search(r"\b(top|count)\b", self.text))
 
 
 def some_case(random):
@@ -118,7 +125,7 @@ def some_tokens(place, width, dtype, count, is_large=False):
         draws.standard_normal(count) * 2,
         np.arange(count) + 2.0**27,
     )
-    if draft.has_ode or place.chance(0.2 if is_large else 0.5):
+    if draft.has_ode or draft.sees_tokens or place.chance(0.2 if is_large else 0.5):
         return Tokens(points, weights, positions)
     most = ([1025, 1025, 65, 17] if is_large or place.chance(0.2) else [65, 65, 33, 9])[min(draft.nesting, 3)]
     total = max(count, place.one(*[n for n in COUNTS if n <= most and n * n * width < 10**7][-12:]))

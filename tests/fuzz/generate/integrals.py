@@ -9,6 +9,9 @@ WEIGHTS = ["1 / (1 + norm({x} - {y})^2)", "exp(tanh({a}))", "1 + {a}^2"]
 ROUGH_WEIGHTS = ["relu({a})", "abs({a})", "exp({a})", "(if {c} then 1 else 0)", "max(1 - norm({x} - {y}), 0)", "{a}"]
 CONDITIONS = ["{c}", "{c}", "norm({x} - {y}) < 1.5", "norm({x} - {y}) > 0"]
 
+KEYS = ["dot({x}, {y})", "-norm({x} - {y})", "{a}", "{a}", "floor({a})"]
+FRACTIONS = ["0", "1", "0.25", "0.3", "0.75", "0.9", "sigmoid({r})"]
+
 
 def measure(place, width=None, may_vary=False):
     """The text of a measure, its width, and the kind of map that may push it. None may if it moves with the query."""
@@ -21,6 +24,8 @@ def measure(place, width=None, may_vary=False):
     else:
         width, pushed_by = width or values.some_size(place), "any"
         text = fixed_measure(place, width)
+    if may_vary and place.depth >= 0 and place.chance(0.08):
+        return reweighed(place, text, width), width, None
     if pushed_by and place.depth >= 0 and place.chance(0.2):
         if may_vary and place.chance(0.3):
             z = place.draft.fresh("z")
@@ -28,6 +33,15 @@ def measure(place, width=None, may_vary=False):
             return f"push({z} => {moved}, {text})", width, None
         text = f"push({maps.some_map(place.closed().deeper(), width, width, pushed_by)}, {text})"
     return text, width, pushed_by
+
+
+def reweighed(place, text, width):
+    """`cloud(… for y in μ …)`, which may read no query."""
+    y = place.draft.fresh("y")
+    inside = place.closed().but(depth=1, nesting=3).knowing(y, (width,))
+    holes = holes_for(place.closed(), inside, y, width)
+    clauses = fill(clauses_of(inside), **holes)
+    return f"cloud({y if place.chance(0.5) else values.value(inside, (width,))} for {y} in {text}{clauses})"
 
 
 def fixed_measure(place, width):
@@ -40,7 +54,6 @@ def fixed_measure(place, width):
 
 
 def integral(place, shape):
-    draft = place.draft
     text, width, _ = measure(place, may_vary=True)
     if shape == (width,) and place.chance(0.15):
         return f"mean({text})"
@@ -49,35 +62,66 @@ def integral(place, shape):
     if shape == (width,) and width < 10 and place.chance(0.1):
         matrix = place.one("{C}", "inv(sqrtm({C} + eye({d})))", *["sqrtm({C})"] * (not place.smooth))
         return f"({matrix.format(C=f'cov({text})', d=width)} @ {values.leaf(place, shape)})"
+    if not shape and not place.smooth and place.chance(0.05):
+        place.draft.sees_tokens = True
+        return f"count({text})"
+    y, loop, inside = binder(place, text, width)
+    holes = holes_for(place, inside, y, width)
+    if inside.nesting < 3 and place.chance(0.1):
+        text, other, _ = measure(place)
+        _, second, inside = binder(inside, text, other)
+        loop, holes = f"{loop} {second}", holes_for(place, inside, y, width)
+    rough = not place.smooth
+    body = y if shape == (width,) and place.chance(0.3) else values.value(inside, shape)
+    if place.chance(0.08):
+        return special(place, width, shape, body, loop, holes)
+    clauses = fill(clauses_of(inside), **holes)
+    if not shape and rough and place.chance(0.06):
+        place.draft.sees_tokens = True
+        return f"count({body} {loop}{clauses})"
+    if place.chance(0.85 if clauses and not clauses.startswith(" softmax") else 0.2):
+        clauses += f" else {values.value(place.but(depth=place.depth - 2), place.one(shape, ()))}"
+    kind = place.one(*["mean"] * 10, *["logmeanexp"] * 2, *["max", "min", "max", "min", "median", "quantile"] * rough)
+    if kind == "quantile":
+        clauses += f", {fill(place.one(*FRACTIONS), **holes)}"
+    return f"{kind}({body} {loop}{clauses})"
+
+
+def binder(place, text, width):
+    """The token's name, the text of `for y in μ`, and the place inside."""
+    draft = place.draft
     y, t = draft.fresh("y"), draft.fresh("t")
     inside = place.knowing(y, (width,)).but(nesting=place.nesting + 1)
     draft.nesting = max(draft.nesting, inside.nesting)
     if place.chance(0.3):
         inside = inside.but(positions=(*inside.positions, t))
-    loop = f"for {f'({y}, {t})' if t in inside.positions else y} in {text}"
+    return y, f"for {f'({y}, {t})' if t in inside.positions else y} in {text}", inside
+
+
+def holes_for(place, inside, y, width):
     small = inside.but(depth=min(inside.depth, 2) - 1)
-    holes = {
+    return {
         "x": lambda: values.leaf(place, (width,)),
         "y": y,
         "s": inside.position,
         "A": lambda: constant(place, (2, width)),
         "r": lambda: number(place),
+        "k": lambda: place.one(1, 1, 2, 3),
         "a": lambda: values.value(small, ()),
         "c": lambda: values.condition(small),
     }
+
+
+def clauses_of(place):
+    """A template of the clauses before `else`."""
     rough = not place.smooth
-    body = y if shape == (width,) and place.chance(0.3) else values.value(inside, shape)
-    if place.chance(0.08):
-        return special(place, width, shape, body, loop, holes)
     clauses = f" if {place.one(*CONDITIONS)}" if rough and place.chance(0.3) else ""
+    if rough and place.chance(0.1):
+        place.draft.sees_tokens = True
+        clauses += f" top {{k}} by {place.one(*KEYS, *['{s}'] * bool(place.positions))}"
     clauses += f" weighted {place.one(*WEIGHTS, *ROUGH_WEIGHTS * rough)}" if place.chance(0.25) else ""
-    scores = SCORES * 2 + ROUGH_SCORES * rough + ["{r} * {s}", "({s} - {s}) / 2"] * 2 * bool(inside.positions)
-    clauses += f" softmax {place.one(*scores)}" if place.chance(0.45) else ""
-    clauses = fill(clauses, **holes)
-    if place.chance(0.85 if clauses and not clauses.startswith(" softmax") else 0.2):
-        clauses += f" else {values.value(place.but(depth=place.depth - 2), place.one(shape, ()))}"
-    kind = place.one(*["mean"] * 5, "logmeanexp", *["max", "min"] * rough)
-    return f"{kind}({body} {loop}{clauses})"
+    scores = SCORES * 2 + ROUGH_SCORES * rough + ["{r} * {s}", "({s} - {s}) / 2"] * 2 * bool(place.positions)
+    return clauses + (f" softmax {place.one(*scores)}" if place.chance(0.45) else "")
 
 
 def special(place, width, shape, body, loop, holes):

@@ -14,7 +14,7 @@ class Draft:
         self.statements, self.values, self.memories = [], {}, {}
         self.arrays, self.maps = {}, {}
         self.nesting = 0  # of integrals, which bounds the size of a state that is quick to run
-        self.reads_positions = self.has_ode = False
+        self.reads_positions = self.has_ode = self.sees_tokens = False
         self._numbers = itertools.count()
 
     def fresh(self, letter):
