@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,13 @@ from dia.check import draws, elaborate
 from dia.check.kinds import as_truth, heading, is_claim
 from dia.check.recipes import Given, Module, Term
 from dia.check.statements import Elaborator, unique
-from dia.check.values import Builtin, Closure, MapValue, MeasureValue
+from dia.check.values import Builtin, Closure, MapValue, MeasureValue, Operand
 from dia.passes.sequence import lowered_node
 from dia.passes.simplify import is_worth_stepping
 from dia.passes.simplify.repetition import counts_in
 from dia.syntax import tree
 from dia.syntax.parser import source_of
-from dia_runtime.errors import CheckError, Label, RunError
+from dia_runtime.errors import CheckError, Label, RunError, Span
 from dia_runtime.ir.node import Kind, Node
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.run.closed import array_of, measure_of
@@ -93,15 +94,22 @@ def expr(text: str, /, **values: object) -> Any:
     return evaluated(term_of(text, None, values), settings_of(values.values()))
 
 
-def evaluated(term: Term, settings: Settings | None = None, dtype: Any = None) -> Any:
+def evaluated(
+    term: Term, settings: Settings | None = None, dtype: Any = None, counted: Mapping[Node | str, int] | None = None
+) -> Any:
     """A `Map`, a `Function`, a `Measure`, an array, a float or a bool.
 
-    Without a `dtype`, it is float32 where the term reads measures from Python, and all of them are.
+    Without a `dtype`, it is float32 where the term reads measures from Python, and all of them are. `counted`
+    has the lengths of lists that an earlier attempt computed.
     """
     settings, name = settings or Settings(), _name_of(term.expression)
+
+    def checked(elaborator: Elaborator) -> tuple[Elaborator, Operand]:
+        elaborator.counted.update(counted or {})
+        return elaborator, elaborator.term(term)
+
     with elaborate.checking():
-        elaborator = Elaborator()
-        operand = elaborator.term(term)
+        elaborator, operand = checked(Elaborator())
         value = operand.value
         if isinstance(value, MapValue):
             return Map(term, name, settings, elaborate.type_in(elaborator, term))
@@ -116,11 +124,19 @@ def evaluated(term: Term, settings: Settings | None = None, dtype: Any = None) -
                     raise
                 return function
         if elaborator.unset_dims:
-            elaborator = elaborate.with_sizes(lambda elaborator: (elaborator, elaborator.term(term)))[0]
-            operand = elaborator.term(term)
+            elaborator, operand = elaborate.with_sizes(checked)
         value = as_truth(elaborator, operand, "this") if is_claim(operand.value) else operand.value
         node = value.settled().read() if isinstance(value, MeasureValue) else value
     assert isinstance(node, Node)
+    if waiting := elaborate.uncounted_in(elaborator, [node]):
+        count, span = waiting[0]
+        if not (length := int(_computed(elaborator, count, span, settings, dtype))):
+            raise RunError("no token counts, so this array would be empty", [Label(span)])
+        return evaluated(term, settings, dtype, {**(counted or {}), count: length})
+    return _computed(elaborator, node, operand.span, settings, dtype)
+
+
+def _computed(elaborator: Elaborator, node: Node, span: Span, settings: Settings, dtype: Any) -> Any:
     elaborate.check_complete(elaborator, [node])
     elaborate.check_memories(elaborator.inputs, elaborator.values, [node])
     if dtype is None:
@@ -129,7 +145,7 @@ def evaluated(term: Term, settings: Settings | None = None, dtype: Any = None) -
     measures = all_matched(elaborate.measures_read(elaborator.inputs, elaborator.values, [node]))
     check_positions(list(measures.values()))
     how, counts = (
-        ({**elaborator.values, **measures}, np.dtype(dtype), settings, [Label(operand.span)]),
+        ({**elaborator.values, **measures}, np.dtype(dtype), settings, [Label(span)]),
         counts_in(elaborator),
     )
     with within_memory():

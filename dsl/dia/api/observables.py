@@ -13,6 +13,7 @@ import numpy as np
 
 from dia.api.arguments import within_memory
 from dia.check import elaborate, maps
+from dia.check.integrals import tokens_of
 from dia.check.kinds import as_array, as_truth, is_claim
 from dia.check.recipes import Module, Term
 from dia.check.statements import Elaborator
@@ -102,10 +103,14 @@ class Framewise:
 
     def _compile(self, widths: tuple[int, ...], simplify: bool) -> Compiled:
         context, memory = self._start.context, self._start.memory
-        elaborator, roots = elaborate.with_sizes(
-            lambda elaborator: (elaborator, self._meaning(elaborator, self.term, *widths)),
-            {name: measure.points.shape[1] for name, measure in memory.items()},
-        )
+
+        def meant(elaborator: Elaborator) -> tuple[Elaborator, tuple[Node, ...]]:
+            elaborator.counted |= {name: tokens_of(measure) for name, measure in memory.items()}
+            elaborator.counted[CONTEXT] = tokens_of(context)
+            return elaborator, self._meaning(elaborator, self.term, *widths)
+
+        memory_widths = {name: measure.points.shape[1] for name, measure in memory.items()}
+        elaborator, roots = elaborate.with_sizes(meant, memory_widths)
         elaborate.check_complete(elaborator, roots)
         elaborate.check_memories(elaborator.inputs, [*elaborator.values, *memory], roots)
         measures = all_matched(elaborate.measures_read(elaborator.inputs, elaborator.values, roots), context)

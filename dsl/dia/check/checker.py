@@ -58,9 +58,10 @@ class Checker(ABC):
         self.is_noisy = False  # some noise has been met
         self.noises: dict[Hashable, int] = {}  # the number of each draw, by its address
         self.places: dict[Node, Span] = {}  # of integrals
-        # The length of `[… for y in μ]`, by its `count` integral or its carrier; and the integrals that it waits for.
-        self.counted: dict[Node, Size] = {}
-        self.uncounted: dict[Node, None] = {}
+        # The length of `[… for y in μ]`: by its `count` integral, its carrier, or the name of a memory.
+        self.counted: dict[Node | str, Size] = {}
+        self.carriers: dict[Node, Node] = {}  # what the context's will be, where that is known
+        self.uncounted: dict[Size, tuple[Node, Span]] = {}  # by the symbol that stands in for it until then
 
         self.results: dict[Hashable, Any] = {}
         self.signatures: dict[tuple[MapValue, Size | None], Any] = {}

@@ -193,18 +193,34 @@ def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span, a
     )
 
 
+def _symbols_in(nodes: Iterable[Node]) -> set[Symbol]:
+    sizes = {size for node in nodes for size in (*node.shape, *[node.attribute] * (node.op is ops.SIZE))}
+    return set[Symbol]().union(*map(symbols, sizes))
+
+
+def uncounted_in(elaborator: Elaborator, roots: Iterable[Node]) -> list[tuple[Node, Span]]:
+    """The lists whose length the graph needs and only a run can tell, each by its `count` integral."""
+    unknown = _symbols_in(ordered(roots)) if elaborator.uncounted else set()
+    return [waiting for size, waiting in elaborator.uncounted.items() if symbols(size) & unknown]
+
+
 def check_complete(elaborator: Elaborator, roots: Iterable[Node]) -> None:
     """Names the params and dims that the graph needs, and that have no value. Any graph passes here before it runs."""
     elaborator.check_draws()
-    params: dict[str, None] = {}
-    unknown: set[Symbol] = set()
-    for node in ordered(roots):
-        if node.op is ops.PARAM and not node.args and node.attribute not in elaborator.values:
-            params[node.attribute] = None
-        for size in (*node.shape, *[node.attribute] * (node.op is ops.SIZE)):
-            unknown |= symbols(size)
+    nodes = ordered(roots)
+    params = {node.attribute for node in nodes if node.op is ops.PARAM and not node.args}.difference(elaborator.values)
+    unknown = _symbols_in(nodes)
     if not (params or unknown or elaborator.guessed):
         return
+    if not params and (waiting := uncounted_in(elaborator, nodes)):
+        raise CheckError(
+            "only a run can tell how many rows this array has",
+            [Label(waiting[0][1])],
+            [
+                "here it must list a whole measure whose weights are given; for some of its tokens, use an integral",
+                "or keep every row, and choose in the body: [if … then y else 0 for y in μ]",
+            ],
+        )
     dims = {key[2]: symbol for key, symbol in elaborator.unset_dims.items()}
     unset = [key for key, given in elaborator.inputs.items() if given.node.op is ops.PARAM and not given.node.args]
     unset = [key for key in unset if key not in elaborator.values]

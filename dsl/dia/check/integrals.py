@@ -222,12 +222,12 @@ def _list(checker: Checker, over: Integral, parts: Integral, span: Span) -> Node
     if _count(parts).depth:
         hints = ["keep every row, and choose in the body: [if … then … else 0 for y in μ]"]
         raise checker.error("which tokens an array lists can't depend on another token", span, hints=hints)
-    shape = (_length(checker, parts), *checker.solver.shape(parts.body))
+    shape = (_length(checker, parts, span), *checker.solver.shape(parts.body))
     check_fits(checker, shape, span)
     return _placed(checker, build.integral(Reduction.LIST, *parts, shape=shape), span)
 
 
-def _length(checker: Checker, parts: Integral) -> Size:
+def _length(checker: Checker, parts: Integral, span: Span) -> Size:
     """How many tokens count. Where only a run can tell, it is a symbol until `checker.counted` has the answer."""
     count = _count(parts)
     if count in checker.counted:
@@ -235,16 +235,24 @@ def _length(checker: Checker, parts: Integral) -> Size:
     keeps_all = all(clause is ABSENT for clause in (parts.condition, parts.key, parts.weight))
     if keeps_all and (length := length_of(checker, parts.token.args[0])) is not None:
         return length
-    checker.uncounted[count] = None
-    return checker.solver.unknown(count, "count")
+    symbol = checker.solver.unknown(count, "count")
+    checker.uncounted[symbol] = count, checker.visible(span)
+    return symbol
+
+
+def tokens_of(measure: Measure) -> int:
+    return int((measure.weights > 0).sum())
 
 
 def length_of(checker: Checker, carrier: Node) -> Size | None:
     """How many tokens of the carrier have a weight, if that is known before the run."""
+    carrier = checker.carriers.get(carrier, carrier)
     if carrier.op is ops.MEMORY:
+        if carrier.attribute in checker.counted:
+            return checker.counted[carrier.attribute]
         given = checker.values.get(carrier.attribute)
         if isinstance(given, Measure):
-            return int((given.weights > 0).sum())
+            return tokens_of(given)
         return length_of(checker, carrier.args[0]) if carrier.args else None
     if carrier.op is not ops.CLOUD:
         return checker.counted.get(carrier)

@@ -17,8 +17,9 @@ from dia.passes.simplify.repetition import counts_in
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import Kind, Node
+from dia_runtime.ir.node import Integral, Kind, Node, Reduction
 from dia_runtime.ir.pipeline import Settings
+from dia_runtime.ir.plan import sees_tokens
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.ir.walk import ordered
 from dia_runtime.run.program import batched
@@ -51,16 +52,18 @@ class Landmarks:
         far = max(self.numbers[0], 1 / self.numbers[0]) if self.numbers else 0
         return [float(math.ceil(3 * far * far))] if 2 < far < 1e100 else []
 
-    def bounds_on_sizes(self, counts: Collection[str]) -> set[float]:
-        """The numbers that the claim holds against a dim, a length, a number of clusters, or a param in `counts`."""
-        sized: set[Node] = set()
-        for node in ordered(self._met):
+    def bounds_on_sizes(self, counts: Collection[str], sides: Iterable[Node]) -> set[float]:
+        """The numbers that the claim holds against a size, a count of tokens or clusters, or a param in `counts`."""
+        sized, nodes = set[Node](), ordered([*self._met, *sides])
+        tops = [Integral.of(node).top for node in nodes if sees_tokens(node)]
+        for node in nodes:
             is_count = node.op in (ops.SIZE, ops.CLUSTERS) or (node.op is ops.PARAM and node.attribute in counts)
+            is_count |= sees_tokens(node) and node.attribute is Reduction.COUNT
             unknown = [part for part in node.args if part not in self._sizes and part.op is not ops.CONSTANT]
             if is_count or (isinstance(node.op, Primitive) and not node.shape and unknown and sized >= set(unknown)):
                 sized.add(node)
         choices = [node for node in sized if isinstance(node.op, Primitive) and (node.op.jumps or not node.op.rounds)]
-        return {size for node in ordered(choices) if not node.shape for size in self._sizes.get(node, ())}
+        return {size for node in ordered(choices + tops) if not node.shape for size in self._sizes.get(node, ())}
 
     def styles(self, number: float, tokens: int, is_slow: bool) -> list[Style]:
         """Points and params at the number, beside it and past it; then positions and weights that far apart.

@@ -17,6 +17,7 @@ from dia.laws.rounds import FEW_TOKENS, Round, Sampler, is_on_maps
 from dia.laws.samples import Sample, simpler
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node
+from dia_runtime.ir.plan import sees_tokens
 from dia_runtime.ir.walk import ordered
 
 _SECONDS = 5  # a slow claim has fewer rounds, and its counterexample is shrunk less
@@ -59,7 +60,8 @@ class Trials:
         """The unreached numbers that the claim holds a size against, so that no sample tried it on the other side."""
         if not self.unreached:
             return set()
-        return self.unreached & self.sampler.landmarks.bounds_on_sizes(self.instances.whole)
+        sides = [node for comparison in self.sampler.comparisons.values() for node in comparison.written]
+        return self.unreached & self.sampler.landmarks.bounds_on_sizes(self.instances.whole, sides)
 
     def failure(self) -> Failure | None:
         """By choice one where the values differ. If no sample decided anything, it is one whose outcome is unknown."""
@@ -115,7 +117,7 @@ class Trials:
             yield [attrs.evolve(large, least_width=width) for width in (size, size - 1)]
         if self.sampler.has_clouds and landmark > FEW_TOKENS:
             nodes = ordered(node for comparison in self.sampler.comparisons.values() for node in comparison.nodes)
-            is_counted = any(node.op is ops.CLUSTERS for node in nodes)
+            is_counted = any(node.op is ops.CLUSTERS or sees_tokens(node) for node in nodes)
             if size <= (_MOST_COUNTED if is_counted else _MOST_TOKENS):
                 yield [attrs.evolve(large, tokens=size + size // 2 + 4)]  # some have no weight
             elif is_counted and landmark in self.sampler.landmarks.numbers:

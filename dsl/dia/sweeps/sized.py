@@ -24,7 +24,7 @@ from dia.syntax.parser import source_of
 from dia_runtime.errors import CheckError, InputError, Span
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
-from dia_runtime.ir.node import DEPTH, Loop, Node
+from dia_runtime.ir.node import CONTEXT, DEPTH, Loop, Node, carrier_of
 from dia_runtime.ir.pipeline import Pipeline, Settings, Stage
 from dia_runtime.ir.size import known, space
 from dia_runtime.ir.walk import ordered
@@ -234,6 +234,7 @@ def _elaborated(
     except CheckError as error:
         raise elaborate.on_input(elaborator, value, width, error) if isinstance(width, int) else error from None
     widths = [width, *[elaborator.solver.resolve(stage.result.shape[0]) for stage in elaborated.stages]]
+    elaborator.carriers[CONTEXT] = carrier_of(table)
     return elaborator, table, elaborated, _observables(elaborator, terms, widths)
 
 

@@ -97,7 +97,10 @@ def _in_order(terms: Array) -> Array:
 
 def _dot(xp: Namespace, node: Shaped, a: Array, b: Array) -> Array:
     if node.attribute == IN_ORDER:
-        return sum((a[..., k] * b[..., k] for k in range(1, a.shape[-1])), a[..., 0] * b[..., 0])
+        a, b = (xp.moveaxis(side, -1, 0) for side in (a, b))
+        if a.shape != b.shape:  # each is read many times, which is quicker where its entries lie side by side
+            a, b = (np.ascontiguousarray(side) if xp is np else side.contiguous() for side in (a, b))
+        return sum((a[k] * b[k] for k in range(1, len(a))), a[0] * b[0])
     return xp.einsum("...i,...i->...", a, b) if a.shape[-1] <= 16 * SHORT else long_sum(xp, a * b, -1)
 
 

@@ -168,6 +168,13 @@ def plan_of(integral: Node) -> Plan:
     return _plans.get(integral) or _plans.setdefault(integral, Plan(integral))
 
 
+def sees_tokens(node: Node) -> bool:
+    """Whether it is an integral that changes when a token is split in two."""
+    if node.op not in (ops.INTEGRAL, ops.JOINT):
+        return False
+    return node.attribute in (Reduction.COUNT, Reduction.LIST) or Integral.of(node).key is not ABSENT
+
+
 def is_moment(node: Node) -> bool:
     return node.op is ops.INTEGRAL and plan_of(node).is_moment
 

@@ -13,7 +13,7 @@ from dia_runtime.backends.numpy.factoring import factored_mean
 from dia_runtime.backends.numpy.integrals import Clauses, integrate, weighed
 from dia_runtime.backends.numpy.joint import joint
 from dia_runtime.backends.numpy.moments import Outer, moment
-from dia_runtime.backends.numpy.ranking import RANKED, ranked, with_top
+from dia_runtime.backends.numpy.ranking import RANKED, among, needed, ranked, with_top
 from dia_runtime.executor import Inputs, Stretch
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array, Namespace, faulted, is_whole
@@ -23,6 +23,7 @@ from dia_runtime.ir.order import Order, block_order, can_tile, running_order
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.plan import FACTORED, is_moment
 from dia_runtime.ir.size import known
+from dia_runtime.ir.sums import may_look
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.progress import Task
 from dia_runtime.values import Carrier, Scope, cut, deepened
@@ -190,7 +191,10 @@ class Evaluator:
 
     def integral(self, node: Node, scope: Scope) -> Array:
         """An integral whose clauses are all in scope."""
-        return self.reduced(node, self.clauses(node, scope))
+        clauses = self.clauses(node, scope)
+        if Integral.of(node).key is not ABSENT and node.attribute is not Reduction.LIST and may_look(self.xp):
+            clauses = among(clauses, needed(clauses))
+        return self.reduced(node, clauses)
 
     def reduced(self, node: Node, clauses: Clauses) -> Array:
         if node.attribute in RANKED:

@@ -17,15 +17,15 @@ import numpy as np
 from dia_runtime import progress
 from dia_runtime.backends.numpy.integrals import Clauses
 from dia_runtime.backends.numpy.narrowing import MOST_KEPT, quantile_in_passes
-from dia_runtime.backends.numpy.ranking import with_top
+from dia_runtime.backends.numpy.ranking import BY_TOKEN, among, needed, with_top
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.block import block_of
 from dia_runtime.ir.node import ABSENT, Joint, Kind, Node, Reduction, carrier_of, level
 from dia_runtime.ir.size import known
+from dia_runtime.ir.sums import may_look
 from dia_runtime.values import Scope, converted, cut, deepened
 
 _TILE_ENTRIES = 2**18
-_ALONG_TUPLES = ("weights", "body", "condition", "weight", "score", "order")
 
 
 def joint(evaluator: Any, node: Node, scope: Scope) -> Array:
@@ -93,7 +93,7 @@ class _Tuples:
         if self.count > MOST_KEPT and self.xp is np and self.parts.order is ABSENT:
             result = quantile_in_passes(lambda: (clauses for clauses, _ in self._tiles()))
             return self.evaluator.cast(result.reshape(*self.lengths, *known(self.node.shape)), self.node.precision)
-        return self.evaluator.reduced(self.node, self._joined([clauses for clauses, _ in self._tiles()]))
+        return self.evaluator.reduced(self.node, self._joined([self._candidates(*tile)[0] for tile in self._tiles()]))
 
     def _top(self) -> Array:
         return self._outside(self.parts.top)[..., None]
@@ -102,17 +102,14 @@ class _Tuples:
         return deepened(self._scope[part], part, self.depth)
 
     def _candidates(self, clauses: Clauses, key: Array) -> tuple[Clauses, Array]:
-        """The tuples that are at the top of their own tile, or faulty; and the first, so that there is one."""
-        condition = with_top(self.xp, clauses, self._top(), key).condition
-        assert condition is not None
-        is_kept = (condition != 0).reshape(-1, condition.shape[-1]).any(0)
-        is_kept[0] = True
-        place = (slice(None),) * (1 + self.depth) + (is_kept,)
-        parts = {name: part[place] for name in _ALONG_TUPLES if (part := getattr(clauses, name)) is not None}
-        return attrs.evolve(clauses, **parts), key[place]
+        """The tuples that meet the condition and are at the top of their own tile, or are faulty."""
+        if not may_look(self.xp) or (key is None and clauses.condition is None):
+            return clauses, key
+        is_kept = needed(clauses if key is None else with_top(self.xp, clauses, self._top(), key))
+        return among(clauses, is_kept), None if key is None else key[..., is_kept]
 
     def _joined(self, tiles: Sequence[Clauses]) -> Clauses:
-        names = [name for name in _ALONG_TUPLES if getattr(tiles[0], name) is not None and len(tiles) > 1]
+        names = [name for name in BY_TOKEN if getattr(tiles[0], name) is not None and len(tiles) > 1]
         parts = {name: self.xp.concatenate([getattr(x, name) for x in tiles], axis=1 + self.depth) for name in names}
         return attrs.evolve(tiles[0], **parts)
 

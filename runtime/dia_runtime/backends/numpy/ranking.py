@@ -14,8 +14,10 @@ from dia_runtime.backends.numpy.integrals import Clauses, counting, shares_of
 from dia_runtime.ir.array_forms import Array, Namespace, faulted, is_whole
 from dia_runtime.ir.node import Node, Reduction
 from dia_runtime.ir.size import known
+from dia_runtime.ir.sums import may_look
 
 RANKED = (Reduction.QUANTILE, Reduction.COUNT, Reduction.LIST)
+BY_TOKEN = ("weights", "positions", "body", "horizon", "condition", "weight", "score", "order")  # of the `Clauses`
 
 
 def with_top(xp: Namespace, clauses: Clauses, top: Array, key: Array) -> Clauses:
@@ -30,9 +32,25 @@ def with_top(xp: Namespace, clauses: Clauses, top: Array, key: Array) -> Clauses
     return attrs.evolve(clauses, condition=xp.where(faulty, math.nan, kept))
 
 
+def needed(clauses: Clauses) -> Array:
+    """Which tokens some query counts or finds faulty, by the condition. The first always, so that there is one."""
+    assert clauses.condition is not None
+    is_needed = (clauses.condition != 0).reshape(-1, clauses.condition.shape[-1]).any(0)
+    is_needed[0] = True
+    return is_needed
+
+
+def among(clauses: Clauses, is_kept: Array) -> Clauses:
+    """For some of the tokens."""
+    axis = clauses.weights.ndim - 1
+    parts = {name: getattr(clauses, name) for name in BY_TOKEN}
+    varying = {name: part for name, part in parts.items() if part is not None and part.shape[axis] == len(is_kept)}
+    return attrs.evolve(clauses, **{name: part[(slice(None),) * axis + (is_kept,)] for name, part in varying.items()})
+
+
 def _highest(xp: Namespace, keys: Array, place: Array) -> Array:
     """The key at that place, counting from 0 and from the highest."""
-    most = int(place.max()) + 1
+    most = int(place.max()) + 1 if may_look(xp) else keys.shape[-1]
     if most == 1:
         return xp.amax(keys, axis=-1, keepdims=True)
     if xp is np:

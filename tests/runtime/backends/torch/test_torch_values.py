@@ -14,8 +14,8 @@ torch.set_num_threads(1)  # on a busy machine, threads that wait for each other 
 FOLDER = CONFORMANCE
 
 
-def cases(file, wanted=lambda case: True):
-    found = filter(wanted, json.loads((FOLDER / f"{file}.json").read_text("utf-8")))
+def cases(*files, wanted):
+    found = filter(wanted, [case for file in files for case in json.loads((FOLDER / f"{file}.json").read_text("utf-8"))])
     return pytest.mark.parametrize("case", list(found), ids=lambda case: case["name"])
 
 
@@ -38,7 +38,7 @@ def compare(got, expected, tolerance):
     assert np.abs(got.detach().numpy() - expected).max() <= tolerance * max(1, np.abs(expected).max())
 
 
-@cases("values")
+@cases("values", "order", wanted=lambda case: "error" not in case)
 def test_values(case):
     """With a default device that holds no numbers, so any tensor that is made off the inputs' device fails."""
     module = dia.loads(case["source"], **case.get("bind", {})).main.to_torch()
@@ -61,7 +61,7 @@ def test_values(case):
             assert leaf is None or leaf.grad is None or leaf.grad.isfinite().all()
 
 
-@cases("errors", lambda case: "context" in case and "ode" not in case["source"] and "evolve" not in case["source"])
+@cases("errors", "order", wanted=lambda case: "error" in case and "context" in case and "ode" not in case["source"] and "evolve" not in case["source"])
 def test_errors(case):
     context, queries = arguments(case, torch.float64)
     with pytest.raises(getattr(dia, case["error"])) as caught:
