@@ -12,7 +12,7 @@ from dia.check.maps import apply, masks_the_whole, moved_table, moves_memory, pe
 from dia.check.reads import Reading
 from dia.check.statics import as_count, value_if_known
 from dia.check.trail import Barred, Drawing
-from dia.check.values import Formula, MapValue, MeasureValue, Operand, Rows, Variables, fresh_step, tokens_in
+from dia.check.values import Iterated, MapValue, MeasureValue, Operand, Rows, Variables, fresh_step, tokens_in
 from dia_runtime.errors import Label, Span
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
@@ -49,7 +49,7 @@ def iterated(
             with checker.drawing_as(Drawing(row, barred)):
                 return _Iteration(checker, op, step, layer, start, stop, place).result(measure, point, position)
 
-    return Formula(place, free, value_at)
+    return Iterated(place, free, value_at, op, layer_at, start, stop)
 
 
 @attrs.frozen

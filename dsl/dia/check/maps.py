@@ -14,6 +14,7 @@ from dia.check.reads import Reading, Signature
 from dia.check.trail import Drawing, Repeated
 from dia.check.values import (
     Chain,
+    Combined,
     Deferred,
     Formula,
     MapValue,
@@ -258,7 +259,7 @@ def lifted(
             values.append(Operand(value, place))
         return as_point(checker, Operand(combine(values), span))
 
-    return Formula(checker.visible(span), free | free_in(value for value, _ in parts), value_at)
+    return Combined(checker.visible(span), free | free_in(value for value, _ in parts), value_at, span, tuple(parts))
 
 
 def placeholder(checker: Checker, width: Size, free: Variables) -> MeasureValue:

@@ -17,6 +17,7 @@ from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import ABSENT, Integral, Kind, Node, carrier_of, level, make
 from dia_runtime.ir.size import Size
+from dia_runtime.ir.traits import Operation
 from dia_runtime.ir.weights import as_softmax
 
 Variables: TypeAlias = frozenset[Node]
@@ -102,6 +103,24 @@ class Formula(MapValue):
     """A map given by its value at a context, a point and a position."""
 
     value_at: Callable[[MeasureValue, Node, Node], Node]
+
+
+@attrs.frozen(eq=False)
+class Iterated(Formula):
+    """A `loop` or an `ode`. It keeps its parts, so that a diagram can show them."""
+
+    op: Operation
+    layer_at: Callable[[Node], MapValue]
+    start: Node
+    stop: Node
+
+
+@attrs.frozen(eq=False)
+class Combined(Formula):
+    """Arithmetic on maps, such as `id + h * v`. It keeps its text and its operands, so that a diagram can name it."""
+
+    written: Span
+    operands: tuple[tuple[Value, Span], ...]
 
 
 @attrs.frozen(eq=False)

@@ -41,6 +41,9 @@ def command(
     from_step: Annotated[
         int | None, typer.Option("--from", min=0, metavar="K", help="Average over the frames from step K on.")
     ] = None,
+    repeat: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Average N runs that differ only in their noise.")
+    ] = None,
     every: Annotated[int, typer.Option(min=1, metavar="N", help="Observe every Nth frame.")] = 1,
     times: Annotated[str | None, typer.Option(metavar="EXPR", help="Observe an ode at these times.")] = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Save an .npz, and resume if interrupted.")] = None,
@@ -65,9 +68,10 @@ def command(
     no_simplify: options.NoSimplifyOption = False,
     rtol: options.RtolOption = None,
     max_step: options.MaxStepOption = None,
+    noise_seed: options.NoiseSeedOption = None,
 ) -> None:
     """Run a file's main map for each combination of some values, and observe it on the way."""
-    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step)
+    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step, noise_seed)
     fixed = {"--set": options.assignments("--set", sets), "--memory": options.assignments("--memory", memory)}
     swept, observed = _swept(over or [], fixed["--set"]), options.observables(observe)
     averaged = [name.strip() for names in average or () for name in names.split(",")]
@@ -94,7 +98,18 @@ def command(
         start = noted(files.read_measure(context), notices) if context and files.names_file(context) else context
         map = texts if len(texts) > 1 else texts[0]
         study = study_of(
-            model, values, observed, averaged, every, map, start, dtype and dtype.value, settings, from_step, times
+            model,
+            values,
+            observed,
+            averaged,
+            every,
+            map,
+            start,
+            dtype and dtype.value,
+            settings,
+            from_step,
+            times,
+            repeat,
         )
         sweeper = Sweeper(study, scheduler, out, force)
         if plot is not None:
@@ -109,6 +124,8 @@ def command(
             notify([f"the runs so far are in {sweeper.store.partial}; the same command resumes from there"])
         raise
     _print_result(result)
+    if result.noise_seed is not None and noise_seed is None:
+        say(f"the noise is that of --noise-seed {result.noise_seed}")
     if out is not None and sweeper.finished is None:
         say(f"wrote {out}")
     notify(_remarks(result))

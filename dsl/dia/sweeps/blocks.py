@@ -13,7 +13,7 @@ from dia.sweeps.clock import frame_depths
 from dia.sweeps.result import MAX_FAILURES, Failure
 from dia.sweeps.sized import Sized
 from dia.sweeps.spread import Spread, spread_of
-from dia_runtime import progress
+from dia_runtime import noise, progress
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.errors import DiaError, RunError
 from dia_runtime.ir.array_forms import Array
@@ -117,6 +117,11 @@ class _Runs:
         if not len(runs):
             return
         inputs = self._inputs(runs, sized.keys)
+        if (seed := self.study.settings.noise_seed) is not None:
+            # By its number in the whole sweep, so that a run draws the same in any block.
+            places = [indices.start + own[runs] for indices, own in zip(self.block, self.indices, strict=True)]
+            numbers = np.ravel_multi_index(places, [len(axis) for axis in self.study.axes]) if places else runs
+            inputs[noise.KEY] = noise.keys_for(seed, numbers)
         watches = [watch for watch, _, _ in sized.watches]
         if sized.reads_depth:
             depths = frame_depths(sized, inputs)

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Literal
 
 from dia.api.arguments import expect, within_memory
@@ -14,12 +15,12 @@ from dia.api.model import Model
 from dia.files.write import check_no_sweep
 from dia.sweeps import release
 from dia.sweeps.blocks import Block, Part, run_block
-from dia.sweeps.plan import Group, plan_of
+from dia.sweeps.plan import Group, Plan, plan_of
 from dia.sweeps.result import Sweep
-from dia.sweeps.store import Store, checked_path
+from dia.sweeps.store import Store, checked_path, stored_seed
 from dia.sweeps.study import Study, study_of
 from dia.sweeps.tally import Tally
-from dia_runtime import progress
+from dia_runtime import noise, progress
 from dia_runtime.errors import InputError
 from dia_runtime.ir.pipeline import Settings
 
@@ -36,6 +37,7 @@ def sweep(
     force: bool = False,
     from_step: int | None = None,
     times: object = None,
+    repeat: int | None = None,
     map: str | Sequence[str] = "main",
     context: object = None,
     dtype: object = None,
@@ -44,22 +46,24 @@ def sweep(
     threads: int | None = None,
     rtol: float | None = None,
     max_step: float | None = None,
+    noise_seed: int | None = None,
 ) -> Sweep:
     """Runs the model's map on its context for each combination of the values in `over`.
 
     `observe` maps names to expressions in μ and depth, which are evaluated at every `every`-th frame and averaged
     over the axes in `average`. "step" there averages over the frames, from `from_step` on. An `ode` has its frames
     at the `times`, if any are given. `map` is an expression, or a list of them for an axis named "map". `context`
-    is an expression or a measure.
+    is an expression or a measure. `repeat` averages that many runs, which differ only in their noise.
 
     `scheduler` is a Dask address or Client. With `out`, an .npz, the result is saved and an interrupted sweep
     resumes; `force` runs a stored one again.
     """
     expect(force, bool, "force", "True or False")
     changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol, "max_step": max_step}
+    changes["noise_seed"] = noise_seed
     settings = changed(Settings(), {name: value for name, value in changes.items() if value is not None})
     with within_memory():
-        study = study_of(model, over, observe, average, every, map, context, dtype, settings, from_step, times)
+        study = study_of(model, over, observe, average, every, map, context, dtype, settings, from_step, times, repeat)
         sweeper = Sweeper(study, scheduler, out, force)
         for notice in sweeper.other_releases("force=True"):
             warnings.warn(notice, stacklevel=2)
@@ -74,6 +78,15 @@ def sweep(
     return result
 
 
+def _noise_seed(plan: Plan, path: Path | None, force: bool) -> int | None:
+    """The one that was given, or else that of this sweep's stored runs, or else a fresh one."""
+    if not plan.is_noisy:
+        return None
+    seed = plan.study.settings.noise_seed
+    seed = stored_seed(path, plan.study, force) if seed is None and path else seed
+    return noise.fresh_seed() if seed is None else seed
+
+
 class Sweeper:
     """Making one does all that can be refused before any run. `notices` are for the user to read then."""
 
@@ -83,7 +96,11 @@ class Sweeper:
 
             check_scheduler(scheduler)
         path = None if out is None else checked_path(out)
-        self.scheduler, self.plan = scheduler, plan_of(study)
+        plan = plan_of(study)
+        if not plan.is_noisy and any(axis.kind == "repeat" for axis in study.axes):
+            hints = ["for other starts, sweep a param that the context reads: gaussian(100, 2, seed=seed)"]
+            raise InputError("the map draws no noise, so its repeats would all give the same run", hints=hints)
+        self.scheduler, self.plan = scheduler, plan.seeded(_noise_seed(plan, path, force))
         self.notices: list[str] = []
         self.store = None if path is None else Store(path, self.plan)
         self.finished = self.store.finished() if self.store and not force else None
@@ -92,7 +109,7 @@ class Sweeper:
         resumed = self.store.resumed(force) if self.store and self.finished is None else None
         for name in self.plan.unread:
             cause = f"nothing that is run or observed reads {name}"
-            if self.finished is None and resumed is None:  # what is stored always opens
+            if self.finished is None and resumed is None and not plan.is_noisy:  # what is stored always opens
                 hints = [f"leave {name} out of the sweep, or use it, as in: gaussian(100, 2, seed={name})"]
                 raise InputError(f"{cause}, so its values would all give the same run", hints=hints)
             self.notices.append(cause)

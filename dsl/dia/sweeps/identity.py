@@ -26,6 +26,7 @@ def fingerprint(study: Study) -> str:
     # 0.1.0 read the model's own context there, so its numbers are another sweep's.
     is_context_replaced = study.context != "context" and "context" in study.names_read[0]
     later = [("max_step", study.settings.max_step), ("from_step", study.from_step), ("times", study.times)]
+    later.append(("noise_seed", study.settings.noise_seed))
     used = [(name, value) for name, value in later if value is not None]
     digest = hashlib.sha256()
     for piece in _pieces([*parts, *how, *["context replaced"] * is_context_replaced, *used], {}):

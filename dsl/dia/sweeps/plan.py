@@ -82,6 +82,14 @@ class Plan:
     def steps(self) -> Array:
         return steps_up_to(max(sum(group.sized.counts) for group in self.groups), self.study)
 
+    @property
+    def is_noisy(self) -> bool:
+        return any(group.sized.is_noisy for group in self.groups)
+
+    def seeded(self, noise_seed: int | None) -> Plan:
+        study = self.study.seeded(noise_seed)
+        return Plan(study, tuple(attrs.evolve(g, sized=attrs.evolve(g.sized, study=study)) for g in self.groups))
+
     def axes(self, averaged: bool = False) -> dict[str, Array]:
         """The values of the axes that the result keeps, or of the others."""
         given = {axis.name: axis.given for axis in self.study.axes} | {self.study.frame_axis: self.steps}
@@ -125,13 +133,15 @@ class Plan:
 
     @property
     def unread(self) -> list[str]:
-        """The axes that change nothing."""
+        """The axes that change nothing. An average over noise needs no more than their length."""
         read = set().union(*[group.sized.axes_read_by(group.sized.roots) for group in self.groups])
         named = set().union(*self.study.names_read)
         for index, axis in enumerate(self.study.axes):
             # A size leaves no input in the graph, and one that nothing names may still decide another: d = H * r.
             is_named = axis.kind == "map" or plain(axis.name) in named
             if index in self.groups[0].point and (is_named or not self._is_same_along(index)):
+                read.add(index)
+            if axis.averaged and self.is_noisy:
                 read.add(index)
         return [axis.name for index, axis in enumerate(self.study.axes) if index not in read]
 

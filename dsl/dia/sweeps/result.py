@@ -45,7 +45,7 @@ class Sweep:
     `averaged` has the values of the axes that were averaged away. `last_step` has, for each cell, the step at
     which its (longest) run ended; later frames repeat that one. `times` are those of a flow's frames, if all
     runs share them; otherwise `cell_times` may have each cell's. `failures` describes the first thousand of the
-    `failed` runs.
+    `failed` runs. `noise_seed` gives the same runs again, and is None without noise.
     """
 
     _values: Mapping[str, Array]
@@ -59,6 +59,7 @@ class Sweep:
     runs: int
     failed: int
     failures: tuple[Failure, ...]
+    noise_seed: int | None
 
     def __getitem__(self, name: str) -> Array:
         """NaN wherever a run, or any run of an average, has no finite value."""

@@ -24,7 +24,7 @@ from dia.syntax.parser import source_of
 from dia_runtime.errors import CheckError, InputError, Span
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
-from dia_runtime.ir.node import CONTEXT, DEPTH, Loop, Node, carrier_of
+from dia_runtime.ir.node import CONTEXT, DEPTH, SEED, Loop, Node, carrier_of
 from dia_runtime.ir.pipeline import Pipeline, Settings, Stage
 from dia_runtime.ir.size import known, space
 from dia_runtime.ir.walk import ordered
@@ -139,6 +139,10 @@ class Sized:
         return [self.context, *[stage.result for stage in self.stages], *observables, *clock]
 
     @property
+    def is_noisy(self) -> bool:
+        return any(SEED in stage.result.free for stage in self.stages)
+
+    @property
     def reads_depth(self) -> bool:
         return any(DEPTH in node.free for nodes in self.observables.values() for node in nodes.values())
 
@@ -211,7 +215,7 @@ def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
     }
     # Which times fall in an ode, and how far along it, depends on its ends.
     fixed = elaborator.size_keys | _params_in(() if study.times is None else _ends_of_odes(elaborated.stages))
-    baked = frozenset(index for index in range(len(study.axes)) if index not in keys or keys[index] in fixed)
+    baked = frozenset(k for k, axis in enumerate(study.axes) if axis.kind in ("dim", "map") or keys.get(k) in fixed)
     span = context.expression.span
     first, read = (elaborate.measures_read(elaborator.inputs, elaborator.values, part) for part in ([table], roots))
     given = {**elaborator.values, **all_matched(first | read)}

@@ -7,6 +7,7 @@ import os
 import time
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from dia.sweeps.identity import fingerprint
 from dia.sweeps.plan import Plan
 from dia.sweeps.result import Failure, Sweep
 from dia.sweeps.spread import Spread
+from dia.sweeps.study import Study
 from dia.sweeps.tally import Tally
 from dia_runtime.errors import InputError
 from dia_runtime.ir.array_forms import Array
@@ -141,6 +143,7 @@ class Store:
             "observables": dict(study.observables),
             "axes": list(self.plan.axes()),
             "averaged": study.averaged,
+            "noise_seed": study.settings.noise_seed,
             "runs": study.runs,
             "failed": outcome.failed,
             "failures": [{"values": failure.values, "message": failure.message} for failure in outcome.failures],
@@ -168,6 +171,17 @@ def load_sweep(path: str | os.PathLike[str]) -> Sweep:
         return _result(header, arrays)
     except _DAMAGED:
         raise InputError(f"{file} is damaged: its arrays aren't those that its entry {_HEADER} describes") from None
+
+
+def stored_seed(path: Path, study: Study, force: bool) -> int | None:
+    """The noise's seed in a file that holds this study with some seed: the result, or else the latest partial file."""
+    partials = sorted(_partials(path), key=lambda partial: -partial.stat().st_mtime)
+    for file in partials if force else [path, *partials]:
+        with suppress(*_UNREADABLE):
+            header = json.loads(read_npz(file)[_HEADER].item())
+            if header["fingerprint"] == fingerprint(study.seeded(int(header["noise_seed"]))):
+                return int(header["noise_seed"])
+    return None
 
 
 def _partials(path: Path) -> list[Path]:
@@ -199,7 +213,7 @@ def _result(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Sweep:
 
     values = _each(arrays, "", shapes, required=True)
     survivors, deviations = pairs("dia.survivors.", "dia.counts."), pairs("dia.std.", "dia.error.")
-    counts = int(header["runs"]), int(header["failed"]), tuple(_failures(header))
+    counts = int(header["runs"]), int(header["failed"]), tuple(_failures(header)), header.get("noise_seed")
     return Sweep(values, survivors, deviations, axes, averaged, last_step, times, cell_times, *counts)
 
 

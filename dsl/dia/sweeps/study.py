@@ -39,7 +39,7 @@ class Axis:
     name: str
     values: Array
     averaged: bool
-    kind: Literal["param", "dim", "map"]
+    kind: Literal["param", "dim", "map", "repeat"]
     is_whole: bool = False  # whether the values were given as integers
 
     def __len__(self) -> int:
@@ -90,6 +90,9 @@ class Study:
         used += [name for label, text in self.observables.items() for name in used_in(text, f"<observable {label}>")]
         return names_read(self.module, used, {"context": own}), names_read(self.module, ["context"], {"context": own})
 
+    def seeded(self, noise_seed: int | None) -> Study:
+        return attrs.evolve(self, settings=attrs.evolve(self.settings, noise_seed=noise_seed))
+
     @property
     def frame_axis(self) -> str:
         return _frame_axis([*self.observables, *[axis.name for axis in self.axes]])
@@ -123,6 +126,7 @@ def study_of(
     settings: Settings,
     from_step: Any = None,
     times: Any = None,
+    repeat: Any = None,
 ) -> Study:
     if not isinstance(model, Model):
         hints = ["a sweep sets a model's params: make one with dia.load or dia.loads"]
@@ -141,6 +145,9 @@ def study_of(
     axes = _axes(model._module, over, averaged)
     if not isinstance(map, str):
         axes = Axis("map", np.array(maps), "map" in averaged, "map"), *axes
+    if repeat is not None:
+        expect_count(repeat, "repeat")
+        axes = *axes, Axis("repeat", _values("repeat", range(repeat))[0], True, "repeat", True)
     observables = _observables(observe, axes)
     frames = _frame_axis([*observables, *[axis.name for axis in axes]])
     _check_names([axis.name for axis in axes], frames, averaged)

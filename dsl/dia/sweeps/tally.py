@@ -77,5 +77,5 @@ class Tally:
                 deviation, error = map(final, deviation_and_error(Spread(*stack), each))
                 deviation[np.isnan(values[name])] = error[np.isnan(values[name])] = np.nan
                 deviations[name] = deviation, error
-        rest = *plan.times, study.runs, self.failed, tuple(self.failures)
+        rest = *plan.times, study.runs, self.failed, tuple(self.failures), study.settings.noise_seed
         return Sweep(values, survivors, deviations, plan.axes(), plan.axes(averaged=True), plan.last_step, *rest)

@@ -56,6 +56,13 @@ def test_failures_come_back(client):
     assert np.array_equal(remote["top"], local["top"], equal_nan=True) and client.status == "running"
 
 
+def test_workers_draw_the_noise_of_a_local_sweep(client):
+    request, how = (CONSENSUS, {"h": [0.1, 0.2]}, {"s": "spread(μ)"}), {"repeat": 9, "map": "sde(attract, 1, h, k)"}
+    remote = sweep(*request, **how, scheduler=client)
+    local = sweep(*request, **how, noise_seed=remote.noise_seed)
+    assert np.array_equal(remote["s"], local["s"]) and np.array_equal(remote.std("s"), local.std("s"))
+
+
 @pytest.mark.parametrize("killing", [False, True])
 def test_the_digits_are_the_local_ones(killing, client, monkeypatch):
     observe = {"share": "clustered(μ)", "mean": "mean(μ)"}
