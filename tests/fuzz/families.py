@@ -4,7 +4,8 @@ import random
 
 from fuzz import judge
 from fuzz.answers import AnswerTrial, BoundTrial, ClaimTrial, FlowTrial, RefusalTrial
-from fuzz.generate import cases, claims, extremes, facts, flows, noise, refusals
+from fuzz.derivatives import DerivativeTrial
+from fuzz.generate import cases, claims, derivatives, extremes, facts, flows, noise, refusals
 from fuzz.twins import twin_trial
 
 # For each, how many programs of a hundred it has, and what makes the trial of one.
@@ -21,6 +22,7 @@ FAMILIES = {
     "ties": (3, lambda random: AnswerTrial(*facts.tie(random))),
     "time-stamps": (1, lambda random: AnswerTrial(*facts.time_stamps(random))),
     "outliers": (2, lambda random: AnswerTrial(*facts.outlier(random))),
+    "derivatives": (6, lambda random: DerivativeTrial(derivatives.some_derivative(random))),
     "claims": (8, lambda random: ClaimTrial(claims.some_claim(random))),
     "refusals": (2, lambda random: RefusalTrial(refusals.some_refusal(random))),
 }

@@ -23,6 +23,7 @@ import attrs
 
 from fuzz import damage, judge
 from fuzz.answers import BoundTrial
+from fuzz.derivatives import DerivativeTrial
 from fuzz.families import FAMILIES, FLOWS, family_of, trial_of
 from fuzz.reduce import described, reduced
 from fuzz.ways import WAYS
@@ -86,7 +87,7 @@ def try_program(family, seed, ways, verdicts, reducing_seconds):
             verdicts.extend(trial.verdicts(ways) if trial else [("none", judge.COSTLY)])
     except judge.Disagreement as failure:
         case = trial.case
-        if type(trial) in (judge.Trial, BoundTrial):
+        if type(trial) in (judge.Trial, BoundTrial, DerivativeTrial):
             case, failure = reduced(case, failure, reducing_seconds, type(trial))
         return failure.kind, f"{failure}\n{described(case) if isinstance(trial, judge.Runs) else case.text}"
     except damage.Hang:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import attrs
 import numpy as np
 
-from dia.check import draws, maps, matrices, noise
+from dia.check import derivatives, draws, maps, matrices, noise
 from dia.check.arithmetic import check_same_space, entrywise, product
 from dia.check.checker import Checker
 from dia.check.entrywise import on_entries
@@ -358,6 +358,26 @@ def _cross(checker: Checker, span: Span, f: Operand, ν: Operand) -> Value:
 @_builtin("timed(f, h)", "f, whose frames are the time h apart")
 def _timed(checker: Checker, span: Span, f: Operand, h: Operand) -> Value:
     return attrs.evolve(as_map(checker, f, "the first argument of timed"), pace=as_number(checker, h, "a time"))
+
+
+@_builtin("grad(g)", "the function that gives the gradient of g, which takes a number or an array to a number")
+def _grad(checker: Checker, span: Span, g: Operand) -> Value:
+    return derivatives.of_function(checker, "grad", g)
+
+
+@_builtin("jacobian(g)", "the function that gives the matrix of the derivatives of g, which takes vectors to vectors")
+def _jacobian(checker: Checker, span: Span, g: Operand) -> Value:
+    return derivatives.of_function(checker, "jacobian", g)
+
+
+@_builtin("variation(E)", "the function (μ, x) ↦ δE/δμ(x), where E takes a measure to a number")
+def _variation(checker: Checker, span: Span, energy: Operand) -> Value:
+    return derivatives.of_energy(checker, "variation", energy, span)
+
+
+@_builtin("wgrad(E)", "the Wasserstein gradient of E: the map (μ, x) ↦ ∇ δE/δμ(x)")
+def _wgrad(checker: Checker, span: Span, energy: Operand) -> Value:
+    return derivatives.of_energy(checker, "wgrad", energy, span)
 
 
 @_builtin("wasserstein(μ, ν, p=1)", "the exact Wₚ distance between two measures")

@@ -56,9 +56,9 @@ def definitions(statements, given, scope):
     return scope
 
 
-def lift(text, given, context, queries):
+def lift(text, given, context, queries, names=()):
     """Applies `main` to the context's points and to the queries, which are (x, s). Gives None for a fault."""
-    f = as_map(definitions(parsed(text), given, prelude())["main"])
+    f = as_map(definitions(parsed(text), given, Scope(prelude(), names))["main"])
     for stage in maps.stages(f):
         queries = [(maps.moved(stage, context, x, s), s) for x, s in queries]
         context = context.push(stage)

@@ -73,7 +73,8 @@ def closed_form(node: Node, largest: float, is_to_run: bool = False) -> Node:
     loop = Loop.of(node)
     if len(node.shape) != 1 or loop.start.free or loop.stop.free:
         return node
-    if any(loop.step in update.free for update in loop.updates):
+    # A point is wider than the table where it alone carries a tangent.
+    if loop.states[0].shape != node.shape or any(loop.step in update.free for update in loop.updates):
         return node
     try:
         forms = [affine_form(update, loop.states[: k + 1], largest) for k, update in enumerate(loop.updates)]
