@@ -120,12 +120,17 @@ class Map(Compilable, Operators["Map"]):
         settings = changed(self._settings, {name: value for name, value in changes.items() if value is not None})
         return Map(self._term, self._name, settings, self._type)
 
-    def to_torch(self, trainable: object = None) -> Any:
-        """A `torch.nn.Module`, whose parameters are the params named in `trainable`: by default, the arrays."""
+    def to_torch(self, trainable: object = None, *, checks: bool = True) -> Any:
+        """A `torch.nn.Module`, whose parameters are the params named in `trainable`: by default, the arrays.
+
+        Without `checks` it never looks at its values, so a fault stays NaN. It then compiles as one graph, and works
+        under `vmap` and `export`.
+        """
+        expect(checks, bool, "checks", "True or False")
         library("torch", "torch", "to_torch")
         from dia.api.torch_module import module_of
 
-        return module_of(self, trainable)
+        return module_of(self, trainable, checks)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Map, (self._term, self._name, self._settings, self._type)

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
+import attrs
 import numpy as np
 import torch
 from torch import Tensor
 
-from dia_runtime.backends.torch.evaluator import TorchEvaluator
+from dia_runtime import noise
+from dia_runtime.backends.numpy.moments import Outer
+from dia_runtime.backends.torch.executor import Constants, ModuleExecutor
+from dia_runtime.backends.torch.exposure import exposed
+from dia_runtime.backends.torch.fusion import fused, smoothed
 from dia_runtime.backends.torch.gradients import is_finite, kept
+from dia_runtime.backends.torch.modes import is_traced, is_transformed, may_look, outside_transforms, surely
 from dia_runtime.backends.torch.state import TensorState, of_member
 from dia_runtime.errors import CheckError, Label, RunError
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
-from dia_runtime.ir.node import CONTEXT, Node
-from dia_runtime.ir.order import Order, running_order
+from dia_runtime.ir.node import CONTEXT, SEED, Node
+from dia_runtime.ir.order import running_order
 from dia_runtime.ir.pipeline import Pipeline, Settings, Stage
 from dia_runtime.ir.walk import ordered
 from dia_runtime.run.driver import Run
@@ -35,60 +42,113 @@ def refuse_ode(pipeline: Pipeline) -> None:
 class TorchProgram:
     """A pipeline with its fixed values. Each call gives the others: the parameters and the state's memories."""
 
-    def __init__(self, pipeline: Pipeline, values: Values) -> None:
+    def __init__(self, pipeline: Pipeline, values: Values, settings: Settings) -> None:
         refuse_ode(pipeline)
-        self.reference = Program(pipeline, values, Settings(backend="numpy"))
-        self._prologues: dict[Hashable, tuple[Scope, Order]] = {}
+        self.settings, self.reference = settings, Program(pipeline, values, Settings(backend="numpy"))
+        self._plans: dict[Hashable, _Plan] = {}
+
+    def keys(self, table: Tensor) -> Tensor:
+        """Those of the noise, one for each member of the batch. Without a seed they come from PyTorch's generator."""
+        if self.settings.noise_seed is None:
+            return torch.randint(2**53, table.shape[:1], device=table.device).double()
+        return torch.tensor(noise.keys_for(self.settings.noise_seed, np.arange(len(table))), device=table.device)
 
     def __call__(self, state: TensorState, given: Mapping[str, Any]) -> Tensor:
         """The last table. `given` are as an evaluator's inputs."""
-        table = state.table
-        with torch.autocast(table.device.type, enabled=False):
-            evaluator = TorchEvaluator(table.dtype, table.device, given)
-            key = table.dtype, table.device, frozenset(given)
-            if key not in self._prologues:
-                self._prologues[key] = self._prologue(table.dtype, table.device, given)
-            fixed, steps = self._prologues[key]
-            shared = {**fixed, CONTEXT: state.carrier}
-            evaluator.follow(steps, shared)
-            return _TorchRun(self.reference, evaluator, shared).through(table)  # type: ignore[no-any-return]
+        table, kind = state.table, state.table.device.type
+        key = table.dtype, table.device, frozenset(given), is_transformed()
+        if key not in self._plans:
+            self._plans[key] = _Plan(self.reference, *key)
+        plan, is_autocast = self._plans[key], torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        lower = torch.get_autocast_dtype(kind) if is_autocast and table.dtype == torch.float32 else None
+        with torch.autocast(kind, enabled=False) if is_autocast else nullcontext():
+            executor = ModuleExecutor(table, given, self.settings, plan.constants, lower)
+            is_full = state.carrier.is_even or surely(state.carrier.weights != 0)
+            executor.exposed, executor.exposed_but_for_padding = plan.exposed if is_full else (), plan.exposed
+            shared = {**plan.fixed(), CONTEXT: state.carrier}
+            executor.follow(plan.order, shared)
+            return _TorchRun(plan, executor, shared, is_full).through(table)  # type: ignore[no-any-return]
 
-    def _prologue(self, dtype: torch.dtype, device: torch.device, given: Collection[str]) -> tuple[Scope, Order]:
-        """The parts of the prologue that no call changes, and the order of the rest."""
+
+class _Plan:
+    """The program as PyTorch runs it, with its prologue in two: what no call changes, and the `order` of the rest."""
+
+    def __init__(
+        self, reference: Program, dtype: torch.dtype, device: torch.device, given: Collection[str], is_plain: bool
+    ) -> None:
+        self.reference, self.device = reference, device
+        self.written: dict[Stage, Stage] = {}
+        for stage in reference.pipeline.stages:
+            result = smoothed(stage.result)
+            self.written[attrs.evolve(stage, result=result if is_plain else fused(result))] = stage
+        self.program = Program(Pipeline(tuple(self.written)), {}, reference.settings)
+        self.exposed = exposed(self.written)
+        nodes = ordered(stage.result for stage in self.written)
         changing: set[Node] = set()
-        for node in ordered(self.reference.prologue, needs):
+        for node in nodes:
             is_given = node.op in (ops.PARAM, ops.MEMORY, ops.POINTS) and node.attribute in given
-            if is_given or changing.intersection(needs(node)):
+            if is_given or node in (CONTEXT, SEED) or changing.intersection(node.args):
                 changing.add(node)
-        reached = ordered(self.reference.prologue, lambda node: needs(node) if node in changing else ())
-        fixed = [node for node in reached if node not in changing]
-        with torch.inference_mode(False):  # a later call may want gradients
-            inputs = {
-                name: converted(value, lambda array: torch.tensor(array, device=device))
-                for name, value in self.reference.inputs.items()
-                if name not in given
-            }
-            scope = dict(zip(fixed, TorchEvaluator(dtype, device, inputs).evaluate(fixed), strict=True))
-        return scope, running_order(self.reference.prologue, scope)
+        # A loop's state is constant only where the whole loop is.
+        constant = {node for node in nodes if node not in changing and all(x.op is not ops.STATE for x in node.free)}
+        self.constants = Constants(constant, reference.inputs, np.float32 if dtype == torch.float32 else np.float64)
+        reached = ordered(self.program.prologue, lambda node: needs(node) if node in changing else ())
+        self._roots = [node for node in reached if node not in changing]
+        self.order = running_order(self.program.prologue, set(self._roots))
+        self._fixed: Scope | None = None
+
+    def fixed(self) -> Scope:
+        """A trace needs tensors of its own."""
+        if is_traced():
+            return self._made()
+        if self._fixed is None:
+            with outside_transforms():
+                self._fixed = self._made()
+        return self._fixed
+
+    def _made(self) -> Scope:
+        def tensor(array: Any) -> Any:
+            if isinstance(array, Outer):
+                return Outer(tensor(array.left), tensor(array.right))
+            return None if array is None else torch.tensor(np.ascontiguousarray(array), device=self.device)
+
+        values = self.constants.values(self._roots, {})
+        return {root: converted(value, tensor) for root, value in zip(self._roots, values, strict=True)}
 
 
 class _TorchRun(Run):
-    def __init__(self, program: Program, evaluator: TorchEvaluator, shared: Scope) -> None:
-        super().__init__(program, evaluator, shared)
-        carrier = self.carrier
-        self.real = torch.nn.functional.pad(carrier.weights > 0, (0, carrier.rows - carrier.count), value=True)
+    executor: ModuleExecutor
+
+    def __init__(self, plan: _Plan, executor: ModuleExecutor, shared: Scope, is_full: bool) -> None:
+        super().__init__(plan.program, executor, shared)
+        self.plan, carrier = plan, self.carrier
+        padding = (0, carrier.rows - carrier.count)
+        self.real = None if is_full else torch.nn.functional.pad(carrier.weights != 0, padding, value=True)
+
+    def stage(self, stage: Stage, table: Tensor) -> Tensor:
+        loop = stage.loop
+        if loop is None:
+            return super().stage(stage, table)  # type: ignore[no-any-return]
+        scope = self.entered(stage, table)
+        if (steps := self.executor.steps(stage.result)) is None:
+            return self.settled(stage, stage.result, self.executor.loop(stage.result, scope), scope)
+        for step, when in steps:
+            (table,) = self.executor.updates(stage.result, scope, step, [table])
+            table = self.settled(stage, loop.updates[0], table, scope, when)
+        return table
 
     def settled(self, stage: Stage, node: Node, table: Tensor, before: Scope, when: str = "") -> Tensor:
         """The table with zeros for padding. A fault in any other row is raised."""
         start = before[stage.incoming]
-        table = kept(self.real, table).expand(*start.shape[:2], -1)
-        if is_finite(table):
+        table = table if self.real is None else kept(self.real, table)
+        table = table if table.shape[:2] == start.shape[:2] else table.expand(*start.shape[:2], -1)
+        if not may_look() or is_finite(table):
             return table
         member, row = (~table.isfinite()).nonzero()[0, :2].tolist()
         for name, value in self.executor.inputs.items():
             if isinstance(value, Tensor) and not is_finite(value):
                 raise RunError(f"the parameter {name} isn't finite", hints=["if training diverged, take smaller steps"])
-        error = self._explained(stage, start, member, row)
+        error = self._explained(self.plan.written[stage], start, member, row)
         batch = of_member(member, table).strip()
         raise RunError(error.message, error._labels, [*error._hints, *[batch] * bool(batch)])
 
@@ -97,13 +157,15 @@ class _TorchRun(Run):
 
         def alone(tensor: Tensor) -> Any:
             one = tensor[min(member, len(tensor) - 1)][None]
-            return (one if one.dtype == torch.float64 else one.float()).numpy(force=True)
+            # Under a transform, a tensor has no memory to share.
+            return np.array(one.tolist(), np.float64 if one.dtype == torch.float64 else np.float32)
 
         given = {name: converted(value, alone) for name, value in self.executor.inputs.items()}
         carrier, table = converted(self.carrier, alone), alone(start)
         try:
             with np.errstate(all="ignore"):
-                SingleRun(self.program, carrier, table.dtype, {**self.program.inputs, **given}).stage(stage, table)
+                program = self.plan.reference
+                SingleRun(program, carrier, table.dtype, {**program.inputs, **given}).stage(stage, table)
         except RunError as error:
             return error
         hints = [f"in {stage.label}", "it lies within rounding of a fault: on NumPy the stage is finite"]

@@ -4,87 +4,131 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Collection, Iterable
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dia_runtime.backends.numpy.evaluator import Evaluator
-from dia_runtime.backends.numpy.factoring import factored_mean
 from dia_runtime.backends.numpy.integrals import Clauses
-from dia_runtime.backends.torch.attention import attention
-from dia_runtime.backends.torch.gradients import absorbing, held, sheltered
+from dia_runtime.backends.torch.gradients import entrywise, held, power, quotient, sheltered, spread
 from dia_runtime.backends.torch.integrals import integrate, is_tame
-from dia_runtime.backends.torch.namespace import Entrywise, Torch
-from dia_runtime.backends.torch.tiles import Tiling, in_tiles, tile_entries
+from dia_runtime.backends.torch.modes import is_differentiated, may_look, surely
+from dia_runtime.backends.torch.namespace import Torch
 from dia_runtime.errors import RunError
 from dia_runtime.executor import Inputs
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array, flat, rescaled
-from dia_runtime.ir.block import block_of
-from dia_runtime.ir.node import Integral, Node, Reduction, carrier_of, level, number_of
+from dia_runtime.ir.node import Integral, Node, Reduction, carrier_of, value_of
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.plan import plan_of
 from dia_runtime.ir.size import known
 from dia_runtime.ir.sums import SHORT
-from dia_runtime.ir.traits import Function, Primitive
+from dia_runtime.ir.traits import Function, Linearity, Primitive
 from dia_runtime.values import Carrier, Scope, converted, deepened
+
+_TAKE_NUMBERS = {ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIVIDE, ops.MAXIMUM, ops.POWER, ops.INDEX, ops.SLICE}
+
+
+def tile_entries(device: torch.device) -> int:
+    """The size of a tile's widest array: a processor wants it in cache, and an accelerator wants much work."""
+    return 2**19 if device.type == "cpu" else 2**24
+
+
+def tensors_in(values: Iterable[Any]) -> list[Tensor]:
+    """Those of nodes' values, where a carrier has two and a clause that isn't there has none."""
+    groups = ((x.weights, x.positions) if isinstance(x, Carrier) else () if x is None else (x,) for x in values)
+    return [tensor for group in groups for tensor in group]
 
 
 class TorchEvaluator(Evaluator):
-    def __init__(self, dtype: torch.dtype, device: torch.device, inputs: Inputs) -> None:
-        super().__init__(dtype, inputs, Settings())
-        self.xp, self._entrywise = Torch(device), Entrywise(device)
+    """The `exposed` nodes go without guards, since no fault of theirs is dropped."""
+
+    xp: Torch
+    exposed: Collection[Node] = ()
+
+    def __init__(self, dtype: torch.dtype, device: torch.device, inputs: Inputs, settings: Settings) -> None:
+        super().__init__(dtype, inputs, settings)
+        self.xp = Torch(device)
+
+    def known(self, node: Node) -> Array | None:
+        """The node's value on NumPy, if that needs no look at a tensor."""
+        return value_of(node)[None] if node.op is ops.CONSTANT else None
+
+    def compute(self, node: Node, scope: Scope) -> Any:
+        result = self._with_number(node, scope) if node.op in _TAKE_NUMBERS else None
+        return super().compute(node, scope) if result is None else result
+
+    def _with_number(self, node: Node, scope: Scope) -> Tensor | None:
+        """Quicker forms where one of two operands is a number that is known."""
+        is_first = node.op.operand(1).selects or node.args[0].op is not ops.CONSTANT
+        array, other = node.args if is_first else node.args[::-1]
+        numbers = self.known(other) if other.op is ops.CONSTANT or node.op in (ops.INDEX, ops.SLICE) else None
+        if numbers is None or other.shape or numbers.size > 1 or not math.isfinite(number := numbers.item()):
+            return None
+        value: Tensor = self.cast(scope[array], node.precision)
+        match node.op:
+            case ops.ADD:
+                return value + number
+            case ops.SUBTRACT:
+                return value - number if is_first else number - value
+            case ops.MULTIPLY if abs(number) < torch.finfo(value.dtype).max:
+                return value * number
+            case ops.DIVIDE if is_first and abs(number) > torch.finfo(value.dtype).tiny:
+                return value / number
+            case ops.MAXIMUM if not number:
+                return value.relu()
+            case ops.POWER if is_first and number:
+                form = functools.partial(power, exponent=number)
+                return form(value) if node in self.exposed else entrywise(form, value)
+            case ops.INDEX | ops.SLICE if number.is_integer():
+                return _picked(node, value, int(number))
+        return None
 
     def primitive(self, op: Primitive, node: Node, operands: list[Array]) -> Array:
-        if (shortcut := _with_constant(node, operands)) is not None:
-            return shortcut
-        if not op.scales_gradient:
-            return op.array(self.xp, node, *operands)
         if isinstance(op, Function) and op.domain.closed:  # the slope is infinite at an end, as that of sqrt is at 0
             x, (low, high, _) = operands[0], op.domain
             operands = [held(x, lambda: (x == low) | (x == high))]
+        if not op.scales_gradient:
+            return op.array(self.xp, node, *operands)
         if op.entrywise:
-            return op.array(self._entrywise, node, *operands)
-        form = functools.partial(_norm if op is ops.NORM else op.array, self.xp, node)
-        return sheltered(form, operands, _mixed_axes(node))
+            widest = max(operands, key=Tensor.dim)
+            operands = [spread(operand, widest) for operand in operands]
+            alike = SimpleNamespace(args=[node] * len(operands), shape=node.shape, attribute=node.attribute)
+            form = functools.partial(op.array, self.xp, alike)
+            if op is ops.DIVIDE:
+                form = functools.partial(torch.divide if node in self.exposed else quotient)
+            return form(*operands) if node in self.exposed else entrywise(form, *operands)
+        form = self.form(op, node)
+        return form(*operands) if node in self.exposed else sheltered(form, operands, _mixed_axes(node))
+
+    def form(self, op: Primitive, node: Node) -> Any:
+        """That of a primitive that mixes entries, as a function of its operands."""
+        xp = Torch(self.xp.device, self.known(node.args[-1])) if op.operands[-1].selects else self.xp
+        return functools.partial(_norm if op is ops.NORM else op.array, xp, node)
 
     def measured(self, node: Node, scope: Scope) -> Array:
         """On NumPy. A count of clusters has the gradient 0, and W₁ has none here."""
-        tensors = [tensor for argument in node.args for tensor in _tensors_in(scope[argument])]
-        if node.op is ops.WASSERSTEIN and any(tensor.requires_grad for tensor in tensors):
-            hints = ["leave the params that it reads out of `trainable`, or call the module under torch.no_grad()"]
-            raise RunError("wasserstein has no gradient", hints=hints)
-        arrays = {argument: converted(scope[argument], lambda x: x.numpy(force=True)) for argument in node.args}
-        return self.xp.asarray(super().measured(node, arrays))
+        values = [scope[argument] for argument in node.args]
+        hints = ["leave the params that it reads out of `trainable`"]
+        if not may_look():
+            raise RunError(f"{node.op} must look at its values, and checks=False forbids that", hints=hints)
+        if node.op is ops.WASSERSTEIN and is_differentiated(*tensors_in(values)):
+            raise RunError(
+                "wasserstein has no gradient", hints=[f"{hints[0]}, or call the module under torch.no_grad()"]
+            )
+        arrays = [converted(value, lambda tensor: np.array(tensor.tolist())) for value in values]
+        return self.xp.asarray(super().measured(node, dict(zip(node.args, arrays, strict=True))))
 
     def integrate(self, reduction: Reduction, clauses: Clauses) -> Array:
         return integrate(self.xp, reduction, clauses)
 
-    def pairwise(self, node: Node, scope: Scope) -> Array:
-        if (result := factored_mean(self, node, scope)) is not None:
-            return result
-        if plan_of(node).has_bilinear_score and (result := attention(self, node, scope)) is not None:
-            return result
-        captures, axis = block_of(node).captures, level(Integral.of(node).token)
-        # The backward pass sees only plain tensors, so a carrier goes in as its two.
-        groups = [_tensors_in(scope[capture]) for capture in captures]
-        tensors, sizes = [tensor for group in groups for tensor in group], [len(group) for group in groups]
-        cut = tuple(
-            len(group) == 1 and capture.depth >= axis and tensor.shape[axis] > 1
-            for capture, group in zip(captures, groups, strict=True)
-            for tensor in group
-        )
-
-        def compute(*parts: Tensor) -> Array:
-            rest = iter(parts)
-            values = [Carrier(next(rest), next(rest)) if size == 2 else next(rest) if size else None for size in sizes]
-            return self.tile(node, dict(zip(captures, values, strict=True)))
-
+    def tiling(self, node: Node, scope: Scope, entries: int, unmade: Node | None = None) -> tuple[list[int], int]:
         unmade = Integral.of(node).body if _kernel_and_value(node) else None
-        lengths, queries = self.tiling(node, scope, tile_entries(self.xp.device), unmade)
-        shape = (max(map(len, tensors)), *lengths[1:], *known(node.shape))
-        return in_tiles(Tiling(compute, shape, axis, queries, cut), tensors)
+        return super().tiling(node, scope, tile_entries(self.xp.device), unmade)
 
     def tile(self, node: Node, scope: Scope) -> Array:
         """In mean(kernel(x, y) * value(y)) the kernel joins the shares, so that the sum is one matrix product."""
@@ -111,18 +155,19 @@ def _kernel_and_value(node: Node) -> tuple[Node, Node] | None:
 
 
 def _mixed_axes(node: Node) -> int | None:
-    if node.op in (ops.MATMUL, ops.OUTER):  # their derivatives are their operands
+    if node.op.operand(0).linearity is Linearity.ALONE:  # the derivatives of a product are its operands
         return None
     is_diagonal = len(node.shape) == 1 and node.args and node.args[0].shape == node.shape
     return 0 if is_diagonal else len(node.shape)
 
 
-def _tensors_in(value: Any) -> list[Tensor]:
-    return [value.weights, value.positions] if isinstance(value, Carrier) else [] if value is None else [value]
-
-
 def _norm(xp: Torch, node: Node, value: Tensor) -> Array:
-    return rescaled(xp, _length, flat(value, node.args[0].shape))
+    vectors = flat(value, node.args[0].shape)
+    length = rescaled(xp, _length, vectors)
+    if not is_differentiated(length) or surely(length != 0):
+        return length
+    # At 0 PyTorch's first derivative is 0, but its second is NaN.
+    return held(rescaled(xp, _length, held(vectors, lambda: length == 0)), lambda: length == 0)
 
 
 def _length(vectors: Tensor) -> Array:
@@ -133,20 +178,13 @@ def _length(vectors: Tensor) -> Array:
     return torch.linalg.vector_norm(vectors, dim=-1)
 
 
-def _with_constant(node: Node, operands: list[Tensor]) -> Tensor | None:
-    """Quicker forms for a literal index, start or exponent, which is known without a look at the device."""
-    number = number_of(node.args[1]) if node.op in (ops.INDEX, ops.SLICE, ops.POWER) else None
-    if number is None or not math.isfinite(number):
-        return None
-    value, lead = operands[0], operands[1].ndim
-    if node.op is ops.POWER:
-        base = held(value, lambda: value == 0) if 0 < number < 1 else value
-        return absorbing(lambda base: base**number, base) if number else None
+def _picked(node: Node, value: Tensor, first: int) -> Tensor | None:
+    """An index or a slice that is in range, as a view."""
     axis, stride = (node.attribute, 1) if node.op is ops.INDEX else node.attribute
-    size, first = value.shape[lead + axis], int(number)
+    size, place = known(node.args[0].shape)[axis], 1 + node.depth + axis
     if node.op is ops.INDEX:
-        return value.select(lead + axis, first) if first == number and -size <= first < size else None
+        return value.select(place, first) if -size <= first < size else None
     last = first + stride * (known(node.shape)[axis] - 1)
-    if first == number and stride > 0 and 0 <= first <= last < size:
-        return value[(*[slice(None)] * (lead + axis), slice(first, last + 1, stride))]
+    if stride > 0 and 0 <= first <= last < size:
+        return value[(*[slice(None)] * place, slice(first, last + 1, stride))]
     return None

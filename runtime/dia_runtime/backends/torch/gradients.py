@@ -1,22 +1,26 @@
-"""Keeps faults out of gradients.
+"""Keeps faults out of derivatives.
 
 An untaken branch, an excluded token or a padded row hands back a gradient of exactly zero. But the chain rule
-multiplies that by derivatives taken at the fault, and 0 · NaN is NaN. Here 0 · NaN is made 0.
+multiplies that by derivatives taken at the fault, and 0 · NaN is NaN. So an operation that meets a fault is done again
+with a `where` on each side of it. That stops derivatives of every order, forward and backward, under any transform.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from dia_runtime.backends.torch.modes import is_differentiated, may_look, surely
+
 
 def is_finite(value: Tensor) -> bool:
+    """Whether it is known to be."""
     # A sum is the quickest look at every entry, and nearly always settles it.
-    return math.isfinite(value.detach().sum().item()) or math.isfinite(magnitude(value))
+    return may_look() and (math.isfinite(value.detach().sum().item()) or math.isfinite(magnitude(value)))
 
 
 def magnitude(value: Tensor) -> float:
@@ -27,36 +31,27 @@ def magnitude(value: Tensor) -> float:
 
 def spread(value: Tensor, like: Tensor) -> Tensor:
     """With further axes at the end, as many as `like` has."""
-    return value.reshape(*value.shape, *[1] * (like.ndim - value.ndim))
+    return value if value.ndim == like.ndim else value.reshape(*value.shape, *[1] * (like.ndim - value.ndim))
 
 
 def kept(mask: Tensor, value: Tensor, otherwise: Tensor | float = 0.0) -> Tensor:
     """The value where the mask, which has its first axes, holds. No gradient reaches the rest."""
-    return value if mask.all() else torch.where(spread(mask, value), value, otherwise)
+    return value if surely(mask) else torch.where(spread(mask, value), value, otherwise)
 
 
 def held(value: Tensor, where: Callable[[], Tensor]) -> Tensor:
     """The value, as a constant at the points where a function of it has no finite derivative."""
-    return torch.where(where(), value.detach(), value) if value.requires_grad else value
+    return kept(~where(), value, value.detach()) if is_differentiated(value) else value
 
 
-def absorbing(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
-    """Applies one entrywise operation of PyTorch, whose backward pass then leaves a zero gradient zero."""
-    if not any(operand.requires_grad for operand in operands):
-        return function(*operands)
-    if len(operands) > 1:  # or an entry's NaN would be summed with the others before the hook saw it
-        operands = torch.broadcast_tensors(*operands)  # type: ignore[no-untyped-call]
+def entrywise(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+    """Applies an operation on operands of one rank. It has a derivative only where it and they are finite."""
     value = function(*operands)
-    if value.grad_fn is not None:
-        value.grad_fn.register_hook(_absorb)
-    return value
-
-
-def _absorb(results: Any, given: Any) -> Any:
-    return tuple(
-        result if result is None or is_finite(result) else torch.where((given[0] == 0) & result.isnan(), 0, result)
-        for result in results
-    )
+    if not is_differentiated(value) or is_finite(value):
+        return value
+    sound = functools.reduce(torch.logical_and, [part.isfinite() for part in (value, *operands)])
+    safe = function(*[torch.where(sound, operand, operand.detach()) for operand in operands])
+    return torch.where(sound, safe, value.detach())
 
 
 def sheltered(function: Callable[..., Tensor], operands: Sequence[Tensor], rank: int | None) -> Tensor:
@@ -66,12 +61,51 @@ def sheltered(function: Callable[..., Tensor], operands: Sequence[Tensor], rank:
     spoils the derivatives along the result's last `rank` axes, or none if `rank` is None.
     """
     value = function(*operands)
-    if not value.requires_grad or is_finite(value):
+    if not is_differentiated(value) or is_finite(value):
         return value
+    varied = [is_differentiated(operand) for operand in operands]
     operands = [kept(operand.isfinite(), operand) for operand in operands]
     safe = function(*operands)
     if rank is not None and not is_finite(safe):
         sound = safe.isfinite().reshape(*safe.shape[: safe.ndim - rank], -1).all(-1)
-        operands = [kept(sound, operand) if operand.requires_grad else operand for operand in operands]
+        operands = [
+            kept(sound, operand) if varies else operand for operand, varies in zip(operands, varied, strict=True)
+        ]
         safe = torch.where(spread(sound, safe), function(*operands), safe.detach())
     return torch.where(value.isfinite(), safe, value.detach())
+
+
+# These three have derivatives that overflow where their values don't. So each takes its operand as a constant times
+# a ratio near 1: the backward pass then divides by that constant last, and a zero stays zero.
+
+
+def _unit(value: Tensor) -> Tensor:
+    value = value.detach()
+    return torch.where(value.isfinite() & (value != 0), value, 1)
+
+
+def quotient(a: Tensor, b: Tensor) -> Tensor:
+    value = a / b
+    if not is_differentiated(b) or (may_look() and is_finite(value.detach() / b.detach())):
+        return value
+    unit = _unit(b)
+    return (a / unit) / (b / unit)
+
+
+def power(base: Tensor, exponent: Tensor | float) -> Tensor:
+    if isinstance(exponent, Tensor):
+        base = held(base, lambda: ((base == 0) & (exponent < 1)) | exponent.isinf())
+        exponent = held(exponent, lambda: (base < 0) | base.isinf())
+        unit = torch.where(exponent < 1, _unit(base), 1) if is_differentiated(base) else None
+    else:
+        is_steep = exponent < 1 and is_differentiated(base)
+        base, unit = (held(base, lambda: base == 0), _unit(base)) if is_steep else (base, None)
+    value: Tensor = base**exponent if unit is None else unit**exponent * (base / unit) ** exponent
+    return value
+
+
+def angle(y: Tensor, x: Tensor) -> Tensor:
+    if not is_differentiated(y, x):
+        return torch.arctan2(y, x)
+    size = torch.maximum(y.abs(), x.abs())
+    return torch.arctan2(*[held(side, lambda: (size == 0) | size.isinf()) / _unit(size) for side in (y, x)])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dia_runtime.backends.numpy.integrals import Clauses, counting, weighted_sum
 from dia_runtime.backends.torch.gradients import is_finite, kept, magnitude, spread
+from dia_runtime.backends.torch.modes import is_differentiated, may_look, surely
 from dia_runtime.backends.torch.namespace import Torch
 from dia_runtime.ir.node import Reduction
 
@@ -30,7 +31,7 @@ def integrate(xp: Torch, reduction: Reduction, clauses: Clauses, kernel: Tensor 
         result = _logsumexp(terms, axis)
     else:
         shares = _logits(clauses, usable).softmax(-1)
-        if shares.shape[-1] > _LONG:  # its own sum of so many is less exact
+        if not may_look() or shares.shape[-1] > _LONG:  # its own sum of so many is less exact
             shares = shares / shares.sum(-1, keepdim=True)
         result = _mean(xp, shares if kernel is None else shares * kernel, clauses, usable)
     return finished(result, counts.any(-1), ~faulty.any(-1), clauses)
@@ -43,8 +44,8 @@ def finished(result: Tensor, occupied: Tensor, sound: Tensor, clauses: Clauses) 
 
 
 def is_tame(value: Tensor) -> bool:
-    """Whether its products with a gradient stay finite, so that a share of 0 silences it."""
-    return magnitude(value) < math.sqrt(torch.finfo(value.dtype).max)
+    """Whether its products with a gradient are known to stay finite, so that a share of 0 silences it."""
+    return may_look() and magnitude(value) < math.sqrt(torch.finfo(value.dtype).max)
 
 
 def log_masses(clauses: Clauses, usable: Tensor) -> Tensor:
@@ -70,10 +71,12 @@ def _logits(clauses: Clauses, usable: Tensor) -> Tensor:
     """The logarithms of the shares up to a constant: −∞ for a token that isn't usable, or all 0 if none is."""
     logits, score = log_masses(clauses, usable), clauses.score
     if score is not None:
-        if clauses.weight is not None or logits.any():  # shifted first, or a huge score would swallow the weight
+        if clauses.weight is not None or not surely(
+            logits == 0
+        ):  # shifted first, or a huge score would swallow the weight
             score = score - kept(usable, score.detach(), -math.inf).amax(-1, keepdim=True)
         logits = logits + score
-    if usable.all():
+    if surely(usable):
         return logits
     occupied = usable.any(-1, keepdim=True)
     return torch.where(usable, logits, logits.new_zeros(occupied.shape).masked_fill(occupied, -math.inf))
@@ -86,14 +89,14 @@ def _mean(xp: Torch, shares: Tensor, clauses: Clauses, usable: Tensor) -> Tensor
             break
         body = kept(mask, body)
     result: Tensor = weighted_sum(xp, shares, body)
-    if is_finite(result) or not result.requires_grad:
+    if is_finite(result) or not is_differentiated(result):
         return result
     return torch.where(result.isfinite(), weighted_sum(xp, shares, kept(body.isfinite(), body)), result.detach())
 
 
 def _logsumexp(terms: Tensor, axis: int) -> Tensor:
     result = terms.logsumexp(axis)
-    if is_finite(result) or not result.requires_grad:
+    if is_finite(result) or not is_differentiated(result):
         return result
     sound = result.isfinite()
     return torch.where(sound, kept(sound.unsqueeze(axis), terms).logsumexp(axis), result.detach())

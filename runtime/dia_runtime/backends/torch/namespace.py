@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dia_runtime.backends.torch.gradients import absorbing, held, is_finite
+from dia_runtime.backends.torch.gradients import angle, entrywise, held, is_finite, power, quotient
+from dia_runtime.backends.torch.modes import is_differentiated, may_look
 from dia_runtime.backends.torch.roots import root_of, sylvester
 
 
@@ -32,11 +33,17 @@ class Torch:
         matrix_power=torch.linalg.matrix_power,
     )
 
-    def __init__(self, device: torch.device, looks: bool = True) -> None:
-        self.device, self.looks = device, looks
+    def __init__(self, device: torch.device, count: Any = None) -> None:
+        """`count` is the value of the count that one primitive takes, where that is known without a look."""
+        self.device, self.count = device, count
 
-    def known(self, value: Tensor) -> Any:
-        return value.numpy(force=True)
+    @property
+    def looks(self) -> bool:
+        return may_look()
+
+    def known(self, count: Tensor) -> Any:
+        """A count as a NumPy array."""
+        return np.array(count.tolist()) if self.count is None else self.count
 
     def broadcast_shapes(self, *shapes: tuple[int, ...]) -> tuple[int, ...]:
         """Of shapes of one rank. PyTorch's own is slow, and NumPy's would fix a traced size."""
@@ -62,7 +69,10 @@ class Torch:
     # Ties share the gradient, but no entry ties with a NaN, and the share is then 0 / 0.
     def amax(self, value: Tensor, axis: int, keepdims: bool = False) -> Tensor:
         largest = value.amax(axis, keepdims)
-        return value.max(axis, keepdims).values if value.requires_grad and not is_finite(largest) else largest
+        if not is_differentiated(value) or is_finite(largest):
+            return largest
+        rows = held(value, lambda: value.isnan().any(axis, keepdim=True))
+        return torch.where(largest.isnan(), largest.detach(), rows.amax(axis, keepdims))
 
     def amin(self, value: Tensor, axis: int, keepdims: bool = False) -> Tensor:
         return -self.amax(-value, axis, keepdims)
@@ -79,20 +89,6 @@ class Torch:
         return torch.where(value.isnan(), value, value.sign())  # PyTorch's sign of NaN is 0
 
     def divide(self, a: Tensor, b: Tensor) -> Tensor:
-        return absorbing(torch.divide, a, b)
+        return entrywise(quotient, a, b)
 
-    def abs(self, value: Tensor) -> Tensor:
-        return absorbing(torch.abs, value)
-
-    def arctan2(self, y: Tensor, x: Tensor) -> Tensor:
-        return absorbing(torch.arctan2, *[held(side, lambda: (y == 0) & (x == 0)) for side in (y, x)])
-
-    def pow(self, base: Tensor, exponent: Tensor) -> Tensor:
-        return absorbing(torch.pow, held(base, lambda: (base == 0) & (exponent < 1)), exponent)
-
-
-class Entrywise(Torch):
-    """For the forms of entrywise primitives: each of PyTorch's functions is made `absorbing`."""
-
-    def __getattr__(self, name: str) -> Any:
-        return functools.partial(absorbing, getattr(torch, name))
+    arctan2, pow = staticmethod(angle), staticmethod(power)

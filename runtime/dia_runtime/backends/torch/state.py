@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import attrs
@@ -10,6 +11,8 @@ import torch
 from torch import Tensor
 
 from dia_runtime.backends.torch.gradients import is_finite, kept
+from dia_runtime.backends.torch.modes import may_look
+from dia_runtime.backends.torch.task import batch_of
 from dia_runtime.columns import Names
 from dia_runtime.errors import InputError, RunError
 from dia_runtime.frames import by_label, columns_of
@@ -21,6 +24,14 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 
 @attrs.frozen(eq=False)
+class Usual(Carrier):
+    """A carrier that says, with no look at its tensors, whether its weights are equal and its positions rise."""
+
+    is_even: bool
+    is_in_order: bool
+
+
+@attrs.frozen(eq=False)
 class TensorState:
     """`table` is (batch, rows, d) in the run's dtype, with the queries under the tokens and zeros for padding.
 
@@ -28,7 +39,7 @@ class TensorState:
     """
 
     table: Tensor
-    carrier: Carrier
+    carrier: Usual
     memory: Mapping[str, tuple[Carrier, Tensor]]
     has_query: bool
     form: tuple[int, ...]
@@ -38,7 +49,7 @@ class TensorState:
     def result(self, table: Tensor) -> Tensor:
         rows = table[:, self.carrier.count :] if self.has_query else table
         result = rows.reshape(*self.form, table.shape[-1]).to(self.dtype, copy=True)
-        if self.dtype in _HALVES and not is_finite(result):
+        if self.dtype in _HALVES and may_look() and not is_finite(result):
             raise RunError(f"a moved point is too large for {self.dtype}", hints=["give the points in float32"])
         return result
 
@@ -67,18 +78,18 @@ def tensor_state(
         raise InputError("there are query positions, but no query")
     memories = reader.memories(memory)
     batch = reader.batch()
-    reader.check_positions(batch or 1)
-    table = table.expand(batch or 1, -1, -1)
+    reader.check_positions(batch)
+    table = table if batch is None or table.shape[0] == batch else table.expand(batch, -1, -1)
     if query is not None:
-        table = torch.cat([table, queries.expand(len(table), -1, -1)], 1)
-        shared = max(len(places), len(carrier.positions))
-        carrier = Carrier(carrier.weights, torch.cat([at.expand(shared, -1) for at in (carrier.positions, places)], 1))
+        table = torch.cat([table, queries.expand(table.shape[0], -1, -1)], 1)
+        both = carrier.positions, places
+        carrier = attrs.evolve(carrier, positions=torch.cat([at.expand(batch_of(both), -1) for at in both], 1))
     return TensorState(
         table,
         carrier,
         memories,
         query is not None,
-        (batch, *form) if batch else form,
+        form if batch is None else (batch, *form),
         dtype,
         context._names if context else None,
     )
@@ -94,20 +105,21 @@ class _Reader:
     def batch(self) -> int | None:
         """None where nothing had a batch axis."""
         sizes = {what: size for what, size in self.batches.items() if size != 1}
-        if len(set(sizes.values())) > 1 or 0 in sizes.values():
+        batch = next(iter(sizes.values()), 1)
+        if batch == 0 or any(size != batch for size in sizes.values()):
             found = ", ".join(f"{size} for {what}" for what, size in sizes.items())
             raise InputError(f"the batch must have one size, at least 1, but it is {found}")
-        return max(self.batches.values(), default=None)
+        return batch if self.batches else None
 
     def batched(self, value: Tensor, rank: int, what: str) -> Tensor:
         if value.ndim == rank:
             return value[None]
-        self.batches[what] = len(value)
+        self.batches[what] = value.shape[0]
         return value
 
     def tensor(self, value: object, what: str) -> Tensor:
         if isinstance(value, list | tuple) and value and all(isinstance(part, Tensor) for part in value):
-            if len({part.shape for part in value}) > 1:
+            if any(part.shape != value[0].shape for part in value):
                 raise InputError(f"{what} are tensors of several shapes", hints=["pad them, and give zero weights"])
             value = torch.stack([self.tensor(part, what) for part in value])
         if type(value) is np.ndarray and value.dtype in (np.float32, np.float64):  # its padding may be NaN
@@ -121,7 +133,7 @@ class _Reader:
             raise InputError(f"the map runs on {self.device}, but found {what} on {value.device}", hints=hints)
         return value if value.dtype in (torch.float32, *_HALVES) else value.double()
 
-    def measure(self, points: object, weights: object, positions: object, whose: str) -> tuple[Carrier, Tensor]:
+    def measure(self, points: object, weights: object, positions: object, whose: str) -> tuple[Usual, Tensor]:
         what = f"the points{whose}"
         weights, positions = by_label(weights, points, "the weights"), by_label(positions, points, "the positions")
         if columns_of(points, what) is not None:
@@ -137,17 +149,19 @@ class _Reader:
             raise InputError(f"{what} must be (n, d) or (batch, n, d) with no size 0, not {tuple(table.shape)}")
         table = self.batched(table[:, None] if table.ndim == 1 else table, 2, what)
         count = table.shape[1]
-        masses = table.new_full((1, count), 1 / count, dtype=torch.float64)
+        masses = torch.ones(1, count, dtype=torch.float64, device=self.device) / count
         places = torch.arange(count, dtype=torch.float64, device=self.device)[None]
         if weights is not None:
             masses = _normalised(self.numbers(weights, count, f"the weights{whose}"), f"the weights{whose}")
         if positions is not None:
             places = self.positions(positions, count, f"the positions{whose}")
         self.batch()
-        real = masses > 0
-        if not is_finite(places):
-            places = _finite(kept(real | places.isfinite(), places), f"the positions{whose}")
-        return Carrier(masses, places), _finite(kept(real, table), what)
+        if positions is not None and not is_finite(places):
+            places = _finite(kept((masses != 0) | places.isfinite(), places), f"the positions{whose}")
+            masses = masses if may_look() else kept(places.isfinite().all(-1), masses, math.nan)
+        table = table if weights is None else kept(masses != 0, table)
+        is_even = weights is None and (positions is None or may_look())
+        return Usual(masses, places, is_even, positions is None), _finite(table, what)
 
     def numbers(self, value: object, count: int, what: str) -> Tensor:
         """One for each of `count` points, as (batch, count) in float64."""
@@ -160,14 +174,14 @@ class _Reader:
 
     def positions(self, value: object, count: int, what: str) -> Tensor:
         places = self.numbers(value.positions if isinstance(value, Measure) else value, count, what)
-        if (places.abs() >= EXACT_BELOW).any():
+        if may_look() and (places.abs() >= EXACT_BELOW).any():
             rounded = places.detach().nan_to_num(0, 0, 0).cpu().numpy()
             residues = value._residues if isinstance(value, Measure) else residues_of(_plain(value), rounded)
             self.large.append((rounded, None if residues is None else residues.reshape(rounded.shape)))
         return places
 
-    def check_positions(self, batch: int) -> None:
-        for member in range(batch if self.large else 0):
+    def check_positions(self, batch: int | None) -> None:
+        for member in range((batch or 1) if self.large else 0):
             rows = [
                 (near[member % len(near)], None if lost is None else lost[member % len(near)])
                 for near, lost in self.large
@@ -218,7 +232,7 @@ def _rank(value: object) -> int:
 
 
 def _finite(value: Tensor, what: str) -> Tensor:
-    if not is_finite(value):
+    if may_look() and not is_finite(value):
         member, *place = (~value.isfinite()).nonzero()[0].tolist()
         entry = value[(member, *place)].item()
         raise InputError(f"{what} must be finite, but entry {place}{of_member(member, value)} is {entry}")
@@ -226,15 +240,16 @@ def _finite(value: Tensor, what: str) -> Tensor:
 
 
 def _normalised(weights: Tensor, what: str) -> Tensor:
-    if (_finite(weights, what) < 0).any():
+    """Without a look, weights that are no measure become NaN."""
+    if may_look() and (_finite(weights, what) < 0).any():
         member, token = (weights < 0).nonzero()[0].tolist()
         weight = weights[member, token].item()
         raise InputError(f"{what} can't be negative, but token {token}{of_member(member, weights)} has {weight:g}")
     largest = weights.detach().amax(-1, keepdim=True)
-    if not largest.all():
+    if may_look() and not largest.all():
         hints = ["a measure needs one token of positive weight"]
         raise InputError(f"{what}{of_member(int(largest.argmin()), weights)} are all zero", hints=hints)
-    weights = kept(weights > 0, weights) / largest  # the sum can't overflow
+    weights = kept(weights >= 0, kept(weights != 0, weights), math.nan) / largest  # the sum can't overflow
     return weights / weights.sum(-1, keepdim=True)
 
 

@@ -7,7 +7,7 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dia
-from dia_runtime.backends.torch import attention, evaluator
+from dia_runtime.backends.torch import evaluator
 
 torch.set_num_threads(1)  # on a busy machine, threads that wait for each other are very slow
 
@@ -91,7 +91,6 @@ class Sizes(TorchDispatchMode):
 def test_no_pass_makes_or_keeps_an_array_of_pairs(text, shuffled, monkeypatch):
     n, saved = 400, {}
     monkeypatch.setattr(evaluator, "tile_entries", lambda device: n * n // 4)
-    monkeypatch.setattr(attention, "tile_entries", lambda device: n * n // 32)
     module = dia.expr(f"causal({text})", A=VALUES["A"]).to_torch()
     points, weights = torch.randn(n, 3, requires_grad=True), (torch.arange(n) % 5.0).requires_grad_()
 

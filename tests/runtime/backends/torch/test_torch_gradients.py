@@ -9,7 +9,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.func import functional_call
 
 import dia
-from dia_runtime.backends.torch import attention, evaluator
+from dia_runtime.backends.torch import evaluator
 from dia_runtime.ir import operations as ops
 
 torch.set_num_threads(1)  # on a busy machine, threads that wait for each other are very slow
@@ -86,7 +86,6 @@ def leaves(seed=0):
 @pytest.fixture
 def small_tiles(monkeypatch):
     monkeypatch.setattr(evaluator, "tile_entries", lambda device: 100)
-    monkeypatch.setattr(attention, "tile_entries", lambda device: 1)
 
 
 def problem(body):
