@@ -69,7 +69,9 @@ class DerivativeTrial(Runs):
         import torch
 
         model, context = dia.loads(self.case.text, **self.case.values), self.state.context
-        points, weights, positions = (torch.tensor(x[real]) for x in (context.points, context.weights, context.positions))
+        points, weights, positions = (
+            torch.tensor(x[real]) for x in (context.points, context.weights, context.positions)
+        )
         module = model["F"].using(backend="numpy").to_torch()
         run = functools.partial(module, weights=weights, positions=positions, memory=dict(self.state.memory))
         moving = points.clone().requires_grad_()

@@ -33,11 +33,13 @@ from dia_runtime.run.faults import explain
 from dia_runtime.run.frame import Frame
 from dia_runtime.run.program import Program
 from dia_runtime.run.single import SingleRun
-from dia_runtime.state import State, all_matched
+from dia_runtime.state import Measure, State, all_matched
 from dia_runtime.values import Carrier, Scope
 
 Meaning: TypeAlias = Callable[..., tuple[Node, ...]]
 """From an elaborator, a term, the context's width and any further widths, to the nodes that are to be computed."""
+Faults: TypeAlias = Callable[..., tuple[str, int] | None]
+"""From the nodes' values to what lacks a value, if anything does: its name in the error, and its row."""
 
 
 def terms_of(module: Module, texts: Mapping[str, str], what: str) -> dict[str, Term]:
@@ -69,8 +71,14 @@ def observable(elaborator: Elaborator, term: Term, width: Size, depth: Node | No
 
 @attrs.frozen(eq=False)
 class Compiled:
-    """A run of no stages, whose prologue has all that the nodes read of the model."""
+    """A run of no stages, whose prologue has all that its `nodes` read of the model.
 
+    They are the `roots`, lowered. But where the length of some `[… for y in ν]` is known only at a frame, they are
+    the `counts` of such tokens, and the term is compiled again once it has those.
+    """
+
+    roots: tuple[Node, ...]
+    counts: tuple[Node, ...]
     run: SingleRun
     nodes: tuple[Node, ...]
     may_overflow: bool  # in a closed form, where the steps that it stands for wouldn't
@@ -81,67 +89,88 @@ class Framewise:
 
     def __init__(self, term: Term, meaning: Meaning, settings: Settings, start: State) -> None:
         self.term, self._meaning, self._settings, self._start = term, meaning, settings, start
-        self._compiled: dict[tuple[object, ...], Compiled] = {}
+        self._compiled: dict[tuple[object, ...], Compiled | None] = {}
         self._misfits: dict[tuple[int, ...], CheckError] = {}
+        self._was_computed, self._counted = False, _counted_in(start.context)
 
-    def compiled(self, *widths: int, simplify: bool = True) -> Compiled | None:
+    def compiled(
+        self, *widths: int, counted: Mapping[Node, int] | None = None, simplify: bool = True
+    ) -> Compiled | None:
         """None where the term doesn't fit, as `mean(μ)[2]` doesn't until the map has added a third coordinate."""
-        key = (*widths, simplify)
-        if key not in self._compiled and widths not in self._misfits:
+        counted = counted or self._counted
+        key = (widths, simplify, *counted.items())
+        if key not in self._compiled:
             try:
                 with within_memory(), np.errstate(all="ignore"):
-                    self._compiled[key] = self._compile(widths, simplify and self._settings.simplify)
+                    self._compiled[key] = self._compile(widths, counted, simplify and self._settings.simplify)
             except CheckError as error:
-                self._misfits[widths] = error
-        return self._compiled.get(key)
+                self._compiled[key], self._misfits[widths] = None, error
+        return self._compiled[key]
 
     def check_fits(self, widths: Iterable[tuple[int, ...]]) -> None:
-        """It must fit at least one of these. The error is that for the widest."""
-        tried = sorted(set(widths))
-        if not any(self.compiled(*each) for each in tried):
-            raise self._misfits[tried[-1]]
+        """Before a run: it must fit one of these, if there are any. The error is that for the widest."""
+        tried = set(widths)
+        if tried and not any(self.compiled(*each) for each in tried):
+            raise self._misfits[max(tried)]
 
-    def _compile(self, widths: tuple[int, ...], simplify: bool) -> Compiled:
-        context, memory = self._start.context, self._start.memory
+    def check_was_computed(self) -> None:
+        """After a run: it must have fitted some frame."""
+        if not self._was_computed:
+            raise self._misfits[max(self._misfits)]
 
-        def meant(elaborator: Elaborator) -> tuple[Elaborator, tuple[Node, ...]]:
+    def _compile(self, widths: tuple[int, ...], counted: Mapping[Node, int], simplify: bool) -> Compiled:
+        def work(elaborator: Elaborator) -> tuple[Elaborator, tuple[Node, ...]]:
             elaborator.counted |= {name: tokens_of(measure) for name, measure in memory.items()}
-            elaborator.counted[CONTEXT] = tokens_of(context)
+            elaborator.counted.update(counted.items())
             return elaborator, self._meaning(elaborator, self.term, *widths)
 
-        memory_widths = {name: measure.points.shape[1] for name, measure in memory.items()}
-        elaborator, roots = elaborate.with_sizes(meant, memory_widths)
-        elaborate.check_complete(elaborator, roots)
-        elaborate.check_memories(elaborator.inputs, [*elaborator.values, *memory], roots)
-        measures = all_matched(elaborate.measures_read(elaborator.inputs, elaborator.values, roots), context)
+        context, memory = self._start.context, self._start.memory
+        elaborator, roots = elaborate.with_sizes(work, {name: each.points.shape[1] for name, each in memory.items()})
+        # A later one may be over an array whose length the first decides.
+        counts = tuple(count for count, _ in elaborate.uncounted_in(elaborator, roots)[:1])
+        wanted = counts or roots
+        elaborate.check_complete(elaborator, wanted)
+        elaborate.check_memories(elaborator.inputs, [*elaborator.values, *memory], wanted)
+        measures = all_matched(elaborate.measures_read(elaborator.inputs, elaborator.values, wanted), context)
         declared = [name for name, input in elaborator.inputs.items() if input.keyword == "memory"]
         measures |= {name: memory[name] for name in declared if name in memory}
-        counts = counts_in(elaborator)
-        nodes = tuple(lowered_node(root, simplify, counts) for root in roots)
+        keys = counts_in(elaborator)
+        nodes = tuple(lowered_node(root, simplify, keys) for root in wanted)
         program = Program(Pipeline(()), {**elaborator.values, **measures}, self._settings, [nodes])
-        may_overflow = simplify and any(is_worth_stepping(root, counts) for root in roots)
-        return Compiled(SingleRun.of(program, State(context), {}), nodes, may_overflow)
+        may_overflow = simplify and any(is_worth_stepping(root, keys) for root in wanted)
+        return Compiled(roots, counts, SingleRun.of(program, State(context), {}), nodes, may_overflow)
 
-    def computed(
-        self, frame: Frame, widths: tuple[int, ...], given: Scope, fault_in: Callable[..., tuple[str, int] | None]
-    ) -> list[Any] | None:
-        """The nodes' values, if the term fits. `fault_in` looks at them, and names any subject and row at fault."""
-        table = frame.state.context.points[None]
-        given = {**given, CONTEXT: Carrier.of_measure(frame.state.context), DEPTH: np.array([frame.depth], float)}
-        for simplify in True, False:
-            if (compiled := self.compiled(*widths, simplify=simplify)) is None:
-                return None
+    def computed(self, frame: Frame, widths: tuple[int, ...], given: Scope, fault_in: Faults) -> list[Any] | None:
+        """The roots' values, if the term fits. `given` has their other variables."""
+        context = frame.state.context
+        table, counted, simplify = context.points[None], _counted_in(context), True
+        given = {**given, CONTEXT: Carrier.of_measure(context), DEPTH: np.array([frame.depth], float)}
+        while compiled := self.compiled(*widths, counted=counted, simplify=simplify):
             with within_memory(), np.errstate(all="ignore"):
                 values = compiled.run.observed(compiled.nodes, table, given)
-            if (fault := fault_in(*values)) is None:
+            fault = (_fault_in_array if compiled.counts else fault_in)(*values)
+            if fault and compiled.may_overflow:
+                simplify = False
+            elif fault:
+                scope = {**compiled.run.shared, build.incoming(widths[0]): table, **given}
+                with np.errstate(all="ignore"):
+                    cause = explain(compiled.run.evaluator.careful(), compiled.nodes[0], scope, fault[1])
+                place = [Label(self.term.expression.span)]
+                raise RunError(without_value(fault[0], cause), place, [f"at step {frame.step}"])
+            elif compiled.counts:
+                counted[compiled.counts[0]] = round(values[0].item())
+            else:
+                self._was_computed = True
                 return values
-            if not compiled.may_overflow:
-                break
-        assert compiled is not None and fault is not None
-        scope = {**compiled.run.shared, build.incoming(widths[0]): table, **given}
-        with np.errstate(all="ignore"):
-            cause = explain(compiled.run.evaluator.careful(), compiled.nodes[0], scope, fault[1])
-        raise RunError(without_value(fault[0], cause), [Label(self.term.expression.span)], [f"at step {frame.step}"])
+        return None
+
+
+def _counted_in(context: Measure) -> dict[Node, int]:
+    return {CONTEXT: tokens_of(context)}
+
+
+def _fault_in_array(array: Array) -> tuple[str, int] | None:
+    return None if np.isfinite(array).all() else ("this", 0)
 
 
 class Observable(Framewise):
@@ -157,11 +186,7 @@ class Observable(Framewise):
 
     def value(self, frame: Frame) -> Any:
         """A float, a bool or an array; or None, where the term doesn't fit the frame's space."""
-
-        def fault_in(array: Array) -> tuple[str, int] | None:
-            return None if np.isfinite(array).all() else ("this", 0)
-
-        found = self.computed(frame, frame.state.context.points.shape[1:], {}, fault_in)
+        found = self.computed(frame, frame.state.context.points.shape[1:], {}, _fault_in_array)
         if found is None:
             return None
         array = found[0][0]

@@ -11,7 +11,7 @@ from dia.api.map import Map
 from dia.cli.answers import value_text
 from dia.cli.console import say
 from dia.files.write import arrays_of
-from dia.interactive.experiment import Outcome
+from dia.pictures.course import Outcome
 from dia_runtime.state import State
 from dia_runtime.summary import array_text, mean_text, number_text, rows_text, size_text, spread, token_rows
 
@@ -38,6 +38,8 @@ def as_json(outcome: Outcome, type: str) -> dict[str, Any]:
     result: dict[str, Any] = {"type": type, **arrays_of(outcome.state)}
     if outcome.observed:
         result |= {"steps": outcome.steps, "times": outcome.times, "observed": outcome.observed}
+    if outcome.noise_seed is not None:
+        result["noise_seed"] = outcome.noise_seed
     return result
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,9 +11,10 @@ from dia import files
 from dia.cli import options, overwriting, pretrained, results
 from dia.cli.console import noticing, notify, say
 from dia.cli.progress import progress_bar
-from dia.interactive.experiment import experiment
+from dia.interactive.experiment import experiment, seed_text, texts_of
 from dia.interactive.inputs import Inputs
 from dia.pictures import check_picture_path
+from dia.pictures.design import design_of
 from dia_runtime.errors import InputError
 
 
@@ -34,21 +35,40 @@ def command(
     plot: Annotated[str | None, typer.Option(metavar="FILE", help="Draw the run: .png, .svg, .pdf or .gif.")] = None,
     observe: Annotated[list[str] | None, typer.Option(metavar="NAME=EXPR", help="A value of μ at each frame.")] = None,
     every: Annotated[int | None, typer.Option(min=1, metavar="N", help="Observe and draw every Nth frame.")] = None,
+    times: Annotated[str | None, typer.Option(metavar="EXPR", help="The times of an ode's frames.")] = None,
+    view: Annotated[str | None, typer.Option(metavar="EXPR", help="Draw through a map, such as x => x[:2].")] = None,
+    color: Annotated[str | None, typer.Option(metavar="EXPR", help="Colour by a number in x, s and μ.")] = None,
+    field: Annotated[str | None, typer.Option(metavar="EXPR", help="Shade a number in x, or draw a vector.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="DEPTHS", help="Draw snapshots at these depths.")] = None,
+    log: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A log scale: depth or an observable.")] = None,
     backend: options.BackendOption = options.Backend.auto,
     dtype: options.DtypeOption = None,
     threads: options.ThreadsOption = None,
     no_simplify: options.NoSimplifyOption = False,
     rtol: options.RtolOption = None,
     max_step: options.MaxStepOption = None,
+    noise_seed: options.NoiseSeedOption = None,
 ) -> None:
     """Apply a file's main map to its context and query."""
-    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step)
+    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step, noise_seed)
     memories, observed = options.assignments("--memory", memory), options.observables(observe)
     pretrained.check_texts(text, memory_text, context, memories + options.assignments("--set", sets))
     if out is not None:
         files.check_result_path(out)
     if plot is not None:
         check_picture_path(plot)
+    drawing: dict[str, Any] = {
+        "view": view,
+        "color": color,
+        "field": field,
+        "at": at,
+        "times": times,
+        "log": log or None,
+    }
+    for name, value in drawing.items():
+        if value is not None and plot is None and not (name == "times" and observed):
+            needed = "--plot FILE" + " or --observe EXPR" * (name == "times")
+            raise typer.BadParameter(f"it has no effect without {needed}", param_hint=f"--{name}")
 
     model = options.model_of(file, [*(sets or ()), *(memory or ())], params, context, query)
     options.check_memories(model, memories)
@@ -58,7 +78,7 @@ def command(
         hints = ["give --context FILE or --context 'gaussian(100, 2)', or write in the file: let context = …"]
         raise InputError("there is no context to move", hints=hints)
     with noticing() as notices, progress_bar():
-        texts = {"map": map or "main"} | {f"observe {name}": text for name, text in observed.items()}
+        texts = texts_of(map or "main", observed, drawing)
         model, start = Inputs(model, settings, dtype and dtype.value, notices).run_of(
             texts, tokens, query, query_positions
         )
@@ -74,7 +94,8 @@ def command(
         overwriting.check_result(out, start, inputs)
 
     with progress_bar():
-        outcome = experiment(model, chosen, start, observed, every or 1, plot, map or Path(file).name, labels)
+        design = design_of(model._module, plot, observed, labels, map or Path(file).name, **drawing)
+        outcome, draw = experiment(model, chosen, start, design, every or 1)
     try:
         if out is not None:
             notify(files.write_state(out, outcome.state))
@@ -84,12 +105,14 @@ def command(
             results.print_json(results.as_json(outcome, str(chosen.type)))
         else:
             say(results.summary(chosen, start, outcome.state))
+            if outcome.noise_seed is not None and noise_seed is None:
+                say(seed_text(outcome.noise_seed))
         if observed and not json:
             say()
             results.print_observed(outcome, thin=every is None)
     if out is not None and not json:
         say(f"wrote {out}")
     with progress_bar():
-        outcome.draw()
+        draw()
     if plot is not None and not json:
         say(f"wrote {plot}")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -19,13 +21,16 @@ from dia.cli import options, results
 from dia.cli.answers import report_verdicts, value_text
 from dia.cli.console import complain, noticing, say
 from dia.cli.progress import progress_bar
-from dia.interactive.experiment import experiment
+from dia.interactive.experiment import experiment, seed_text, texts_of
 from dia.interactive.inputs import Inputs
 from dia.interactive.saving import source_text
 from dia.interactive.script import is_command, is_remark
 from dia.interactive.session import Session
 from dia.interactive.stages import stage_rows
-from dia.pictures import check_picture_path, plot
+from dia.pictures import check_picture_path
+from dia.pictures.design import OPTIONS, design_of
+from dia.pictures.film import record
+from dia.pictures.particles import course_through, drawn
 from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import parse_entry, parse_expression, source_of
@@ -139,24 +144,31 @@ class Shell:
             raise InputError(f"write :plot {COMMANDS[':plot'][0]}")
         given = [argument.value.span.text for argument in call.arguments if not argument.name]
         subject, *parts = given or [self._main()]
-        observe = {argument.name.name: argument.value.span.text for argument in call.arguments if argument.name}
+        named = {argument.name.name: argument.value for argument in call.arguments if argument.name}
+        observe = {name: value.span.text for name, value in named.items() if name not in OPTIONS}
+        drawing: dict[str, Any] = {name: value.span.text for name, value in named.items() if name in OPTIONS}
+        if isinstance(names := named.pop("log", None), tree.Array):
+            drawing["log"] = [name.span.text for name in names.entries]
         usual = [name for name in ("context", "query", "query_positions") if name in self.session.names.scope]
-        model = self._model_for(f"[{', '.join([subject, *parts, *observe.values(), *usual])}]")
-        inputs = Inputs(model, self.settings, self.dtype)
-        if not parts and not observe and type_of(term_of(subject, model._module, {}, "<input>")).startswith("P("):
-            with progress_bar():
-                plot(evaluated(term_of(subject, model._module, {}), self.settings), path=path, title=subject)
-        else:
-            with progress_bar():
-                texts = {"map": subject} | {f"observe {name}": text for name, text in observe.items()}
-                model, start = inputs.run_of(texts, *parts)
-                outcome = experiment(
-                    model, options.map_of(model, subject, self.settings), start, observe, 1, path, subject
-                )
-            if observe:
-                results.print_observed(outcome, thin=True)
-            with progress_bar():
-                outcome.draw()
+        read = [subject, *parts, *[value.span.text for value in named.values()], *usual]
+        model = self._model_for(f"[{', '.join(read)}]")
+        draw: Callable[[], object]
+        with progress_bar():
+            if not parts and type_of(term := term_of(subject, model._module, {}, "<input>")).startswith("P("):
+                design = design_of(model._module, path, observe, title=subject, **drawing)
+                film = record(course_through(evaluated(term, self.settings), design), design)
+                outcome, draw = film.outcome, partial(drawn, film)
+            else:
+                inputs = Inputs(model, self.settings, self.dtype)
+                model, start = inputs.run_of(texts_of(subject, observe, drawing), *parts)
+                design = design_of(model._module, path, observe, title=subject, **drawing)
+                outcome, draw = experiment(model, options.map_of(model, subject, self.settings), start, design)
+        if outcome.noise_seed is not None and self.settings.noise_seed is None:
+            say(seed_text(outcome.noise_seed))
+        if observe:
+            results.print_observed(outcome, thin=True)
+        with progress_bar():
+            draw()
         say(f"wrote {path}")
 
     def _load(self, text: str) -> None:
@@ -207,6 +219,8 @@ class Shell:
     def _help(self, name: str) -> None:
         if name.startswith(":") and name in COMMANDS:
             say(f"{name} {COMMANDS[name][0]}\n{COMMANDS[name][1]}")
+            if name == ":plot":
+                say(f"NAME=EXPR is observed, but for {', '.join(OPTIONS)}, which are as the flags of dia run")
         elif name:
             found = self._entry(name)
             say("\n".join(filter(None, [declaration_text(found), found.comment])))

@@ -3,85 +3,62 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
-import attrs
-
-from dia.api.compiled import compiled_for
 from dia.api.map import Map
 from dia.api.model import Model
-from dia.api.observables import Observable, terms_of
-from dia.pictures import plot
+from dia.pictures.course import Outcome, course_of, followed
+from dia.pictures.design import EXPRESSIONS, Design
 from dia.pictures.film import record
-from dia_runtime.errors import InputError
-from dia_runtime.ir.size import known
-from dia_runtime.run.frame import Frame
+from dia.pictures.particles import drawn
+from dia_runtime.errors import InputError, RunError
+from dia_runtime.noise import fresh_seed
 from dia_runtime.state import Measure, State
 
 
-@attrs.define
-class Outcome:
-    """The last state. Where anything was observed, each list has an entry for each frame.
-
-    `draw` saves the picture. It is left to the caller, who saves the numbers first: drawing is slow, and may fail.
-    """
-
-    state: State
-    observed: dict[str, list[Any]] = attrs.Factory(dict)
-    steps: list[int] = attrs.Factory(list)
-    times: list[float | None] = attrs.Factory(list)
-    draw: Callable[[], object] = attrs.field(default=lambda: None)
+def texts_of(map: str, observe: Mapping[str, str], options: Mapping[str, object]) -> dict[str, str]:
+    """The expressions of a run, by what an error calls each."""
+    texts = {"map": map} | {f"observe {name}": text for name, text in observe.items()}
+    return texts | {name: text for name in EXPRESSIONS if isinstance(text := options.get(name), str)}
 
 
 def experiment(
-    model: Model,
-    map: Map,
-    state: State,
-    observe: Mapping[str, str],
-    every: int = 1,
-    picture: str | None = None,
-    title: str | None = None,
-    labels: Sequence[str] | None = None,
-) -> Outcome:
-    """`observe` maps names to expressions in μ, and `labels` name the tokens in the picture."""
-    if picture is None and not observe:
-        return Outcome(map.lift(state))
-    outcome = Outcome(state, {name: [] for name in observe})
-    terms = terms_of(model._module, observe, "observe").values()
-    observables = [Observable(term, map._settings, state) for term in terms]
-    stages = compiled_for(map._stepwise, state).elaborated.stages
-    for each in observables:
-        each.check_fits(known(table.shape) for table in (stages[0].incoming, *[stage.result for stage in stages]))
-    reads = str(map.type).partition(" with ")[2].split(", ")
+    model: Model, map: Map, state: State, design: Design, every: int = 1
+) -> tuple[Outcome, Callable[[], object]]:
+    """Also gives what saves the picture. The caller saves the numbers first: drawing is slow, and may fail.
 
-    def frames(start: State) -> Iterator[Frame]:
-        for frame in map.trace(start, every=every):
-            outcome.state = frame.state
-            if observe:
-                outcome.steps.append(frame.step)
-                outcome.times.append(frame.time)
-                for series, each in zip(outcome.observed.values(), observables, strict=True):
-                    series.append(each.value(frame))
-            yield frame
-
-    if picture is None:
-        deque(frames(state), maxlen=0)
-        return outcome
-
-    causal = "position" in reads or str(map.type).startswith("causal")
-    film = record(frames(_with_memories(model, state, reads)))
-    outcome.draw = partial(
-        plot, film, path=picture, observe=outcome.observed, title=title, labels=labels, causal=causal
-    )
-    return outcome
+    A noisy map without a seed is given a fresh one, which the outcome or the error tells.
+    """
+    if not map._is_noisy:
+        return _run(model, map, state, design, every)
+    seed = fresh_seed() if map._settings.noise_seed is None else map._settings.noise_seed
+    try:
+        outcome, draw = _run(model, map.using(noise_seed=seed), state, design, every)
+    except RunError as error:
+        raise RunError(error.message, error._labels, [*error._hints, seed_text(seed)]) from None
+    outcome.noise_seed = seed
+    return outcome, draw
 
 
-def _with_memories(model: Model, state: State, names: Sequence[str]) -> State:
+def seed_text(seed: int) -> str:
+    return f"the noise is that of --noise-seed {seed}"
+
+
+def _run(model: Model, map: Map, state: State, design: Design, every: int) -> tuple[Outcome, Callable[[], object]]:
+    if design.path is not None:
+        film = record(course_of(map, _with_memories(model, map, state), design, every), design)
+        return film.outcome, partial(drawn, film)
+    outcome = Outcome(state if design.observe else map.lift(state))
+    if design.observe:
+        deque(followed(course_of(map, state, design, every), design, outcome), maxlen=0)
+    return outcome, lambda: None
+
+
+def _with_memories(model: Model, map: Map, state: State) -> State:
     """The state with the memories that the model holds itself, so that the picture shows them."""
-    memory = {}
+    names, memory = str(map.type).partition(" with ")[2].split(", "), {}
     for name in names:
         with suppress(InputError):  # the run says better what is missing
             if name in model and isinstance(model[name], Measure) and names.count(name) == 1:

@@ -1,176 +1,152 @@
-"""One panel of particles: the frames of a film that lie in one space."""
+"""A panel of particles in one space: a shot, and the trails that lead to it if there are any."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import cycle, pairwise
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
-from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize, to_rgba, to_rgba_array
+from matplotlib.colors import to_rgba, to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.text import Annotation
-from matplotlib.transforms import Bbox
 
-from dia.pictures.canvas import FAINT, INK, VERBATIM, shown, whole_ticks
-from dia.pictures.film import MOST_MEMORY, Film, chosen
-from dia.pictures.views import set_up
+from dia.pictures import canvas
+from dia.pictures.camera import Shot, evenly
+from dia.pictures.curves import depth_axis
+from dia.pictures.labels import labelled
+from dia.pictures.marks import QUERY
+from dia.pictures.spaces import Space
+from dia.pictures.wraps import wraps_in
 from dia_runtime.state import Floats
 
-_QUERY = "#e0352b"
-_MEMORIES = (("s", "#e69f00"), ("D", "#b5539c"), ("^", "#8a6a4f"), ("P", "#5b6675"))
-_DEPTH = LinearSegmentedColormap.from_list("depth", ["#b5e0d3", "#4db3c0", "#2a74b8", "#27348b"])
-_POSITION = ListedColormap(colormaps["viridis"](np.linspace(0, 0.92, 256)))
+MOST_LABELS = 80
+_MOST_INK = 50  # the length of all trails together, in widths of the panel, where tokens wander
 
 
-def colour_scale(film: Film, causal: bool) -> ScalarMappable:
-    values = film.first.context.positions[film.tokens] if causal else film.depths
-    low, high = values.min(), values.max()
-    return ScalarMappable(Normalize(low, high if high > low else low + 1), _POSITION if causal else _DEPTH)
+class Panel:
+    """Shows the latest of its shots that the film has reached."""
 
-
-class Trails:
-    def __init__(self, axes: Axes, film: Film, width: int, causal: bool) -> None:
-        self.axes, self._count, self._causal = axes, len(film.tokens), causal
-        self._frames = np.array([index for index, rows in enumerate(film.rows) if rows.shape[1] == width])
-        self._depths = film.depths[film.kept][self._frames]
-        rows = np.stack([film.rows[index] for index in self._frames])
-        memories = {name: memory for name, memory in film.first.memory.items() if memory.points.shape[1] == width}
-        fixed = {name: memory.points[chosen(memory, MOST_MEMORY)] for name, memory in memories.items()}
-        others = np.concatenate([rows[:, self._count :].reshape(-1, width), *fixed.values()])
-        view = set_up(axes, rows[:, : self._count], others, film.depth_name)
-        self._places, self._light = view.project(rows), view.light(rows)
-        if width == 1:
-            self._places = np.stack(np.broadcast_arrays(self._depths[:, None], self._places[..., 0]), axis=-1)
-            whole_ticks(axes.xaxis, film.depths)
-        axes.update_datalim(self._places.reshape(-1, 2))
-        self._scale = colour_scale(film, causal)
-        self._colours = (
-            self._scale.to_rgba(film.first.context.positions[film.tokens])
-            if causal
-            else np.tile(to_rgba(INK), (self._count, 1))
-        )
-        self._sizes = _sizes(film.first.context.weights[film.tokens])
+    def __init__(self, axes: Axes, space: Space, shots: Sequence[Shot]) -> None:
+        self.axes, self.space, self.shots = axes, space, shots
+        self.key: dict[str, Line2D] = space.marks.key
+        self.notes: list[str] = []
         self._moving: list[Artist] = []
         self._labels: dict[int, Annotation] = {}
-        self.key: dict[str, Line2D] = {}
-        if len(rows) > 1:
-            x, y = self._places[0].T
-            rims = to_rgba_array([FAINT] * self._count + [_QUERY] * (len(x) - self._count), 0.8 * self._light[0])
-            sizes = np.pad(0.45 * self._sizes, (0, len(x) - self._count), constant_values=18)
-            axes.scatter(x, y, sizes, facecolors="none", edgecolors=rims.tolist(), linewidths=0.5, zorder=2)
-            self.key = {"start": _handle("o", FAINT, 4, fill="none"), "token": _handle("o", INK, 6)}
-        if rows.shape[1] > self._count:
-            self.key["query"] = _handle("*", _QUERY, 11)
-        for (name, points), (marker, colour) in zip(fixed.items(), cycle(_MEMORIES)):
-            memory = memories[name]
-            places, sizes = view.project(points), 1.3 * _sizes(memory.weights[chosen(memory, MOST_MEMORY)])
-            if width == 1:
-                places = np.insert(places, 0, self._depths[-1], axis=1)
-            self._dots(places, view.light(points), colour, sizes, marker=marker, linewidths=0.5, zorder=2.5)
-            self.key[f"memory {name}"] = _handle(marker, colour, 6)
-        axes.autoscale_view()
+        if space.projection:
+            space.projection.set_up(axes)
 
-    def _dots(self, places: Floats, light: Floats, colours: Any, sizes: Any, **look: Any) -> Artist:
-        faces = np.broadcast_to(to_rgba_array(colours), (len(places), 4)).copy()
-        faces[:, 3] = light
-        return self.axes.scatter(places[:, 0], places[:, 1], sizes, faces, edgecolors="white", **look)
-
-    def draw(self, upto: int) -> None:
-        """Show the trails as far as that frame of the film."""
+    def draw(self, shot: Shot | None) -> None:
         while self._moving:
             self._moving.pop().remove()
-        last, count = int(np.searchsorted(self._frames, upto, side="right")) - 1, self._count
         for token, label in self._labels.items():
-            label.xy = tuple(self._places[last, token])
-            label.set_visible(last >= 0)
-        if last < 0:
-            return
-        # A trail changes colour in a few bands, since a line for each step would take minutes to draw.
-        cuts = np.unique(np.linspace(0, len(self._frames) - 1, min(40, 8000 // count)).round().astype(int))
-        thin = float(np.interp(np.log10(count), [1, 3], [1.5, 0.5]))
-        for start, stop in pairwise([*cuts[cuts < last], last]):
-            pieces, light = self._places[start : stop + 1].swapaxes(0, 1), self._light[start : stop + 1].mean(axis=0)
-            colours = np.tile(to_rgba(_QUERY), (len(pieces), 1))
-            colours[:count] = (
-                self._colours if self._causal else self._scale.to_rgba(self._depths[[start, stop]]).mean(axis=0)
+            is_seen = shot is not None and bool(shot.weights[token] > 0)
+            label.set_visible(is_seen)
+            if shot is not None and is_seen:
+                label.xy = tuple(self._places(shot.points, shot)[token])
+        if shot is not None:
+            self._moving = self._artists(shot)
+
+    def _artists(self, shot: Shot) -> list[Artist]:
+        under = self.space.field.draw(self.axes, shot.index) if self.space.field else []
+        return under + self.space.marks.draw(self.axes, shot, lambda points: self._places(points, shot), self._light)
+
+    def _places(self, points: Floats, shot: Shot) -> Floats:
+        if self.space.projection:
+            return self.space.projection.project(points)
+        return np.insert(points, 0, self.space.film.depths[shot.index], axis=-1)
+
+    def _light(self, points: Floats) -> Floats:
+        return self.space.projection.light(points) if self.space.projection else np.ones(points.shape[:-1])
+
+    def label(self, texts: Sequence[str]) -> None:
+        """`texts` has one for each token of the context. The layout must be final."""
+        shot = self.shots[-1]
+        seen = np.flatnonzero(shot.weights)
+        named = {int(row): texts[shot.tokens[row]] for row in seen[evenly(len(seen), MOST_LABELS)]}
+        self._labels = labelled(self.axes, np.nan_to_num(self._places(shot.points, shot)), named)
+
+
+class Trails(Panel):
+    def __init__(self, axes: Axes, space: Space) -> None:
+        film, shots = space.film, space.shots
+        if not space.projection and film.is_logarithmic:
+            shots = [shot for shot in shots if film.depths[shot.index] > 0] or shots
+        super().__init__(axes, space, shots)
+        self._count = len(shots[0].points)
+        rows = np.stack([np.concatenate([shot.points, shot.queries]) for shot in shots])
+        self._paths = np.stack([self._places(points, shot) for points, shot in zip(rows, shots, strict=True)])
+        self._lights, wraps = self._light(rows), wraps_in(rows)
+        is_gone = np.isnan(self._paths.sum(axis=-1))
+        self._breaks = wraps | is_gone[1:] | is_gone[:-1]
+        self._tail = self._tail_length(bool(wraps.any()))
+        if not space.projection:
+            self._set_up_line()
+        if self._tail < len(shots) - 1:
+            self.notes += (
+                [] if film.design.is_animated else [f"trails start at {film.caption(shots[-1 - self._tail].index)}"]
             )
-            colours[:, 3] = light * min(1, thin) * (0.4 + 0.5 * stop / len(self._frames) if self._causal else 0.9)
-            widths = np.where(np.arange(len(pieces)) < count, thin, 1.4 if len(pieces) < count + 20 else 0.6)
-            lines = LineCollection(
-                list(pieces), colors=colours, linewidths=widths, capstyle="butt", zorder=1.5, rasterized=count > 300
-            )
-            self._moving.append(self.axes.add_collection(lines, autolim=False))
-        places, light, rim = self._places[last], self._light[last], 0.3 if count < 300 else 0
-        self._moving.append(
-            self._dots(places[:count], light[:count], self._colours, self._sizes, linewidths=rim, zorder=3)
+        elif len(shots) > 1:
+            self._draw_starts()
+
+    def _set_up_line(self) -> None:
+        film, memories = self.space.film, [rows for shot in self.shots for rows, _ in shot.memories.values()]
+        canvas.style(self.axes, film.depth_name, self.space.names[0])
+        depth_axis(self.axes, film)
+        places = np.concatenate(
+            [self._paths.reshape(-1, 2), *[self._places(rows, self.shots[-1]) for rows in memories]]
         )
-        if queries := len(places) - count:
-            size = 170 if queries < 20 else 45
-            self._moving.append(
-                self._dots(places[count:], light[count:], _QUERY, size, marker="*", linewidths=0.5, zorder=4)
-            )
+        self.axes.update_datalim(places)
+        self.axes.margins(0.13 if film.design.labels else 0.05)
+        self.axes.autoscale_view()
+        self.axes.set_autoscale_on(False)
 
-    def label(self, texts: Sequence[tuple[int, str]]) -> None:
-        """Write each text near its token's last place, clear of the others. The layout must be final."""
-        figure, frame = self.axes.figure, self.axes.get_window_extent()
-        points = self.axes.transData.transform(self._places[-1])
-        taken = [Bbox.from_bounds(x - 3, y - 3, 6, 6) for x, y in points[[token for token, _ in texts]]]
-        turns = np.exp(1j * (0.6 + 2.4 * np.arange(240)))
-        for token, text in texts:
-            look = {
-                "ha": "center",
-                "va": "center",
-                "fontsize": 8.5,
-                "color": INK,
-                "zorder": 5,
-                "in_layout": False,
-                **VERBATIM,
-            }
-            probe = self.axes.text(0, 0, shown(text, 24), **look)
-            size = np.add(probe.get_window_extent().size, 3)
-            probe.remove()
-            shifts = np.stack([turns.real, turns.imag], 1) * (size / 2 + 5 + 0.6 * np.arange(len(turns))[:, None])
-            for shift in [*shifts, shifts[0]]:
-                box = Bbox.from_bounds(*(points[token] + shift - size / 2), *size)
-                if frame.contains(*box.min) and frame.contains(*box.max) and not box.count_overlaps(taken):
-                    break
-            taken.append(box)
-            far = (np.abs(shift) > size / 2 + 8).any()
-            self._labels[token] = self.axes.annotate(
-                probe.get_text(),
-                tuple(self._places[-1, token]),
-                tuple(shift * 72 / figure.dpi),
-                textcoords="offset points",
-                arrowprops={"arrowstyle": "-", "color": FAINT, "linewidth": 0.4, "shrinkA": 0, "shrinkB": 3}
-                if far
-                else None,
-                bbox={"boxstyle": "round,pad=0.1", "facecolor": "white", "edgecolor": "none", "alpha": 0.75},
-                **look,
-            )
+    def _tail_length(self, is_periodic: bool) -> int:
+        """How many moves a trail shows. Those of tokens that wander would cover the page, and so are cut short."""
+        moves = len(self.shots) - 1
+        if self.space.projection is None or not moves:
+            return moves
+        steps = np.diff(self._paths, axis=0) / np.ptp(self.space.projection.window, axis=0)
+        lengths = np.where(self._breaks, 0, np.linalg.norm(steps, axis=-1))
+        if not is_periodic and np.median(lengths.sum(axis=0)) < 2:
+            return moves
+        return max(1, int(np.count_nonzero(np.cumsum(lengths.sum(axis=1)[::-1]) <= _MOST_INK)))
 
+    def _draw_starts(self) -> None:
+        (x, y), count = self._paths[0].T, self._count
+        rims = to_rgba_array([canvas.FAINT] * count + [QUERY] * (len(x) - count), 0.8 * self._lights[0])
+        sizes = np.pad(0.45 * self.space.marks.sizes(self.shots[0]), (0, len(x) - count), constant_values=18)
+        self.axes.scatter(x, y, sizes, facecolors="none", edgecolors=rims.tolist(), linewidths=0.5, zorder=2)
+        own = {"start": canvas.handle("o", canvas.FAINT, 4, fill="none"), "token": canvas.handle("o", canvas.INK, 6)}
+        self.key = own | self.key
 
-def _sizes(weights: Floats) -> Floats:
-    """Areas in proportion to the weights, but that every token stays visible."""
-    usual = float(np.interp(np.log10(len(weights)), [1, 2, 3.2], [46, 24, 6]))
-    areas = weights / weights.mean() * usual
-    sizes: Floats = np.maximum(areas * min(1.0, 400 / areas.max()), 2.5)
-    return sizes
+    def _artists(self, shot: Shot) -> list[Artist]:
+        return [*self._lines(self.shots.index(shot)), *super()._artists(shot)]
 
+    def _lines(self, last: int) -> Iterator[Artist]:
+        count, palette, depths = self._count, self.space.marks.palette, self.space.film.depths
+        first = max(0, last - self._tail)
+        # A trail changes colour in a few bands, since a line for each step would take minutes to draw.
+        cuts = first + evenly(self._tail + 1, max(2, min(40, 8000 // count)))
+        thin = float(np.interp(np.log10(count), [1, 3], [1.5, 0.5]))
+        rows = np.arange(self._paths.shape[1])
+        widths = np.where(rows < count, thin, 1.4 if len(rows) < count + 20 else 0.6)
+        for start, stop in pairwise([*cuts[cuts < last].tolist(), last]):
+            colours = np.tile(to_rgba(QUERY), (len(rows), 1))
+            ends = depths[[self.shots[start].index, self.shots[stop].index]]
+            colours[:count] = palette.of_tokens(self.shots[stop]) if palette.by_token else palette.of(ends).mean(axis=0)
+            strength = 0.4 + 0.5 * (stop - first) / (self._tail + 1) if palette.by_token else 0.9
+            colours[:, 3] = self._lights[start : stop + 1].mean(axis=0) * min(1, thin) * strength
+            pieces = [(row, piece) for row in rows.tolist() for piece in self._pieces(row, start, stop)]
+            owners = np.array([row for row, _ in pieces], int)
+            lines = LineCollection([piece for _, piece in pieces], colors=colours[owners], linewidths=widths[owners])
+            lines.set(capstyle="butt", zorder=1.5, rasterized=count > 300)
+            yield self.axes.add_collection(lines, autolim=False)
 
-def _handle(marker: str, colour: str, size: float, fill: str | None = None) -> Line2D:
-    return Line2D(
-        [],
-        [],
-        linestyle="",
-        marker=marker,
-        markersize=size,
-        color=colour,
-        markerfacecolor=fill or colour,
-        markeredgewidth=0.6,
-    )
+    def _pieces(self, row: int, start: int, stop: int) -> list[Floats]:
+        path, breaks = self._paths[start : stop + 1, row], self._breaks[start:stop, row]
+        if not breaks.any():
+            return [path]
+        return [piece for piece in np.split(path, np.flatnonzero(breaks) + 1) if len(piece) > 1]

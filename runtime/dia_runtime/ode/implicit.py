@@ -40,7 +40,9 @@ class ImplicitStep(Stride):
         self.length = size * tolerance.system.span[:, None, None]
         self.jacobians, self.iterations = jacobians, 0
         self._survey(velocity, tolerance, guess)
-        self._is_at_rest = not tolerance.system.reads_depth and not guess.terms.any() and (self.move <= self.noise).all()
+        self._is_at_rest = (
+            not tolerance.system.reads_depth and not guess.terms.any() and (self.move <= self.noise).all()
+        )
         self.path = self._solved(velocity, 0, 1, start, guess)
         first = self._solved(velocity, 0, 0.5, start, self.path.part(0, 0.5))
         second = self._solved(velocity, 0.5, 0.5, start + first.at(1), self.path.part(0.5, 0.5))

@@ -6,6 +6,7 @@ import pytest
 import dia
 from dia.check.statements import Elaborator
 from dia.interactive.experiment import experiment
+from dia.pictures.design import design_of
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.ir import operations as ops
 
@@ -18,7 +19,8 @@ let target = mean(tanh(y) for y in context)
 
 def observed(source, observe, state=None, backend="numpy"):
     model = dia.loads(source)
-    return experiment(model, model.main.using(backend), state or dia.State(model["context"]), observe).observed
+    start, design = state or dia.State(model["context"]), design_of(model._module, observe=observe)
+    return experiment(model, model.main.using(backend), start, design)[0].observed
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
@@ -115,3 +117,12 @@ def test_the_frames_of_a_flow_have_a_time(text, every, times):
 def test_the_time_follows_a_param_through_an_annotation():
     model = dia.loads(HALVING + "map main : R^2 ~> R^2 = flow(attract, h, 2)").bind(h=0.125)
     assert [frame.depth for frame in model.main.trace(model["context"])] == [0, 0.125, 0.25]
+
+
+def test_a_list_over_the_tokens_may_change_its_length():
+    source, observe = HALVING + "map main = translate([-3, 0])^2", {"all": "[y[0] for y in μ]"}
+    observe["right"] = "svdvals([y for y in cloud(z for z in μ if z[0] > -4)])[0]"
+    values = observed(source, observe)
+    assert np.array(values["all"]).tolist() == [[0, 4], [-3, 1], [-6, -2]]
+    rows = [[0, 0], [4, 8]], [[-3, 0], [1, 8]], [[-2, 8]]
+    assert values["right"] == pytest.approx([np.linalg.norm(each, 2) for each in rows])

@@ -15,7 +15,9 @@ FOLDER = CONFORMANCE
 
 
 def cases(*files, wanted):
-    found = filter(wanted, [case for file in files for case in json.loads((FOLDER / f"{file}.json").read_text("utf-8"))])
+    found = filter(
+        wanted, [case for file in files for case in json.loads((FOLDER / f"{file}.json").read_text("utf-8"))]
+    )
     return pytest.mark.parametrize("case", list(found), ids=lambda case: case["name"])
 
 
@@ -61,7 +63,13 @@ def test_values(case):
             assert leaf is None or leaf.grad is None or leaf.grad.isfinite().all()
 
 
-@cases("errors", "order", wanted=lambda case: "error" in case and "context" in case and "ode" not in case["source"] and "evolve" not in case["source"])
+@cases(
+    "errors",
+    "order",
+    wanted=lambda case: (
+        "error" in case and "context" in case and "ode" not in case["source"] and "evolve" not in case["source"]
+    ),
+)
 def test_errors(case):
     context, queries = arguments(case, torch.float64)
     with pytest.raises(getattr(dia, case["error"])) as caught:
