@@ -11,6 +11,7 @@ LAYERS = {
     "dia_runtime": [
         "errors",
         "machine",
+        "blas",
         "progress",
         "columns",
         "frames",

@@ -97,7 +97,7 @@ class Bound:
     """The value is Σ coefficient · atom + offset, flattened. A coefficient is a number or a matrix.
 
     An offset that is a number fills the shape. Apart from that form, the value is known to have a norm of at most
-    `cap`, and entries between `floor` and `ceiling`.
+    `cap` and at least `hole`, and entries between `floor` and `ceiling`. It is orthogonal to the vector `across`.
     """
 
     shape: Shape
@@ -106,6 +106,8 @@ class Bound:
     cap: float = math.inf
     floor: float = -math.inf
     ceiling: float = math.inf
+    hole: float = 0.0
+    across: Bound | None = None
 
     @functools.cached_property
     def _gains(self) -> list[tuple[float, Atom]]:
@@ -126,6 +128,11 @@ class Bound:
         offset = times(1 if np.ndim(self.offset) else root, float(np.linalg.norm(self.offset)))
         by_entries = times(root, max(abs(self.floor), abs(self.ceiling)))
         return float(np.nanmin([self.cap, self._spread + offset, by_entries]))
+
+    @functools.cached_property
+    def least(self) -> float:
+        """No norm is smaller."""
+        return float(np.nanmax([self.hole, np.linalg.norm(self.offset) - self._spread]))
 
     @functools.cached_property
     def low(self) -> float:
@@ -154,10 +161,18 @@ class Bound:
         floor, ceiling = float(np.fmax(self.floor, low)), float(np.fmin(self.ceiling, high))
         return attrs.evolve(self, cap=min(self.cap, radius), floor=floor, ceiling=ceiling)
 
+    def beyond(self, least: float) -> Bound:
+        return attrs.evolve(self, hole=float(np.fmax(self.hole, min(least, self.radius)))) if least > 0 else self
+
+    def is_across(self, other: Bound) -> bool:
+        return self.across is not None and bool(ratio_of(other, self.across))
+
     def handed(self, old: Owner, new: Owner) -> Bound:
         """The same function of another token; or, handed to the MEAN, its mean, which no bound grows by."""
         terms = _gathered((atom.handed(old, new), coefficient) for atom, coefficient in self.terms.items())
-        return attrs.evolve(self, terms=terms)
+        if new is MEAN:
+            return attrs.evolve(self, terms=terms, hole=0.0, across=None)
+        return attrs.evolve(self, terms=terms, across=self.across and self.across.handed(old, new))
 
     def split(self, owner: Owner) -> tuple[Bound, Bound]:
         """The part that varies over the owner, and the rest."""
@@ -169,8 +184,8 @@ class Bound:
 
     def as_atom(self, shape: Shape | None = None) -> Bound:
         """Forgets the form. So it also bounds any choice or rearrangement of the entries, in another `shape`."""
-        shape = self.shape if shape is None else shape
-        return opaque(shape, [self], self.radius, self.slopes).within(self.low, self.high)
+        atom = opaque(self.shape if shape is None else shape, [self], self.radius, self.slopes)
+        return atom.within(self.low, self.high).beyond(self.least if shape is None else 0)
 
 
 def exact(value: Array) -> Bound:
@@ -195,19 +210,28 @@ def scaled(factor: float, bound: Bound) -> Bound:
         return Bound(bound.shape, {})
     terms = {atom: factor * coefficient for atom, coefficient in bound.terms.items()}
     low, high = sorted([factor * bound.low, factor * bound.high])
-    return Bound(bound.shape, terms, factor * bound.offset, times(abs(factor), bound.radius), low, high)
+    cap, hole = times(abs(factor), bound.radius), abs(factor) * bound.hole
+    return Bound(bound.shape, terms, factor * bound.offset, cap, low, high, hole, bound.across)
 
 
 def transformed(matrix: Array, bound: Bound, shape: Shape) -> Bound:
     terms = {atom: np.dot(matrix, coefficient) for atom, coefficient in bound.terms.items()}
     offset = matrix @ np.broadcast_to(bound.offset, matrix.shape[1])
-    return Bound(shape, terms, offset, times(gain(matrix), bound.radius))
+    is_injective = bound.hole > 0 and len(matrix) >= len(matrix.T) and np.isfinite(matrix).all()
+    least = np.linalg.svdvals(matrix)[-1] * bound.hole if is_injective else 0
+    return Bound(shape, terms, offset, times(gain(matrix), bound.radius)).beyond(least)
 
 
 def added(a: Bound, b: Bound) -> Bound:
     """Of equal shapes."""
     terms = _gathered([*a.terms.items(), *b.terms.items()])
-    return Bound(a.shape, terms, a.offset + b.offset, a.radius + b.radius).within(a.low + b.low, a.high + b.high)
+    if a.is_across(b) or b.is_across(a):
+        cap, least = math.hypot(a.radius, b.radius), math.hypot(a.least, b.least)
+    else:
+        cap, least = a.radius + b.radius, max(a.least - b.radius, b.least - a.radius)
+    across = a.across if a.across and b.is_across(a.across) else None
+    total = Bound(a.shape, terms, a.offset + b.offset, cap, across=across)
+    return total.within(a.low + b.low, a.high + b.high).beyond(least)
 
 
 def filled(bound: Bound, shape: Shape) -> Bound:
@@ -226,7 +250,19 @@ def either(a: Bound, b: Bound, deciding: list[Bound]) -> Bound:
     slopes = {gap: max(a.slopes.get(gap, 0.0), b.slopes.get(gap, 0.0)) for gap in {*a.slopes, *b.slopes}}
     slopes.update(unknown((), deciding).slopes)
     chosen = opaque(a.shape, [a, b, *deciding], max(a.radius, b.radius), slopes)
-    return chosen.within(min(a.low, b.low), max(a.high, b.high))
+    return chosen.within(min(a.low, b.low), max(a.high, b.high)).beyond(min(a.least, b.least))
+
+
+def ratio_of(a: Bound, b: Bound) -> float | None:
+    """|c|, if a is c · b for a number c."""
+    if a.shape != b.shape or not a.terms or a.terms.keys() != b.terms.keys():
+        return None
+    pairs = [(a.terms[atom], b.terms[atom]) for atom in a.terms] + [np.broadcast_arrays(a.offset, b.offset)]
+    if any(np.shape(left) != np.shape(right) for left, right in pairs):
+        return None
+    left, right = (np.concatenate([np.ravel(part) for part in side]) for side in zip(*pairs, strict=True))
+    ratio = float(left @ right / (right @ right))
+    return abs(ratio) if np.allclose(left, ratio * right, rtol=1e-14, atol=0) else None
 
 
 def _gathered(terms: Iterable[tuple[Atom, Array]]) -> dict[Atom, Array]:

@@ -10,7 +10,19 @@ import attrs
 import numpy as np
 
 from dia.analysis import curves
-from dia.analysis.bounds import Bound, added, count, exact, filled, opaque, scaled, side_by_side, summed, times
+from dia.analysis.bounds import (
+    Bound,
+    added,
+    count,
+    exact,
+    filled,
+    opaque,
+    ratio_of,
+    scaled,
+    side_by_side,
+    summed,
+    times,
+)
 from dia.analysis.curves import Curve
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.size import Shape
@@ -117,13 +129,16 @@ def _product(shape: Shape, a: Quantity, b: Quantity) -> Bound:
     radius = min(times(second.largest, first.radius), times(across, second.radius))
     result = opaque(shape, [first, second], radius, summed((second.largest, first.slopes), (across, second.slopes)))
     low, high = curves.product(np.array([[first.low], [first.high]]), np.array([[second.low], [second.high]]))
-    return result.within(low.item(), high.item())
+    return attrs.evolve(result, across=None if second.shape else first.across).within(low.item(), high.item())
 
 
 def radially(vector: Bound, factor: Quantity) -> Bound | None:
-    """z · g(|z|) stretches by g across z and by (t · g)' along it. None if the factor is no such g."""
+    """z · g(|z|) stretches by g across z and by (t · g)' along it. None if the factor is no such g.
+
+    By the law of cosines, only the lengths between those of the two copies matter. So it holds on a shell too.
+    """
     length = factor.root
-    ratio = None if length.vector is None else _ratio(vector, length.vector)
+    ratio = None if length.vector is None else ratio_of(vector, length.vector)
     if ratio is None:
         return None
     along = curves.applied(ops.MULTIPLY, length.curve, factor.curve)
@@ -132,24 +147,15 @@ def radially(vector: Bound, factor: Quantity) -> Bound | None:
         times(times(ratio, length.divisor), curves.magnitude(along.value)),
         times(factor.bound.largest, vector.radius),
     )
-    return opaque(vector.shape, [vector], radius, summed((slope, vector.slopes)))
-
-
-def _ratio(a: Bound, b: Bound) -> float | None:
-    """|c|, if a is c · b for a number c."""
-    if a.shape != b.shape or not a.terms or a.terms.keys() != b.terms.keys():
-        return None
-    pairs = [(a.terms[atom], b.terms[atom]) for atom in a.terms] + [np.broadcast_arrays(a.offset, b.offset)]
-    if any(np.shape(left) != np.shape(right) for left, right in pairs):
-        return None
-    left, right = (np.concatenate([np.ravel(part) for part in side]) for side in zip(*pairs, strict=True))
-    ratio = float(left @ right / (right @ right))
-    return abs(ratio) if np.allclose(left, ratio * right, rtol=1e-14, atol=0) else None
+    least = (
+        0.0 if length.divisor == math.inf else ratio * length.divisor * max(along.value.min(), -along.value.max(), 0)
+    )
+    return opaque(vector.shape, [vector], radius, summed((slope, vector.slopes))).beyond(least)
 
 
 def norm(vector: Bound, is_mean: bool = False) -> Quantity:
-    """|z|, or else the root of the mean of z². From 0 on, so that its curves cover the way between any two vectors."""
+    """|z|, or else the root of the mean of z²."""
     divisor = math.sqrt(count(vector.shape)) if is_mean else 1.0
     shrink = 1 / divisor if divisor < math.inf else 1.0
     length = opaque((), [vector], times(shrink, vector.radius), summed((shrink, vector.slopes)))
-    return Quantity(length.within(0, math.inf), vector=vector, divisor=divisor)
+    return Quantity(length.within(vector.least / divisor, math.inf), vector=vector, divisor=divisor)

@@ -14,6 +14,7 @@ from dia.analysis.bounds import MEAN, ROW, Bound, Gap, Slopes, gain, handed, opa
 
 _CAREFUL_STRIDES = 100  # in each the ball grows by a twentieth; later ones let it grow ever faster
 _STRIDES_IN_DEPTH = 32
+_HOLES = 3  # that are tried
 _ROUNDING = 8 * sys.float_info.epsilon
 
 
@@ -29,6 +30,13 @@ class _Rate(NamedTuple):
     others: Slopes  # each gap from outside the flow
 
 
+class _Enters(Exception):
+    """The states may enter the hole. `hole` is a smaller one that they might keep out of."""
+
+    def __init__(self, hole: float) -> None:
+        self.hole = hole
+
+
 @attrs.frozen
 class Flow:
     """`updates` gives the velocities, or a loop's next states, from the states and the range that the depth is in."""
@@ -38,9 +46,20 @@ class Flow:
     reads_depth: bool
     start: float
     stop: float
+    least: float = 0.0  # the states' least length at the start
+    hole: float = 0.0  # and all the way
 
     def carried(self, states: list[Bound]) -> list[Bound]:
         """The states at the end. A table's is over ROW."""
+        hole = least = min(state.least for state in states)
+        for _ in range(_HOLES):
+            try:
+                return [state.beyond(hole) for state in attrs.evolve(self, least=least, hole=hole)._carried(states)]
+            except _Enters as smaller:
+                hole = smaller.hole
+        return self._carried(states)
+
+    def _carried(self, states: list[Bound]) -> list[Bound]:
         length, done, strides = abs(self.stop - self.start), 0.0, 0
         while done < length:
             left = length - done
@@ -93,16 +112,19 @@ class Flow:
             opaque(state.shape, [state], ball, {gap: 1.0, own: 1.0} if ROW in state.owners else {gap: 1.0})
             for state, gap in zip(states, shared, strict=False)
         ]
-        rates = []
+        trials, rates = [trial.beyond(self.hole) for trial in trials], []
         for gap, trial, update in zip(shared, trials, self.updates(depth, trials), strict=False):
             update = scaled(-1, update) if self.stop < self.start else update
             (atom,) = trial.terms
             rest = Bound(update.shape, {a: c for a, c in update.terms.items() if a != atom}, update.offset)
             linear, slopes = self._linear_rate(update.terms.get(atom, 0.0)), dict(rest.slopes)
+            keeps_length = self.is_continuous and update.is_across(trial)
+            if self.hole and not keeps_length:
+                self._check_keeps_out(update)
             rates.append(
                 _Rate(
-                    linear,
-                    rest.radius if atom in update.terms else update.radius,
+                    0.0 if keeps_length else linear,
+                    0.0 if keeps_length else rest.radius if atom in update.terms else update.radius,
                     linear + slopes.pop(own, 0.0),
                     linear + slopes.pop(gap, 0.0),
                     slopes.pop(mean, 0.0),
@@ -111,6 +133,12 @@ class Flow:
                 )
             )
         return rates
+
+    def _check_keeps_out(self, update: Bound) -> None:
+        if not self.is_continuous and update.least < self.hole:
+            raise _Enters(0.99 * update.least)
+        if self.is_continuous and times(update.radius, abs(self.stop - self.start)) > self.least - self.hole:
+            raise _Enters(self.hole / 2)
 
     def _linear_rate(self, coefficient: np.ndarray | float) -> float:
         """For an ode the logarithmic norm, which is negative for a contraction and 0 for a rotation."""

@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Mapping
 
+import attrs
 import numpy as np
 
 from dia.analysis import bounds, curves
@@ -38,7 +39,7 @@ def primitive(node: Node, known: Known) -> Quantity:
 
 
 def _compound(node: Node, known: Known) -> Quantity | None:
-    """Squared norms, centering, softmax, and a gain on a radial function."""
+    """Squared norms, centering, projections, softmax, and a gain on a radial function."""
     total = _averaged(node) or node
     if (vector := _squared(total)) is not None:
         return entrywise(ops.POWER, (), norm(known[vector].bound, is_mean=total is not node), number(2))
@@ -50,6 +51,10 @@ def _compound(node: Node, known: Known) -> Quantity | None:
     if node.op is ops.SUBTRACT and (total := _averaged(b) or b) is not b and total.args[0] is a:
         whole = known[a].bound  # an orthogonal projection
         return Quantity(opaque(node.shape, [whole], whole.radius, whole.slopes))
+    if node.op is ops.SUBTRACT and (x := _normal(a, b, known)) is not None:
+        u = known[a].bound  # two such projections differ by the sine of the angle between their normals
+        slopes = summed((1, u.slopes), (u.radius / x.least if x.least else math.inf, x.slopes))
+        return Quantity(attrs.evolve(opaque(node.shape, [u, x], u.radius, slopes), across=x))
     if node.op is ops.DIVIDE and a.op is ops.EXP and b.op is ops.SUM and b.args[0] is a:
         scores = a.args[0]
         if scores.op is ops.SUBTRACT and not scores.args[1].shape:
@@ -62,6 +67,27 @@ def _compound(node: Node, known: Known) -> Quantity | None:
             if gain.shape and (radial := radially(known[vector].bound, factor)) is not None:
                 return entrywise(ops.MULTIPLY, node.shape, known[gain], Quantity(radial))
     return None
+
+
+def _normal(u: Node, part: Node, known: Known) -> Bound | None:
+    """The x, if the part is dot(u, x) * x / dot(x, x). On the unit sphere it may lack the divisor."""
+    above, below = _factors(part)
+    for x, product in (above, above[::-1]) if len(above) == 2 and len(u.shape) == 1 else ():
+        if x.shape == u.shape and product.op is ops.MATMUL and set(product.args) == {u, x}:
+            bound = known[x].bound
+            square = build.apply(ops.POWER, build.apply(ops.NORM, x), build.constant(2))
+            is_square = len(below) == 1 and (below[0] is square or _squared(below[0]) is x)
+            return bound if is_square or (not below and bound.least == bound.radius == 1) else None
+    return None
+
+
+def _factors(node: Node, depth: int = 3) -> tuple[list[Node], list[Node]]:
+    """Those above and below the line."""
+    if node.op not in (ops.MULTIPLY, ops.DIVIDE) or not depth:
+        return [node], []
+    (above, below), other = _factors(node.args[0], depth - 1), _factors(node.args[1], depth - 1)
+    up, down = other if node.op is ops.MULTIPLY else other[::-1]
+    return above + up, below + down
 
 
 def _averaged(node: Node) -> Node | None:

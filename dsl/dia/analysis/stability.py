@@ -15,12 +15,12 @@ from dia.api.map import Map
 from dia.check import elaborate
 from dia.passes.simplify.softmax import as_softmax
 from dia_runtime.backends.numpy.evaluator import Evaluator
+from dia_runtime.blas import serial_blas
 from dia_runtime.errors import InputError
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.walk import ordered
-from dia_runtime.kernels.cpu import cores
 from dia_runtime.run.program import batched
 from dia_runtime.state import State
 
@@ -39,9 +39,12 @@ class Stability:
         return self.lx + self.lmu
 
 
-def stability(f: object, radius: object, *, dimension: object = None, memory: object = None) -> Stability:
+def stability(
+    f: object, radius: object, *, least: object = 0, dimension: object = None, memory: object = None
+) -> Stability:
     """Upper bounds for contexts and queries within `radius` of the origin; `inf` where none is known.
 
+    With `least`, they are for points at least that far from it, such as those on a sphere.
     For a map that works in any space they hold in all, unless a `dimension` is given. Memories stay as they are.
     """
     expect(f, Map, "f", "a map")
@@ -49,13 +52,16 @@ def stability(f: object, radius: object, *, dimension: object = None, memory: ob
     expect(radius, numbers.Real, "the radius", "a number")
     if not (ball := float(radius)) > 0:  # type: ignore[arg-type]
         raise InputError(f"the radius must be positive, not {ball:g}")
+    expect(least, numbers.Real, "least", "a number")
+    if not 0 <= (hole := float(least)) <= ball or hole == np.inf:  # type: ignore[arg-type]
+        raise InputError(f"least must be finite, and from 0 to the radius {ball:g}, not {hole:g}")
     if f._is_noisy:
         raise InputError("stability can't bound a map with noise", hints=["give it the drift alone"])
     elaborated = elaborate.symbolic(f._term)
     if dimension is not None:
         expect_count(dimension, "the dimension")
     width = elaborated.signature.source if dimension is None else int(dimension)  # type: ignore[call-overload]
-    with within_memory(), np.errstate(all="ignore"), cores.serial_blas():
+    with within_memory(), np.errstate(all="ignore"), serial_blas():
         state = State(np.zeros((1, width if isinstance(width, int) else 1)), memory=memory)
         if not isinstance(width, int) and (memories := elaborated.signature.memories):
             raise InputError(
@@ -71,5 +77,5 @@ def stability(f: object, radius: object, *, dimension: object = None, memory: ob
         evaluator = Evaluator(np.dtype(np.float64), batched(values), Settings("numpy"))
         # A quotient of two integrals has far better bounds as the softmax that it is.
         stages = [attrs.evolve(s, result=build.rewrite([s.result], as_softmax)[0]) for s in elaborated.stages]
-        result = Walk(evaluator, stages).result(ball)
+        result = Walk(evaluator, stages).result(ball, hole)
         return Stability(result.slopes.get(QUERY, 0.0), result.slopes.get(TRANSPORT, 0.0), result.radius)

@@ -59,8 +59,8 @@ class Walk:
             if has_symbol or self.unsized.intersection(node.args):
                 self.unsized.add(node)
 
-    def result(self, radius: float) -> Bound:
-        table = opaque(self.stages[0].incoming.shape, [], radius, {bounds.QUERY: 1.0}, ROW)
+    def result(self, radius: float, least: float) -> Bound:
+        table = opaque(self.stages[0].incoming.shape, [], radius, {bounds.QUERY: 1.0}, ROW).beyond(least)
         for stage in self.stages:
             known = _Scope(self, {})
             known[stage.incoming] = Quantity(table)
@@ -88,8 +88,9 @@ class Walk:
         rows = table[0, carrier.weights[0] != 0]
         if not np.isfinite(rows).all():
             return opaque(node.shape, [], math.inf, {}, ROW)
-        radius = float(np.hypot.reduce(np.abs(rows), axis=1).max())
-        return opaque(node.shape, [], radius, {}, ROW).within(float(rows.min()), float(rows.max()))
+        lengths = np.hypot.reduce(np.abs(rows), axis=1)
+        row = opaque(node.shape, [], float(lengths.max()), {}, ROW)
+        return row.within(float(rows.min()), float(rows.max())).beyond(float(lengths.min()))
 
     def _of(self, node: Node, known: _Scope) -> Quantity:
         if (
@@ -155,7 +156,7 @@ class Walk:
                     states = [state.as_atom() if len(state.terms) > _MOST_ATOMS else state for state in states]
                 return states[-1]
         states = [
-            opaque(state.shape, [], first.radius, first.slopes, *varied(state))
+            opaque(state.shape, [], first.radius, first.slopes, *varied(state)).beyond(first.least)
             for state, first in zip(parts.states, states, strict=True)
         ]
         return Flow(updates, node.op is ops.ODE, reads_step, start, stop).carried(states)[-1]

@@ -105,8 +105,8 @@ class _Diagram:
         self.figure.set_size_inches(right, top - height)
 
     def _text(self, x: float, y: float, text: str, colour: str = canvas.INK, **look: Any) -> None:
-        look = {"size": 9, "family": "DejaVu Sans Mono", "ha": "center", "va": "center", "zorder": 6} | look
-        self.axes.text(x, y, text, color=colour, **look, **canvas.VERBATIM)
+        usual: dict[str, Any] = {"size": 9, "family": "DejaVu Sans Mono", "ha": "center", "va": "center", "zorder": 6}
+        self.axes.text(x, y, text, color=colour, **(usual | look), **canvas.VERBATIM)
 
     def _words(self, x: float, y: float, text: str, colour: str = canvas.INK, **look: Any) -> None:
         self._text(x, y, text, colour, **{"family": "DejaVu Sans", **look})

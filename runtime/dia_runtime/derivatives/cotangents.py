@@ -13,7 +13,7 @@ from functools import reduce
 
 import attrs
 
-from dia_runtime.derivatives.terms import ZERO, Term, applied, is_zero, xp
+from dia_runtime.derivatives.terms import ZERO, Namespace, Term, applied, is_zero, xp
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, value_of
@@ -89,7 +89,9 @@ def total(cotangents: Sequence[Cotangent]) -> Cotangent:
     return Cotangent(reduce(Term.__add__, [x.cut for x in sums]), used, True)
 
 
-def pulled(node: Node, g: Cotangent, is_active: Callable[[Node], bool]) -> Iterator[tuple[Node, Cotangent]]:
+def pulled(
+    xp: Namespace, node: Node, g: Cotangent, is_active: Callable[[Node], bool]
+) -> Iterator[tuple[Node, Cotangent]]:
     """The cotangents of a primitive's active operands."""
     op, terms = node.op, [Term(x) for x in (node, *node.args)]
     assert isinstance(op, Primitive)
@@ -133,7 +135,7 @@ class Sweep:
         return heights[root]
 
 
-def transposed(linear: Node, variable: Node, value: Term) -> Term:
+def transposed(xp: Namespace, linear: Node, variable: Node, value: Term) -> Term:
     """Lᵀ · value, where primitives compute `linear` as L · variable."""
     sweep, result = Sweep({}), xp.fill(0, variable.shape)
     sweep.add(linear, Cotangent(value))
@@ -141,6 +143,6 @@ def transposed(linear: Node, variable: Node, value: Term) -> Term:
         if node is variable:
             result = cotangent.cut
         elif variable in node.free:
-            for operand, share in pulled(node, cotangent, lambda x: variable in x.free):
+            for operand, share in pulled(xp, node, cotangent, lambda x: variable in x.free):
                 sweep.add(operand, share)
     return result

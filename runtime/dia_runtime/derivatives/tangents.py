@@ -8,7 +8,7 @@ from functools import reduce
 from dia_runtime.derivatives.cotangents import transposed
 from dia_runtime.derivatives.dependence import operands, parts_of, smoother
 from dia_runtime.derivatives.integrals import averages
-from dia_runtime.derivatives.terms import ZERO, Term, hole_like, rows_like, xp, zeros_like
+from dia_runtime.derivatives.terms import ZERO, Namespace, Term, hole_like, rows_like, zeros_like
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Kind, Loop, Node, Reduction, bound, make
@@ -25,6 +25,15 @@ def forward(root: Node, tangents: Mapping[Node, Node | None]) -> Node:
         hole: tangent for hole, tangent in zip(holes.values(), tangents.values(), strict=True) if hole and tangent
     }
     return build.substitute(_Tangents(holes).of(root) or zeros_like(root), values)
+
+
+class _WithTangents(Namespace):
+    def tangent(self, value: Term, variable: Term, direction: Term) -> Term:
+        """For a rule that needs a derivative itself."""
+        return Term(forward(value.node, {variable.node: direction.node}))
+
+
+xp = _WithTangents()
 
 
 class _Tangents:
@@ -136,6 +145,6 @@ def _of_primitive(node: Node, op: Primitive, tangents: list[Node | None]) -> Nod
         else:
             hole = hole_like(node)
             linear = op.pullback(xp, Term(hole), *terms)[k]
-            change = linear and transposed(xp.fill(linear, tangent.shape).node, hole, Term(tangent))
+            change = linear and transposed(xp, xp.fill(linear, tangent.shape).node, hole, Term(tangent))
         changes += [change] if change else []
     return xp.fill(reduce(Term.__add__, changes), node.shape).node if changes else None

@@ -143,7 +143,7 @@ def _is_nonnegative(node: Node, depth: int) -> bool:
     return is_closed and depth > 0 and all(_is_nonnegative(argument, depth - 1) for argument in node.args)
 
 
-class _Namespace:
+class Namespace:
     """Each primitive by its name, and a few helpers."""
 
     def __getattr__(self, name: str) -> Callable[..., Term]:
@@ -175,7 +175,7 @@ class _Namespace:
         return applied(ops.SUM, a * b) if a.shape or b.shape else a * b
 
 
-xp = _Namespace()
+xp = Namespace()
 
 
 def is_zero(node: Node) -> bool:

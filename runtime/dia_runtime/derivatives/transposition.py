@@ -15,8 +15,8 @@ from collections.abc import Iterator, Sequence
 from dia_runtime.derivatives.cotangents import Cotangent, Sweep, guarded, is_positive, pulled, total
 from dia_runtime.derivatives.dependence import Active, smoother
 from dia_runtime.derivatives.integrals import Average, averages, even, is_empty
-from dia_runtime.derivatives.tangents import forward
-from dia_runtime.derivatives.terms import Term, by_entries, hole_like, xp, zeros_like
+from dia_runtime.derivatives.tangents import forward, xp
+from dia_runtime.derivatives.terms import Term, by_entries, hole_like, zeros_like
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, Reduction, bound, carrier_of, make, tokens
@@ -150,7 +150,7 @@ class _Reverse:
         if (other := smoother(node)) is not None:
             yield other, g
         elif isinstance(node.op, Primitive):
-            yield from pulled(node, g, self.active.__contains__)
+            yield from pulled(xp, node, g, self.active.__contains__)
         elif node.op is ops.AT and is_shared:
             yield node.args[0], _by_row(g, node.args[1])
         elif node.op is ops.AT and self._can_inline(table := node.args[0]):
@@ -158,10 +158,8 @@ class _Reverse:
         elif node.op in (ops.ROWS, ops.CLOUD):
             yield _of_cloud(node, g)
         elif node.op is ops.INTEGRAL and node.attribute is not Reduction.LIST:
-            used, inner = (
-                g.as_a_whole().used,
-                g if g.used.shape else Cotangent(g.value),
-            )  # its clauses may be faulty too
+            # Where it is unused, its clauses may be faulty too.
+            used, inner = g.as_a_whole().used, g if g.used.shape else Cotangent(g.value)
             yield from ((operand, share.where(used)) for operand, share in self._of_integral(node, inner, is_shared))
         elif node.op in (ops.LOOP, ops.ODE):
             yield from self._of_loop(node, g)

@@ -1,4 +1,4 @@
-"""Exact flows: `ode` nodes, integrated by DOP853 or, where stiff, by Radau, with the error of every coordinate under control."""
+"""Exact flows: `ode` nodes, by DOP853 or, where stiff, by Radau, with every coordinate's error under control."""
 
 from __future__ import annotations
 

@@ -19,12 +19,12 @@ from dia_runtime.ode.tolerance import Tolerance
 
 IMPLICIT_ORDER = 5  # its error, over the distance moved, grows as this power of the step
 _HALVING_GAIN = 7  # two halves have at most 1/8 of the error of the whole, even in the stiff coordinates
-_NOISE_SAMPLES = 4
+_SHAKE, _LINE = 1e-7, np.arange(-4.0, 5).reshape(-1, 1, 1, 1)  # a share of each coordinate, and its multiples
 _MOST_NOISE = 1e-6  # of a point's size. Shorter steps average out the rest
 
 
 class ImplicitStep(Stride):
-    """`noise` is how far rounding may have moved the `end`, and `error` leaves that out. `guess` is a path from `start`."""
+    """`noise` is how far rounding may have moved the `end`; `error` leaves that out. `guess` is a path from `start`."""
 
     def __init__(
         self,
@@ -82,18 +82,18 @@ class ImplicitStep(Stride):
         system, self.end = tolerance.system, self.start + guess.at(1)
         there = self.fraction + self.size
         slope = velocity(there, self.end)
-        shaken = [self.end * (1 + 2 * tolerance.rounding * tolerance.jitter()) for _ in range(_NOISE_SAMPLES)]
-        changes = np.nan_to_num(system.velocities(there, np.array(shaken)) - slope, posinf=0, neginf=0)
-        pushes = np.concatenate([[self.length * slope - guess.slope(1)], self.length * changes])
-        pushes[1:] += self.length * tolerance.stair * np.sign(shaken - self.end)
-        reach = np.zeros(self.start.shape)
+        # Along a short line the velocity is a cubic, so its fourth differences there are rounding, or a jump.
+        sizes = np.abs(self.end)
+        shake = np.minimum(_SHAKE * sizes, 1e-4 * tolerance.travelled + 1e3 * tolerance.rounding * sizes)
+        line = self.end + _LINE * shake * tolerance.jitter()
+        changes = np.diff(system.velocities(there, line) - slope, 4, axis=0) / 4
+        rates = np.zeros(self.start.shape)
         for jacobian in self.jacobians:
-            group, matrices = jacobian.group, jacobian.matrices
-            sizes = np.abs(matrices) @ group.taken(np.abs(self.end))[..., None]
-            reach = group.placed(sizes[..., 0], reach)
-        # More than this is no rounding, but a jump of the velocity.
-        plausible = 1e3 * tolerance.rounding * (reach + np.abs(slope)).max(-1, keepdims=True)
-        pushes[1:][np.abs(changes) > plausible] = 0
+            rates = jacobian.group.placed(np.abs(jacobian.matrices).sum(-1), rates)
+        terms = rates.max(-1, keepdims=True) * sizes.max(-1, keepdims=True) + np.abs(slope).max(-1, keepdims=True)
+        changes = np.where(np.abs(changes) < 1e3 * tolerance.rounding * terms, changes, 0)
+        pushes = np.concatenate([[self.length * slope - guess.slope(1)], self.length * changes])
+        pushes[1:] += self.length * tolerance.stair * np.sign(tolerance.jitter())
         for jacobian in self.jacobians:  # a stiff coordinate hardly yields to a push
             group = jacobian.group
             damping = np.eye(jacobian.matrices.shape[-1]) - jacobian.over(self.size / 2)

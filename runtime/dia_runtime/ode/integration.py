@@ -11,6 +11,7 @@ from enum import Enum
 import attrs
 import numpy as np
 
+from dia_runtime.blas import serial_blas
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ode.implicit import IMPLICIT_ORDER, ImplicitStep
 from dia_runtime.ode.poles import Poles, diverges
@@ -125,8 +126,10 @@ class Integration:
         if self._slope is None:
             self._slope = self._velocity(self.fraction, self.points)
             system.scale_depth(self._slope)
-        if self.stiffness.is_implicit and (implicit := self._implicit_step()):
-            return self._accept(implicit)
+        if self.stiffness.is_implicit:
+            with serial_blas():
+                if implicit := self._implicit_step():
+                    return self._accept(implicit)
         if isinstance(self._last, ImplicitStep):
             self._slope = self._velocity(self.fraction, self.points)
         while True:
@@ -256,6 +259,7 @@ class Integration:
         is_steady, is_growing = abs(pace - before) <= 0.01 * pace, pace > 2 * before
         # A metastable flow slows down at each of its events, but these come ever more seldom.
         is_growing |= self.stiffness.has_paid and pace * _WINDOW > self.fraction / 5
+        is_growing |= self.stiffness.is_due
         if needed > self._budget * (1 if is_steady else 100) and not is_growing:
             return self._failure(Reason.SIZE if self.stiffness.is_too_large else Reason.BUDGET, slowest)
         return None

@@ -29,7 +29,7 @@ from dia_runtime.ode.step import Velocity
 
 # SciPy ends Newton's iteration at √rtol times its tolerance for the step. With no other rtol is that share smaller.
 _RTOL = 2e-10
-_CONVERGED = 0.3  # in units
+_CONVERGED, _NEGLIGIBLE = 0.3, 0.03  # in units
 _FAST = 1e4  # a rate, in units of the step's
 _SETTLING_ROUNDS, _ROUNDING = 5, 2e-15
 
@@ -83,7 +83,7 @@ class Equations:
                 raise Unsolved
             # SciPy takes corrections that don't shrink for a failure, even if they are only rounding. So those are
             # answered as the Jacobian predicts.
-            if node in seen and (np.abs(gap - seen[node][0]) <= self.blur).all():
+            if node in seen and (np.abs(gap - seen[node][0]) <= self.blur + _NEGLIGIBLE).all():
                 return seen[node][1] + matrix @ (gap - seen[node][0])
             near, slope = self._settled(node, gap, damped) if damped else (gap, self._slope(node, gap))
             seen[node], calls = (gap.copy(), slope + matrix @ (gap - near)), calls + 1

@@ -46,6 +46,11 @@ class Stiffness:
         """Whether the flow is stiff by now, and only its size keeps it from implicit steps."""
         return bool(self._held) and self.coupled > MOST_COUPLED
 
+    @property
+    def is_due(self) -> bool:
+        """Whether implicit steps have paid before, and are about to be tried again."""
+        return self.has_paid and bool(self._held) and not self.is_too_large
+
     def is_stuck(self, fraction: float, budget: float) -> bool:
         """Whether it has been too large for a while, at a pace that stays too slow for the budget."""
         paces = self._held[-_STUCK:]
@@ -90,7 +95,9 @@ class Stiffness:
             return
         is_far = 1 - fraction > _WORTH_A_CHANGE * cost * pace and longest > cost * pace
         self._held = [*self._held, pace] if is_far and self._is_held_back(step, pace) else []
-        if len(self._held) >= self._patience * cost / 3 and not self.is_too_large:
+        if not self._held:  # an event may be passing, after which the earlier tries say little
+            self._patience = max(1, self._patience // 2)
+        elif len(self._held) >= self._patience * cost / 3 and not self.is_too_large:
             self.is_implicit, self._held = True, []
             self.system.widen()
             self.tolerance.follow_precision()

@@ -213,22 +213,30 @@ def map_for(seed, random):
     return random_map(random, random.integers(1, 4), COMPOUNDS + FLOWS * (seed > 100))
 
 
-def in_ball(points, radius):
-    return points * np.minimum(1, radius / np.linalg.norm(points, axis=-1, keepdims=True))
-
-
-def nearby_states(random, radius):
+def nearby_states(random, radius, least=0):
     """Two states that differ in their points, their weights, their sizes or their queries."""
+
+    def inside(points):
+        lengths = np.linalg.norm(points, axis=-1, keepdims=True)
+        return points * lengths.clip(least, radius) / lengths
+
     count, change = random.integers(1, 6), 10 ** random.uniform(-3, -0.5)
-    points, queries = (
-        in_ball(random.normal(size=(n, 2)) * radius * random.uniform(0.1, 1.5), radius) for n in (count, 8)
-    )
+    points, queries = (inside(random.normal(size=(n, 2)) * radius * random.uniform(0.1, 1.5)) for n in (count, 8))
     weights = random.random(count) ** 4 + 1e-4
     shift = change * radius * random.normal(size=(random.choice([1, count]), 2)) * random.integers(2)
-    others = in_ball(np.vstack([points + shift, random.normal(size=(1, 2)) * 2 * radius]), radius)
+    others = inside(np.vstack([points + shift, random.normal(size=(1, 2)) * 2 * radius]))
     masses = np.append(weights, change * weights.sum() * (random.integers(2) or not shift.any()))
-    nudged = in_ball(queries + change * radius * random.normal(size=(8, 2)) * (np.arange(8) % 2)[:, None], radius)
+    nudged = inside(queries + change * radius * random.normal(size=(8, 2)) * (np.arange(8) % 2)[:, None])
     return dia.State(dia.Measure(points, weights), queries), dia.State(dia.Measure(others, masses), nudged)
+
+
+def check_holds(f, found, first, second):
+    moved, other = f.lift(first), f.lift(second)
+    distance, rounding = dia.wasserstein(first.context, second.context), 1e-7 * (1 + found.radius)
+    assert dia.wasserstein(moved.context, other.context) <= found.lipschitz * distance + rounding, f
+    allowed = found.lx * np.linalg.norm(first.query - second.query, axis=1) + found.lmu * distance
+    assert (np.linalg.norm(moved.query - other.query, axis=1) <= allowed + rounding).all(), f
+    assert np.linalg.norm(moved.query, axis=1).max() <= found.radius + rounding, f
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -240,10 +248,44 @@ def test_no_measured_ratio_exceeds_the_bound(seed):
         f = dia.expr(f"id ◇ {text}", **VALUES).using(backend="numpy")
         found = dia.stability(f, radius, dimension=2)
     for _ in range(2 if SEEDS < 100 else 10):
-        first, second = nearby_states(random, radius)
-        moved, other = f.lift(first), f.lift(second)
-        distance, rounding = dia.wasserstein(first.context, second.context), 1e-7 * (1 + found.radius)
-        assert dia.wasserstein(moved.context, other.context) <= found.lipschitz * distance + rounding, text
-        allowed = found.lx * np.linalg.norm(first.query - second.query, axis=1) + found.lmu * distance
-        assert (np.linalg.norm(moved.query - other.query, axis=1) <= allowed + rounding).all(), text
-        assert np.linalg.norm(moved.query, axis=1).max() <= found.radius + rounding, text
+        check_holds(f, found, *nearby_states(random, radius))
+
+
+def test_normalize_on_a_shell_has_the_slope_of_its_inner_sphere():
+    assert bounds("normalize", 3, least=0.25).lx == pytest.approx(4)
+
+
+@pytest.mark.parametrize(
+    ("text", "least", "radius"),
+    [
+        ("tangent(v)", 0.5, 2),
+        ("(normalize ◇ residual(v, 0.1))^5", 1, 1),
+        ("(normalize ◇ residual(v, 0.001))^300", 2, 3),
+        ("normalize ◇ translate(a / 4) ◇ linear(V + 3 * eye(2))", 1, 1.5),
+        ("flow(tangent(v), 0.5, 4)", 1, 1),
+        ("flow(tangent(v), 0.001, 300)", 1, 1),
+        ("ode(cos(t) * tangent(v) for t in 2..0)", 0.9, 1.1),
+        ("evolve((μ, x) => v(μ, x) - dot(x, v(μ, x)) * x, 2)", 1, 1),
+        ("(μ, x) => evolve(tangent(v), 0.5)(μ, -x)", 1, 1),
+        ("evolve(-normalize, 0.3)", 1, 2),
+    ],
+)
+def test_bounds_on_a_shell_are_finite_and_hold(text, least, radius):
+    f, random = dia.expr(f"let v = attn(Q, K, V, 0.3) in {text}", **VALUES), np.random.default_rng(0)
+    found = dia.stability(f, radius, least=least)
+    assert found.lipschitz < 1e4 and dia.stability(f, radius).lipschitz > found.lipschitz
+    for _ in range(8):
+        check_holds(f.using(backend="numpy"), found, *nearby_states(random, radius, least))
+
+
+@pytest.mark.parametrize(
+    "text", ["normalize ◇ center", "normalize ◇ (mean_of + 0 * id)", "normalize ◇ residual(mean_of)", "evolve(-normalize, 2)"]
+)
+def test_no_bound_where_a_point_may_come_to_the_origin(text):
+    assert bounds(f"let mean_of = (μ, x) => mean(μ) in {text}", 1, least=1).lipschitz == math.inf
+
+
+@pytest.mark.parametrize("least", [-1, 2, math.nan, "1"])
+def test_a_shell_must_have_points(least):
+    with pytest.raises(dia.InputError, match="least"):
+        bounds("id", 1, least=least)

@@ -236,7 +236,7 @@ def test_everything_sees_the_weights_of_a_cloud():
     np.testing.assert_allclose(cloud.weights[cloud.weights > 0], weights / weights.sum())
     np.testing.assert_array_equal(cloud.positions, POSITIONS)
     assert len(tokens) < len(TOKENS) and model.eval("count(tilted(μ))", μ=MEASURE) == len(tokens)
-    assert model.eval("cov(tilted(μ))", μ=MEASURE) == pytest.approx(np.cov(points, aweights=weights, bias=True))
+    assert model.eval("cov(tilted(μ))[0, 0]", μ=MEASURE) == pytest.approx(np.cov(points, aweights=weights, bias=True))
     distance = model.eval("wasserstein(tilted(μ), cloud([0, 1]))", μ=MEASURE)
     assert distance == pytest.approx(wasserstein_distance(points, [0, 1], weights))
     np.testing.assert_array_equal(model.eval("[y[0] for y in tilted(μ)]", μ=MEASURE), points)
@@ -340,11 +340,11 @@ def test_verdicts(claim, status):
     ],
 )
 def test_no_bound_in_terms_of_the_distance_of_measures(body):
-    assert dia.stability(dia.expr(f"(μ, x) => {body}"), 1, dimension=2).measure == np.inf
+    assert dia.stability(dia.expr(f"(μ, x) => {body}"), 1, dimension=2).lmu == np.inf
 
 
 def test_a_median_over_a_memory_is_as_stable_as_its_body():
-    assert dia.stability(dia.expr("x => median(2 * x + y for y in cloud([1, 5]))"), 1).query == pytest.approx(2)
+    assert dia.stability(dia.expr("x => median(2 * x + y for y in cloud([1, 5]))"), 1).lx == pytest.approx(2)
 
 
 def test_an_ode_steps_over_no_brief_change_of_the_top():

@@ -201,7 +201,8 @@ def test_an_error_in_an_imported_definition_is_reported_at_the_call(tmp_path):
 def test_the_prelude_checks_as_a_users_file_would():
     from importlib import resources
 
-    model = dia.loads(resources.files("dia").joinpath("prelude.dia").read_text("utf-8"))
+    private = "let _diffusion(σ) = σ * (x => noise(len(x)))  let _velocity(v) = v\n"
+    model = dia.loads(private + resources.files("dia").joinpath("prelude.dia").read_text("utf-8"))
     assert str(model["center"].type) == "R^d ~> R^d"
 
 

@@ -14,7 +14,6 @@ from dia.cli import main
 from dia_runtime.ir import philox
 from fuzz.oracle import noise as oracle
 
-PENDING = pytest.mark.xfail
 ORIGIN = np.zeros((4000, 1))
 CLOUD = np.random.default_rng(0).normal(size=(70, 3))
 NOISY = "(normalize ◇ sde((μ, x) => mean(y for y in μ softmax dot(x, y)), 0.3, 0.05, 2))^3"
@@ -154,13 +153,11 @@ def test_without_a_seed_each_call_draws_afresh():
     assert are_independent(f.push(ORIGIN).points, f.push(ORIGIN).points, list(f.trace(ORIGIN))[-1].state.context.points)
 
 
-@PENDING
 def test_the_module_of_a_seeded_map_gives_its_run():
     f = dia.expr(NOISY).using(noise_seed=3)
     assert np.allclose(f.to_torch()(torch.tensor(CLOUD)), f.push(CLOUD).points, rtol=0, atol=1e-12)
 
 
-@PENDING
 def test_the_module_draws_from_the_generator_of_pytorch():
     module, points = dia.expr("x => x + noise(1)").to_torch(), torch.zeros(2, 4000, 1)
     torch.manual_seed(0)
@@ -169,7 +166,6 @@ def test_the_module_draws_from_the_generator_of_pytorch():
     assert torch.equal(module(points), first) and are_independent(*first, *second)
 
 
-@PENDING
 def test_a_gradient_holds_the_noise_fixed():
     module = dia.loads("param σ : R = 2  map main = sde(0 * id, σ, 1, 3)").main.to_torch(trainable=["σ"])
     total = module(torch.zeros(5, 1, dtype=torch.float64)).sum()
@@ -272,7 +268,6 @@ def test_a_fault_is_traced_with_the_same_draws():
         moved("(x => x + sqrt(1 + noise()))^3", ORIGIN[:50], 2, backend="native")
 
 
-@PENDING
 def test_the_command_prints_the_seed_that_repeats_its_run(tmp_path, capsys):
     (path := tmp_path / "walk.dia").write_text("map main = sde(-id, 1, 0.1, 5)  let context = gaussian(4, 2)")
 

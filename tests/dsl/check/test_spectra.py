@@ -28,7 +28,7 @@ def step(points, weights):
 @pytest.mark.parametrize(("way", "dtype"), [("numpy", np.float32), ("native", float), ("torch", float)])
 def test_a_loop_of_them_all_beside_padding(way, dtype):
     f, weights = dia.expr(f"({STEP})^2"), np.arange(9.0)
-    points = np.vstack([np.full(3, np.nan), POINTS[1:]]).astype(dtype)
+    points = np.vstack([np.full(3, 1e30), POINTS[1:]]).astype(dtype)
     if way == "torch":
         torch = pytest.importorskip("torch")
         moved = f.to_torch()(torch.tensor(points), weights=torch.tensor(weights)).numpy()
@@ -169,7 +169,7 @@ def test_verdicts(claim):
     "overlap",
     [
         "argmax([r, 1])",
-        "argsort([r, 1, -1, -2])[2]",
+        "argsort([r, 1, -1, -2])[3]",
         "sort([0, 1 - r, -1e9, -2e9])[3]",
         "eigvalsh([[0, 0], [0, 1 - r]])[1]",
         "(svdvals([[1 - r]])[0] + 1 - r)",
@@ -191,7 +191,8 @@ def test_a_sweep_marks_only_the_run_whose_matrix_is_unfit():
     model = dia.loads(
         "param a : R  let context = cloud([[1, 2]])  map main = x => logdet(a * eye(2) + outer(x, x)) * x"
     )
-    result = dia.sweep(model, {"a": [1, -1, 2]}, {"m": "mean(μ)[0]"})
+    with pytest.warns(RuntimeWarning, match="logdet"):
+        result = dia.sweep(model, {"a": [1, -1, 2]}, {"m": "mean(μ)[0]"})
     assert_allclose(result["m"][:, -1], [np.log(6), np.nan, np.log(14)])
 
 

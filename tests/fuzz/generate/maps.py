@@ -128,7 +128,12 @@ def iterated(place, d, e, kind):
         return f"({f}^({place.one(*place.counters)[0]} + 1))"
     if place.chance(0.1):
         return f"rk4({f}, 0.2, {place.one(1, 2)})"
-    return fill(place.one("({f}^{k})", "flow({f}, {h}, {k})"), f=f, k=lambda: count(place), h=lambda: number(place))
+    return fill(
+        place.one(*["({f}^{k})", "flow({f}, {h}, {k})"] * 4, "timed({f}^{k}, {h})"),
+        f=f,
+        k=lambda: count(place),
+        h=lambda: number(place),
+    )
 
 
 def stacked(place, d, e, kind):

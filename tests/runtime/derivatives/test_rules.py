@@ -39,13 +39,16 @@ USES = {
         [(2, 5, 2), 4.0, {"shape": (2, 3, 2), "attribute": (1, -2)}],
         [(2, 5), "i", {"shape": (2, 3), "attribute": (1, 1)}],
     ],
-    **{name: [[M]] for name in ("inv", "expm", "det")},
-    **{name: [[SYMMETRIC]] for name in ("sqrtm", "logdet", "cholesky", "eigvalsh")},
+    "singular_vectors": [[(2, 3), {"shape": (5, 2)}], [(3, 2), {"shape": (5, 2)}]],
+    "root_change": [[SYMMETRIC, M]],
+    **{name: [[M, M]] for name in ("exponential_change", "cofactor_change")},
+    **{name: [[M]] for name in ("inv", "expm", "det", "cofactors")},
+    **{name: [[SYMMETRIC]] for name in ("sqrtm", "logdet", "cholesky", "eigvalsh", "eigenvectors")},
 }
 CASES = [
     (op, use)
     for op in ops.PRIMITIVES
-    if op.pullback not in (pullbacks.flat, pullbacks.refused)
+    if op.pullback not in (pullbacks.flat, pullbacks.refused) and op is not ops.TIES  # which has a rule, yet is 0
     for use in USES.get(op.name, [[V] * len(op.operands)])
 ]
 

@@ -203,8 +203,8 @@ def test_a_fault_that_nothing_reads_is_no_error():
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("evolve(x => -tanh(x), 1e300)", "wasn't computed: the solver gave up, as its path needs more than the budget"),
-        ("id + evolve(x => -tanh(x), 1e300)", "wasn't computed: the solver gave up on an ode at depth"),
+        ("evolve(x => 2 + sin(x), 1e9)", "wasn't computed: the solver gave up, as its path needs more than the budget"),
+        ("id + evolve(x => 2 + sin(x), 1e9)", "wasn't computed: the solver gave up on an ode at depth"),
         ("ode(x => if t < 0.5 then 0 else 1e20 * (2 - x) for t in 0..1)", "gave up, as its path needs shorter steps"),
         ("ode(x => [abs(t - 0.4)^-0.5] for t in 0..1)", "gave up, as its velocity grows without bound"),
         ("evolve(x => [1e300], 1e10)", "has no finite value: its path overflows"),
@@ -217,9 +217,9 @@ def test_only_a_blow_up_is_called_one(text, words):
         solved(text, "numpy").using(rtol=1e-4).push([1])
 
 
-def test_a_stiff_flow_is_given_up_early():
-    with pytest.raises(dia.RunError, match=r"(?s)budget of 100,000 steps.*at depth \S+e-0[67].*stiff"):
-        solved("evolve(x => -1e9 * sin(x), 1)").push([1])
+@pytest.mark.parametrize("text", ["evolve(x => -1e9 * sin(x), 1)", "evolve(x => -tanh(x), 1e300)"])
+def test_a_flow_that_comes_to_rest_stays_there(text):
+    assert solved(text).push([1]).points.item() == pytest.approx(0, abs=1e-30)
 
 
 def test_a_path_that_leaves_the_domain_of_its_velocity():

@@ -18,6 +18,7 @@ from dia_runtime.backends.native.launch import Launch
 from dia_runtime.backends.native.products import THREADED_BY_BLAS, product
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.backends.numpy.separable import outgrow_kernels
+from dia_runtime.blas import serial_blas
 from dia_runtime.executor import Inputs, Stretch
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
@@ -92,7 +93,7 @@ class NativeEvaluator(Evaluator):
     def integral(self, node: Node, scope: Scope) -> Array:
         if scope[Integral.of(node).body].size < THREADED_BY_BLAS:
             return super().integral(node, scope)
-        with cores.serial_blas():
+        with serial_blas():
             return super().integral(node, scope)
 
     def careful(self) -> NativeEvaluator:
@@ -102,7 +103,7 @@ class NativeEvaluator(Evaluator):
     def moment(self, node: Node, scope: Scope) -> Array:
         if math.prod(scope[Integral.of(node).body].shape) < THREADED_BY_BLAS:
             return super().moment(node, scope)
-        with cores.serial_blas():
+        with serial_blas():
             return super().moment(node, scope)
 
     def _on_arrays(self) -> Evaluator:
@@ -157,7 +158,7 @@ class NativeEvaluator(Evaluator):
     def _mended(self, node: Node, scope: Scope, launch: Launch | None) -> Array:
         """The kernel's result, with the rows that aren't finite done on arrays."""
         if launch is None and is_separable(node):
-            with cores.serial_blas():
+            with serial_blas():
                 return self._on_arrays().pairwise(node, scope)
         if launch is None:
             return self._on_arrays().pairwise(node, scope)

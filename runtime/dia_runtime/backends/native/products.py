@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from dia_runtime.blas import serial_blas
 from dia_runtime.ir import array_forms
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Node
@@ -18,7 +19,7 @@ _WORTH_A_THREAD = 2**22  # multiplications
 def product(node: Node, a: Array, b: Array, threads: int | None) -> Array:
     ranks = len(node.args[0].shape), len(node.args[1].shape)
     left, right = (b, np.swapaxes(a, -1, -2)) if ranks == (2, 1) else (a, b)
-    with cores.serial_blas():
+    with serial_blas():
         threads = cores.available(threads)
         is_shared = 2 in ranks and right.size == right.shape[-2] * right.shape[-1]
         if not is_shared or threads == 1 or left.size * right.shape[-1] < _WORTH_A_THREAD:

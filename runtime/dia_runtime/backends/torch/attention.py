@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dia_runtime.backends.numpy.integrals import Clauses, counting
-from dia_runtime.backends.torch.evaluator import TorchEvaluator
+from dia_runtime.backends.torch.evaluator import TorchEvaluator, tile_entries
 from dia_runtime.backends.torch.gradients import kept
 from dia_runtime.backends.torch.integrals import finished, is_tame, log_masses
 from dia_runtime.backends.torch.modes import may_look, surely
@@ -30,7 +30,6 @@ from dia_runtime.values import Carrier, Scope, deepened
 
 _LARGEST_SCORE = 1e4  # past this, rounding in the kernel starts to swallow the weights and to spoil the gradient
 _UNDERFLOW = 800  # exp(−800) is 0
-_LARGEST_MASK = 2**23
 _NARROW = 8  # up to this width, and from this many pairs on, our own kernels are quicker
 _MANY_PAIRS = 2**21
 
@@ -59,8 +58,9 @@ def attention(
         return None
 
     def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        operands = [x if lower is None else x.to(lower) for x in (q, k, v)]
-        return _masked(*operands, scale, carrier, horizon, is_causal).to(v.dtype)
+        dtype = v.dtype
+        q, k, v = (x if lower is None else x.to(lower) for x in (q, k, v))
+        return _masked(q, k, v, scale, carrier, horizon, is_causal).to(dtype)
 
     if is_plain and is_usual and carrier.is_even and (horizon is None or (is_causal and carrier.rows == carrier.count)):
         return attend(q, k, v).flatten(-2) if _is_moderate(q, k, v, scale) else None
@@ -74,7 +74,7 @@ def attention(
 def _pays(q: Tensor, k: Tensor, v: Tensor, masked: int) -> bool:
     """So many queries need a mask."""
     batch, width = batch_of([q, k, v]), max(q.shape[-1], v.shape[-1])
-    if masked and batch * masked * k.shape[1] > _LARGEST_MASK:
+    if masked and batch * masked * k.shape[1] > 16 * tile_entries(q.device):
         return False
     if q.device.type != "cpu":
         return q.dtype != torch.float64  # for which no kernel has linear memory

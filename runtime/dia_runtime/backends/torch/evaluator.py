@@ -67,7 +67,7 @@ class TorchEvaluator(Evaluator):
         is_first = node.op.operand(1).selects or node.args[0].op is not ops.CONSTANT
         array, other = node.args if is_first else node.args[::-1]
         numbers = self.known(other) if other.op is ops.CONSTANT or node.op in (ops.INDEX, ops.SLICE) else None
-        if numbers is None or other.shape or numbers.size > 1 or not math.isfinite(number := numbers.item()):
+        if numbers is None or other.shape or numbers.size > 1 or not math.isfinite(number := float(numbers.item())):
             return None
         value: Tensor = self.cast(scope[array], node.precision)
         match node.op:
@@ -173,7 +173,7 @@ def _norm(xp: Torch, node: Node, value: Tensor) -> Array:
 def _length(vectors: Tensor) -> Array:
     """A long vector's is that of its parts' lengths, since PyTorch adds the squares one after another."""
     if vectors.shape[-1] > 16 * SHORT:
-        parts = torch.nn.functional.pad(vectors, (0, -vectors.shape[-1] % SHORT)).unflatten(-1, (-1, SHORT))
+        parts = torch.unflatten(torch.nn.functional.pad(vectors, (0, -vectors.shape[-1] % SHORT)), -1, (-1, SHORT))
         return _length(_length(parts))
     return torch.linalg.vector_norm(vectors, dim=-1)
 

@@ -60,7 +60,7 @@ def _soft_norm(node: Node) -> Node | None:
         return None
     length, term = node.args
     length, factor = (length.args[0], number_of(length.args[1])) if length.op is ops.MULTIPLY else (length, 1.0)
-    is_norm = length.op is ops.NORM and factor is not None and factor > 0 and math.prod(known(length.args[0].shape))
+    is_norm = length.op is ops.NORM and factor is not None and factor > 0 and all(known(length.args[0].shape))
     return make(SOFT_NORM, (length.args[0], term), (), factor) if is_norm else None
 
 

@@ -94,12 +94,13 @@ def quotient(a: Tensor, b: Tensor) -> Tensor:
 
 def power(base: Tensor, exponent: Tensor | float) -> Tensor:
     if isinstance(exponent, Tensor):
-        base = held(base, lambda: ((base == 0) & (exponent < 1)) | exponent.isinf())
+        is_steep = ((base == 0) & (exponent < 1)) | exponent.isinf()
+        base = held(base, lambda: is_steep)
         exponent = held(exponent, lambda: (base < 0) | base.isinf())
         unit = torch.where(exponent < 1, _unit(base), 1) if is_differentiated(base) else None
     else:
-        is_steep = exponent < 1 and is_differentiated(base)
-        base, unit = (held(base, lambda: base == 0), _unit(base)) if is_steep else (base, None)
+        is_root = exponent < 1 and is_differentiated(base)
+        base, unit = (held(base, lambda: base == 0), _unit(base)) if is_root else (base, None)
     value: Tensor = base**exponent if unit is None else unit**exponent * (base / unit) ** exponent
     return value
 

@@ -1,4 +1,4 @@
-"""Brings attention to the form softmax(scale · dot(q, k)) of v, with the heads of a layer side by side in one integral."""
+"""Brings attention to the form softmax(scale · dot(q, k)) of v, with a layer's heads side by side in one integral."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ def _factors(plan: Plan, node: Node) -> tuple[Node, Node]:
     if node.op in (ops.MULTIPLY, ops.DIVIDE):
         term, number = sorted(node.args, key=plan.is_paired, reverse=True)
         q, k = _factors(plan, term)
-        return (q, build.apply(node.op, k, number)) if plan.varies(number) else (build.apply(node.op, q, number), k)  # type: ignore[arg-type]
+        return (q, build.apply(node.op, k, number)) if plan.varies(number) else (build.apply(node.op, q, number), k)
     qs, ks = map(list, zip(*[_factors(plan, term) for term in node.args], strict=True))
     if node.op in (ops.NEGATIVE, ops.SUBTRACT):
         qs[-1] = build.apply(ops.NEGATIVE, qs[-1])
@@ -153,7 +153,7 @@ def apart(node: Node) -> Node:
 
 
 def joined(arrays: Sequence[Node]) -> Node:
-    """The arrays end to end. Where each is the same operation, on neighbouring parts, that is done once on the whole."""
+    """The arrays end to end. Where each is one operation on neighbouring parts, that is done once on the whole."""
     first = arrays[0]
     if len(arrays) == 1 and first.shape:
         return first

@@ -46,8 +46,8 @@ def _layer_norm(xp: Namespace, node: Shaped, x: Tensor, *affine: Tensor) -> Tens
     if result is None:  # the squares may overflow. In a row this large ε is lost anyway, so it can be scaled down
         shrink = (limit / x.detach().abs().amax(-1, keepdim=True)).clamp(max=1)
         result = functional.layer_norm(x * shrink, shape, gain, bias, node.attribute)
-    for operation, part in zip((torch.mul, torch.add), () if is_shared else affine, strict=False):
-        result = operation(result, spread(part, result))
+    for k, part in enumerate(() if is_shared else affine):
+        result = result + spread(part, result) if k else result * spread(part, result)
     return result
 
 

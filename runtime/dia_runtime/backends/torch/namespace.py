@@ -10,8 +10,25 @@ import torch
 from torch import Tensor
 
 from dia_runtime.backends.torch.gradients import angle, entrywise, held, is_finite, power, quotient
-from dia_runtime.backends.torch.modes import is_differentiated, may_look
+from dia_runtime.backends.torch.modes import is_differentiated, may_look, surely
 from dia_runtime.backends.torch.roots import root_of, sylvester
+
+
+def _determinant(matrix: Tensor) -> Tensor:
+    """Of a matrix with entries of size about 1.
+
+    PyTorch's derivatives are 0 at a singular one. There they are interpolated from those of det(A + t·I), which is a
+    polynomial in t, at Chebyshev's points.
+    """
+    regular, size = torch.linalg.slogdet(matrix.detach()).sign != 0, matrix.shape[-1]
+    if not is_differentiated(matrix) or surely(regular):
+        return torch.linalg.det(matrix)  # type: ignore[no-any-return]
+    count = 2 * (size // 2 + 1)
+    angles = (np.arange(count) + 0.5) * np.pi / count
+    weights = (-1) ** np.arange(count) * np.tan(angles)
+    shifts = matrix.new_tensor(np.cos(angles)[:, None, None] * np.eye(size) / (np.pi * size))
+    near = torch.linalg.det(matrix[..., None, :, :] + shifts) @ matrix.new_tensor(weights / weights.sum())
+    return torch.where(regular, torch.linalg.det(held(matrix, lambda: ~regular)), near - near.detach())
 
 
 class Torch:
@@ -21,7 +38,7 @@ class Torch:
         slogdet=lambda matrix: torch.linalg.slogdet(matrix.detach()),
         solve=lambda matrix, right: torch.linalg.solve_ex(matrix, right).result,
         matrix_exp=lambda matrix: torch.linalg.matrix_exp(matrix.contiguous()),
-        det=torch.linalg.det,
+        det=_determinant,
         cholesky=torch.linalg.cholesky,
         cholesky_ex=torch.linalg.cholesky_ex,
         eigh=torch.linalg.eigh,

@@ -6,11 +6,9 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache
 from queue import SimpleQueue
-from typing import Any
 
 _POLL_SECONDS = 0.05
 
@@ -68,8 +66,6 @@ class _Pool:
         self.jobs: SimpleQueue[_Job] = SimpleQueue()
         self.threads = 0
         self.lock = threading.Lock()
-        self.blas_users = 0
-        self.blas_limit: Any = None
 
     def submit(self, jobs: Sequence[_Job]) -> None:
         with self.lock:
@@ -89,9 +85,7 @@ _pool = _Pool()
 
 def _forked() -> None:
     global _pool
-    limit, _pool = _pool.blas_limit, _Pool()
-    if limit is not None:
-        limit.restore_original_limits()
+    _pool = _Pool()
 
 
 if hasattr(os, "register_at_fork"):
@@ -127,28 +121,3 @@ def _finish(jobs: Sequence[_Job], poll: Callable[[], None]) -> None:
             poll()
         if job.error is not None:
             raise job.error
-
-
-@cache
-def _libraries() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """BLAS's own threads spin for a long while after each product, on the cores that the next kernel needs."""
-    pool = _pool
-    with pool.lock:
-        if not pool.blas_users:
-            pool.blas_limit = _libraries().limit(limits=1)
-        pool.blas_users += 1
-    try:
-        yield
-    finally:
-        with pool.lock:
-            pool.blas_users -= 1
-            if not pool.blas_users:
-                pool.blas_limit.restore_original_limits()
-                pool.blas_limit = None

@@ -7,7 +7,7 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dia
-from dia_runtime.backends.torch import evaluator
+from dia_runtime.backends.torch import attention, evaluator
 
 torch.set_num_threads(1)  # on a busy machine, threads that wait for each other are very slow
 
@@ -57,7 +57,7 @@ def test_dot_products_go_to_the_kernel(text, weights, positions, kernel_calls):
 def test_causal_attention_needs_no_mask_even_with_padding(kernel_calls):
     weights = torch.tensor([[0, 0, 1, 1, 1], [1, 1, 1, 0, 0]])
     dia.expr("causal(attn(A, A, A) ◇ normalize)", **VALUES).to_torch()(torch.randn(2, 5, 3), weights=weights)
-    assert [(call["is_causal"], call["attn_mask"]) for call in kernel_calls] == [(True, None)]
+    assert [(call["is_causal"], call.get("attn_mask")) for call in kernel_calls] == [(True, None)]
 
 
 def test_huge_scores_keep_the_weights():
@@ -91,6 +91,7 @@ class Sizes(TorchDispatchMode):
 def test_no_pass_makes_or_keeps_an_array_of_pairs(text, shuffled, monkeypatch):
     n, saved = 400, {}
     monkeypatch.setattr(evaluator, "tile_entries", lambda device: n * n // 4)
+    monkeypatch.setattr(attention, "tile_entries", lambda device: n * n // 64)
     module = dia.expr(f"causal({text})", A=VALUES["A"]).to_torch()
     points, weights = torch.randn(n, 3, requires_grad=True), (torch.arange(n) % 5.0).requires_grad_()
 

@@ -140,7 +140,8 @@ def test_the_points_decide_the_dtype(model):
     assert module(points.long()).dtype == torch.float64
     with torch.autocast("cpu"):
         inside = module(points.float())
-    assert inside.equal(module(points.float()))
+    assert inside.dtype == torch.float32 and not inside.equal(module(points.float()))
+    close(inside, expected, 5e-2)
 
 
 def test_the_result_is_no_view_of_an_input():
