@@ -17,7 +17,7 @@ def cases(*files):
     return pytest.mark.parametrize("case", found, ids=lambda case: case["name"])
 
 
-@cases("values", "flows", "order")
+@cases("values", "flows", "order", "derivatives")
 @pytest.mark.parametrize("simplify", [True, False], ids=["simplified", "as written"])
 @pytest.mark.parametrize("backend", ["numpy", "native", "auto"])
 def test_values(case, backend, simplify):

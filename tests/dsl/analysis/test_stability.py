@@ -279,7 +279,8 @@ def test_bounds_on_a_shell_are_finite_and_hold(text, least, radius):
 
 
 @pytest.mark.parametrize(
-    "text", ["normalize ◇ center", "normalize ◇ (mean_of + 0 * id)", "normalize ◇ residual(mean_of)", "evolve(-normalize, 2)"]
+    "text",
+    ["normalize ◇ center", "normalize ◇ (mean_of + 0 * id)", "normalize ◇ residual(mean_of)", "evolve(-normalize, 2)"],
 )
 def test_no_bound_where_a_point_may_come_to_the_origin(text):
     assert bounds(f"let mean_of = (μ, x) => mean(μ) in {text}", 1, least=1).lipschitz == math.inf

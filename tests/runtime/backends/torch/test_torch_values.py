@@ -40,7 +40,7 @@ def compare(got, expected, tolerance):
     assert np.abs(got.detach().numpy() - expected).max() <= tolerance * max(1, np.abs(expected).max())
 
 
-@cases("values", "order", wanted=lambda case: "error" not in case)
+@cases("values", "order", "derivatives", wanted=lambda case: "error" not in case and "context" in case)
 def test_values(case):
     """With a default device that holds no numbers, so any tensor that is made off the inputs' device fails."""
     module = dia.loads(case["source"], **case.get("bind", {})).main.to_torch()
