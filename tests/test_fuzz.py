@@ -230,7 +230,7 @@ def test_each_route_at_sizes_around_a_tile(main, way):
 
 
 def test_damaged_source_gives_a_result_or_a_dia_error():
-    ran = collections.Counter(damage.try_source(random.Random(seed), []) for seed in range(25))
+    ran = collections.Counter(damage.try_source(random.Random(seed), []) for seed in range(60))
     assert ran[True] and ran[False]
 
 

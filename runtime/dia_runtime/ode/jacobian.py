@@ -102,5 +102,7 @@ class Jacobian:
         nudged = group.placed(group.taken(self.points) + moves, self.points)
         changes = group.taken(self.system.velocities(self.fraction, nudged)) - self._velocity
         first, highest = (_WEIGHTS @ changes.reshape(len(_PLACES), -1)).reshape(2, len(columns), *self._scale.shape)
-        error = np.abs(highest / self._scale).max(-1) / (np.abs(first / self._scale).max(-1) + 1e-300)
+        # A slope is lost in the rounding of a far larger square, even if the velocity is exactly a polynomial.
+        highest = np.abs(highest) + np.spacing(np.abs(changes).reshape(len(_PLACES), *first.shape).max(0))
+        error = (highest / self._scale).max(-1) / (np.abs(first / self._scale).max(-1) + 1e-300)
         return (first / nudges.T[..., None]).transpose(1, 2, 0), error.T

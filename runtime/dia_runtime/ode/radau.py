@@ -29,7 +29,7 @@ from dia_runtime.ode.step import Velocity
 
 # SciPy ends Newton's iteration at √rtol times its tolerance for the step. With no other rtol is that share smaller.
 _RTOL = 2e-10
-_CONVERGED, _NEGLIGIBLE = 0.3, 0.03  # in units
+_CONVERGED, _NEGLIGIBLE = 0.3, 0.003  # in units
 _FAST = 1e4  # a rate, in units of the step's
 _SETTLING_ROUNDS, _ROUNDING = 5, 2e-15
 

@@ -54,7 +54,7 @@ class Stiffness:
     def is_stuck(self, fraction: float, budget: float) -> bool:
         """Whether it has been too large for a while, at a pace that stays too slow for the budget."""
         paces = self._held[-_STUCK:]
-        is_steady = len(paces) == _STUCK and max(paces) < 1.5 * min(paces)
+        is_steady = len(paces) == _STUCK and max(paces) < 1.5 * max(paces[: _STUCK // 3])
         return is_steady and self.is_too_large and 1 - fraction > budget * max(paces)
 
     def step(self, velocity: Velocity, fraction: float, size: float, start: Array, last: Stride | None) -> ImplicitStep:

@@ -272,7 +272,7 @@ def test_plot_draws_a_run_or_a_measure(pipe):
         "let context = cloud([[0, 0], [2, 4]])\n:plot context\n"
         ':plot flow(attract, 0.5, 2), context, [1, 1], top=max(y[1] for y in μ) "my run.gif"'
     )
-    assert printed.partition("top\n")[2].split()[:9] == ["0", "0", "4", "1", "0.5", "3", "2", "1", "2.5"]
+    assert printed.partition("top\n")[2].split()[:9] == ["0", "-", "4", "1", "0.5", "3", "2", "1", "2.5"]
     assert (Path("plot-1.png").read_text(), Image.open("plot-2.png").format) == ("mine", "PNG")
     with Image.open("my run.gif") as image:
         assert image.n_frames == 3

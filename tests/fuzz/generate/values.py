@@ -62,7 +62,7 @@ ROUGH = {
         "min({v_k})",
         "max({v_kj})",
         "min(sqrt(abs({v_kk})))",
-        *["argmax({v_k})", "argmin({v_k})", "{v_k}[argmax({v_k})]", "svdvals({v_kj})[-1]"],
+        *["argmax({v_k})", "argmin({v_k})", "{v_k}[argmin({v_k})]", "{v_k}[argmax({v_k})]", "svdvals({v_kj})[-1]"],
     ],
     1: [
         *["(let z = {a} in if norm(z) > 0 then z / norm(z) else z)", "sort({a})", "argsort({a})", "svdvals({v_mm})"],
