@@ -26,6 +26,7 @@ lint: .venv/installed-test
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/further.py
 	$(BIN)/python benchmarks/gpt2.py
 
 fuzz: .venv/installed-test

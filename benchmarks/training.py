@@ -7,9 +7,10 @@ import resource
 import subprocess
 import sys
 import time
+from functools import partial
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
 
 import dia
 
@@ -53,19 +54,64 @@ def module_of(text, width):
     return dia.expr(text, A=torch.randn(3, width, width) / width**0.5).to_torch()
 
 
+def race(name, shape, ours, theirs):
+    best = {}
+    for _ in range(15):
+        for run in ours, theirs:
+            start = time.process_time()
+            run()
+            best[run] = min(best.get(run, 1e9), time.process_time() - start)
+    print(f"{name:18} {shape!s:14} {1e3 * best[ours]:7.1f} ms, {best[ours] / best[theirs]:.2f} of the peer's time")
+
+
+def both_passes(function, *arguments):
+    function(*arguments).square().sum().backward()
+
+
 def times():
     for name, (text, peer, shape) in TIMED.items():
         module, x = module_of(text, shape[-1]), torch.randn(shape, requires_grad=True)
         torch.testing.assert_close(module(x), peer(x, module.A), rtol=1e-3, atol=1e-4)
-        best = {}
-        for _ in range(7):
-            for who, function, arguments in ("dia", module, (x,)), ("peer", peer, (x, module.A)):
-                start = time.process_time()
-                function(*arguments).square().sum().backward()
-                best[who] = min(best.get(who, 1e9), time.process_time() - start)
-        print(
-            f"{name:18} {shape!s:14} {1e3 * best['dia']:7.1f} ms, {best['dia'] / best['peer']:.2f} of the peer's time"
-        )
+        race(name, shape, partial(both_passes, module, x), partial(both_passes, peer, x, module.A))
+    steps()
+
+
+TRANSFORMER = """dim L = 2, H = 4, d = 64, r = 16
+param Q, K, V : R^(L, H, r, d)  param O : R^(L, d, d)  param gain, bias : R^(L, 2, d)
+param W1 : R^(L, 4 * d, d)  param b1 : R^(L, 4 * d)  param W2 : R^(L, d, 4 * d)  param b2 : R^(L, d)
+map mixing(l) = causal(multihead(Q[l], K[l], V[l], O[l])) ◇ layernorm(gain[l, 0], bias[l, 0])
+map feeding(l) = mlp(W1[l], b1[l], W2[l], b2[l], gelu) ◇ layernorm(gain[l, 1], bias[l, 1])
+map main = stack(residual(feeding(l)) ◇ residual(mixing(l)) for l in 0..L)"""
+
+
+def transformer(x, p):
+    for layer in range(2):
+        z = layer_norm(x, (64,), p.gain[layer, 0], p.bias[layer, 0])
+        q, k, v = (linear(z, A[layer].flatten(0, 1)).unflatten(-1, (4, 16)).transpose(1, 2) for A in (p.Q, p.K, p.V))
+        heads = scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+        x = x + linear(heads, p.O[layer])
+        z = layer_norm(x, (64,), p.gain[layer, 1], p.bias[layer, 1])
+        x = x + linear(gelu(linear(z, p.W1[layer], p.b1[layer])), p.W2[layer], p.b2[layer])
+    return x
+
+
+def steps():
+    """A step of Adam on a transformer of 2 layers, with 4 heads in R^64."""
+    shapes = dict.fromkeys("QKV", (4, 16, 64)) | dict.fromkeys(["gain", "bias"], (2, 64))
+    shapes |= {"O": (64, 64), "W1": (256, 64), "b1": (256,), "W2": (64, 256), "b2": (64,)}
+    model = dia.loads(TRANSFORMER, **{name: torch.randn(2, *shape) / 8 for name, shape in shapes.items()})
+    module = model.main.to_torch()
+    optimizer = torch.optim.Adam(module.parameters(), 1e-4)
+
+    def step(function, *arguments):
+        optimizer.zero_grad()
+        function(*arguments).square().mean().backward()
+        optimizer.step()
+
+    for shape in (32, 128, 64), (16, 64, 64), (4, 16, 64):
+        x = torch.randn(shape)
+        torch.testing.assert_close(module(x), transformer(x, module), rtol=1e-3, atol=1e-4)
+        race("transformer", shape, partial(step, module, x), partial(step, transformer, x, module))
 
 
 def peak(name, n):
@@ -86,7 +132,7 @@ def peak(name, n):
 def memory():
     for name in MEASURED:
         print(f"{name:28}", end="", flush=True)
-        for n in 2000, 20000:
+        for n in 20_000, 100_000:
             subprocess.run([sys.executable, __file__, "peak", name, str(n)], check=True)
         print()
 
@@ -98,5 +144,5 @@ if __name__ == "__main__":
         case ["peak", name, n]:
             peak(name, int(n))
         case chosen:
-            for part in chosen or ["time", "memory"]:
+            for part in chosen or ["memory", "time"]:  # a child starts with its parent's peak
                 {"time": times, "memory": memory}[part]()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, no_type_check
 
 import attrs
 import torch
@@ -123,6 +123,7 @@ class MapModule(nn.Module):
         # `register_parameter` would refuse a name such as `type` or `training`.
         self._parameters.update({name: nn.Parameter(torch.tensor(value)) for name, value in values.items()})
 
+    @no_type_check  # torch.compile can't trace typeguard's checks
     def forward(
         self,
         points: object,
@@ -137,9 +138,10 @@ class MapModule(nn.Module):
         lowering, arguments = self._lowering, (points, query, weights, positions, query_positions, memory)
         parameters = [self.get_parameter(name) for name in lowering.keys]
         if lowering.checks:
-            return _checked(lowering, parameters, arguments)  # type: ignore[no-any-return]
-        return _unchecked(lowering.handle, parameters, arguments)  # type: ignore[no-any-return]
+            return _checked(lowering, parameters, arguments)
+        return _unchecked(lowering.handle, parameters, arguments)
 
+    @no_type_check
     def get_parameter(self, target: str) -> Any:
         if target in self._lowering.keys:
             # A parametrization or a pruning puts an attribute in a parameter's place.
