@@ -8,7 +8,7 @@ EXTRAS.run :=
 EXTRAS.test := [test]
 EXTRAS.bench := [bench]
 
-.PHONY: demo test test-types lint bench fuzz test-models
+.PHONY: demo test test-types lint bench fuzz gallery test-models
 
 demo: .venv/installed-run
 	$(BIN)/dia run examples/sphere.dia
@@ -31,6 +31,10 @@ bench: .venv/installed-bench
 
 fuzz: .venv/installed-test
 	$(BIN)/python tests/fuzz/run.py
+
+gallery: .venv/installed-run
+	grep -E '^(dia |    --)' docs/gallery.md | sed 's|^dia|$(BIN)/dia|; s|--plot |--plot docs/images/|' | sh -e
+	$(BIN)/python docs/images/shrink.py
 
 test-models: .venv/installed-test
 	$(BIN)/python -m pytest -m models

@@ -49,4 +49,4 @@ def test_vicsek():
         near = np.linalg.norm((place[:, None] - place + 5) % 10 - 5, axis=-1) <= 1
         angle = np.angle(near @ np.exp(1j * angle)) + 0.2 * draw(1, 0, [step], 100, ())
         place = (place + 0.1 * np.column_stack([np.cos(angle), np.sin(angle)])) % 10
-    assert np.allclose(found, np.column_stack([place, angle]), rtol=0, atol=1e-10)
+    assert np.allclose(found, np.column_stack([place, angle % (2 * np.pi)]), rtol=0, atol=1e-10)

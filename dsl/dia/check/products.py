@@ -71,7 +71,7 @@ def _outwards(reduction: Reduction, parts: Integral) -> Integral:
     if inner.condition is not ABSENT:
         mass = build.apply(ops.SELECT, inner.condition, mass, _ZERO)
     weight = score = ABSENT
-    if may_be_empty or mass is not _ONE:
+    if horizon is not ABSENT or mass is not _ONE:
         weight = build.integral(Reduction.MEAN, token, mass, horizon, otherwise=ABSENT if horizon is ABSENT else _ZERO)
     if inner.score is not ABSENT:
         score = build.integral(Reduction.LOGMEANEXP, *inner._replace(body=inner.score, score=ABSENT))

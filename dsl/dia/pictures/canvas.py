@@ -83,7 +83,8 @@ def style(axes: Axes, x: str = "", y: str = "") -> None:
     axes.set_facecolor("white")
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(FAINT)
-    axes.tick_params(colors=FAINT, labelsize=8.5, length=3)
+    axes.tick_params(length=3)
+    axes.tick_params(which="both", colors=FAINT, labelsize=8.5)
     axes.set_xlabel(shown(x, 50), color=INK, **VERBATIM)
     axes.set_ylabel(shown(y, 40), color=INK, **VERBATIM)
 
@@ -96,7 +97,7 @@ def whole_ticks(axis: Any, values: Any) -> None:
 def colour_bar(figure: Figure, axes: Any, colours: ScalarMappable, label: str, shrink: float = 1.0) -> Any:
     bar = figure.colorbar(colours, ax=axes, shrink=shrink, aspect=28, pad=0.03 / np.size(axes))
     bar.set_label(shown(label, 40), color=INK, **VERBATIM)
-    bar.ax.tick_params(colors=FAINT, labelsize=8.5, length=2)
+    bar.ax.tick_params(which="both", colors=FAINT, labelsize=8.5, length=2)
     bar.ax.spines[:].set_visible(False)
     return bar.ax.yaxis
 

@@ -351,3 +351,10 @@ def test_an_ode_steps_over_no_brief_change_of_the_top():
     """The second token is on top for 0.002 of the way."""
     velocity = "x => mean(y for y in cloud([0, 1]) top 1 by y[0] * (1e-6 - (t - 6.3)^2))"
     assert dia.expr(f"ode({velocity} for t in 0..10)").push([0]).points[0, 0] == pytest.approx(0.002, rel=1e-3)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "max", "logmeanexp"])
+def test_a_product_with_an_empty_causal_measure_is_a_fault(reduction):
+    text = f"causal((μ, x) => [{reduction}(y[0] for y in cloud([1, 2]) for z in μ softmax dot(y, z))])"
+    with pytest.raises(dia.RunError, match="no token"):
+        dia.expr(text)([[1], [2]], [0], positions=-1)

@@ -89,7 +89,7 @@ def of_finite(function, rank):
     """A function of a whole matrix, whose result has that rank. It gives None for a fault."""
 
     def apply(matrix):
-        if not (is_finite := np.isfinite(matrix).all()):
+        if not (is_finite := (np.abs(matrix) < np.finfo(now.dtype).max).all()):
             unspecified("linear algebra on what isn't finite")
         result = function(matrix) if is_finite else None
         return filled([min(matrix.shape)] * rank, math.nan) if result is None else result
