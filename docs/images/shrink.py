@@ -7,4 +7,6 @@ from PIL import Image
 for path in Path(__file__).parent.glob("*.png"):
     with Image.open(path) as image:
         if image.mode != "P":
-            image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, 2, dither=Image.Dither.NONE).save(path, optimize=True)
+            image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, 2, dither=Image.Dither.NONE).save(
+                path, optimize=True
+            )

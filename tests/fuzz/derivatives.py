@@ -39,7 +39,7 @@ class DerivativeTrial(Runs):
 
     def verdicts(self, ways):
         yield from super().verdicts(ways)
-        if any(way.startswith("torch") for way in self.possible(ways)) and self.case.form in ("query", "wgrad"):
+        if self.possible(["torch"]) and self.case.form in ("query", "wgrad"):
             yield "autograd", self.run("autograd")
 
     def run(self, way):

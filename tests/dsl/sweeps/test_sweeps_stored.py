@@ -178,6 +178,16 @@ def releases_of(path):
         return json.loads(file["dia.sweep"].item())["releases"]
 
 
+def test_sweeps_of_version_2_open_and_resume_with_their_deviations(upgraded, blocks, folder):
+    shutil.copytree(DATA / "0.2.0" / "sweeps", folder / "second")
+    with pytest.warns(UserWarning, match="dia 0.2.0"):
+        resumed = dia.sweep(dia.load("second/consensus.dia"), OVER, OBSERVE, ["seed"], out="second/interrupted.npz")
+    assert blocks.runs == 8
+    for result in resumed, dia.load_sweep("second/finished.npz"):
+        close(result["s"], EXPECTED)
+        close(result.std("s"), RUNS.std(0))
+
+
 def test_a_sweep_that_the_first_release_finished_opens_whole(upgraded, blocks, folder):
     request = dia.load("consensus.dia", k=3), {"h": [0.1, 0.3, 1e200], "seed": range(4)}, OBSERVE, ["seed"]
     stored = (folder / "finished.npz").read_bytes()
