@@ -157,7 +157,7 @@ def test_a_missed_fault_is_a_disagreement():
 
 
 def test_the_programs_use_the_whole_language():
-    cases = [some_case(random.Random(seed)) for seed in range(1000)]
+    cases = [some_case(random.Random(seed)) for seed in range(2000)]
     cases += [noisy_case(random.Random(seed))[0] for seed in range(10)]
     words = {word for case in cases for word in damage.TOKEN.findall(case.text)}
     names = {*BUILTINS, "stack", "ode", "logmeanexp", "weighted", "dim", "param", "memory"} - {"_velocity"}
@@ -166,7 +166,7 @@ def test_the_programs_use_the_whole_language():
         scope = prelude()
     while scope is not BUILTINS:
         names, scope = names | set(scope), scope.outer
-    assert not names - words
+    assert sorted(names - words) == []
 
 
 @pytest.mark.parametrize(
