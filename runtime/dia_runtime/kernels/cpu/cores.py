@@ -6,7 +6,8 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from queue import SimpleQueue
 
@@ -64,16 +65,30 @@ class _Job:
 class _Pool:
     def __init__(self) -> None:
         self.jobs: SimpleQueue[_Job] = SimpleQueue()
-        self.threads = 0
+        self.threads = self.reserved = 0
         self.lock = threading.Lock()
 
     def submit(self, jobs: Sequence[_Job]) -> None:
         with self.lock:
-            while self.threads < len(jobs):
+            while self.threads < self.reserved + len(jobs):
                 threading.Thread(target=self._serve, name=f"dia-{self.threads}", daemon=True).start()
                 self.threads += 1
         for job in jobs:
             self.jobs.put(job)
+
+    @contextmanager
+    def holding(self, jobs: Sequence[_Job]) -> Iterator[None]:
+        """Keeps a thread for each of these long jobs, so that no other work waits behind them."""
+        with self.lock:
+            self.reserved += len(jobs)
+        try:
+            self.submit([])
+            for job in jobs:
+                self.jobs.put(job)
+            yield
+        finally:
+            with self.lock:
+                self.reserved -= len(jobs)
 
     def _serve(self) -> None:
         while True:
@@ -106,13 +121,8 @@ def together(works: Sequence[Callable[[], object]]) -> None:
 def watched(works: Sequence[Callable[[], object]], poll: Callable[[], None]) -> None:
     """Does long pieces of work at once, while the caller stays free to take Ctrl-C and to `poll`."""
     jobs = [_Job(work) for work in works]
-    # Threads of their own, so that no short work waits behind them.
-    threads = [threading.Thread(target=job.run, name="dia-long", daemon=True) for job in jobs]
-    for thread in threads:
-        thread.start()
-    _finish(jobs, poll)
-    for thread in threads:
-        thread.join()
+    with _pool.holding(jobs):
+        _finish(jobs, poll)
 
 
 def _finish(jobs: Sequence[_Job], poll: Callable[[], None]) -> None:
