@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from dia.files.archives import check_fits, read_npy, read_npz, read_safetensors
 from dia.files.selection import Selection
 from dia.files.table import ROLES, Table, picked_columns, read_table
-from dia_runtime.columns import Names, role
+from dia_runtime.columns import role
 from dia_runtime.errors import CheckError, InputError, ParseError
 from dia_runtime.state import Floats, Measure, State, distinct_array, real_array, with_points
 
@@ -169,12 +169,13 @@ def _named(measure: Measure, table: Table) -> Measure:
     return with_points(measure, measure.points, table.names)
 
 
-def _check_order(file: Selection, names: Names | None) -> None:
+def _check_order(file: Selection, table: Table) -> None:
     """Under the header `y,x`, the first coordinate may be either."""
-    words = list(names.words) if names and not file.picked else []
+    words = list(table.names.words) if table.names and not file.picked else []
     axes = sorted(words, key=lambda word: (len(word), word.lower()))
     if axes != words and re.fullmatch(r"(?i)([xyz] )+|(x\d+ )+", " ".join(words) + " "):
-        hints = [f"for the file's order: {file.words(words)}", f"for the names' order: {file.words(axes)}"]
+        orders = {"file's": words, "names'": axes}
+        hints = [f"for the {whose} order: {file.words(order, **table.roles)}" for whose, order in orders.items()]
         raise InputError(f"the columns of {file.path} are not in the order of their names", hints=hints)
 
 
@@ -186,7 +187,8 @@ def read_state(path: str | os.PathLike[str], matched: bool = False) -> tuple[Sta
     with _reading(path, _DATA) as (file, suffix):
         if suffix not in _ARCHIVES:
             table = _table(file, suffix)
-            _check_order(file, None if matched else table.names)
+            if not matched:
+                _check_order(file, table)
             return State(_named(Measure(table.coordinates, table.weights, table.positions), table)), table.notices
         file.allow(*ROLES)
         arrays = _arrays(file, suffix)

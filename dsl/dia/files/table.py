@@ -38,6 +38,7 @@ class Table:
     names: Names | None = None
     notices: list[str] = attrs.Factory(list)
     only: Floats | list[int | float] | None = None
+    roles: dict[str, str] = attrs.Factory(dict)  # the columns that have a role by their name alone
 
 
 def read_table(file: Selection, text: str) -> Table:
@@ -87,7 +88,8 @@ class _Columns:
         if len(sheet.notices) > 8:
             sheet.notices[2:-5] = [f"{sheet.file.path}: {len(sheet.notices) - 7} more notices are left out"]
         only = self.exactly(coordinates[0], points[:, 0]) if len(coordinates) == 1 else None
-        return Table(points, weights, exact, names, sheet.notices, only)
+        unasked = {key: self.names[column] for key, column in roles.items() if not sheet.file.get(key)}
+        return Table(points, weights, exact, names, sheet.notices, only, unasked)
 
     def called(self, column: int) -> str:
         name = self.names[column]

@@ -420,3 +420,12 @@ def test_a_long_table_takes_a_few_times_its_size(read, monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < 10 * len(text)
     finally:
         tracemalloc.stop()
+
+
+def test_the_words_for_an_order_of_columns_keep_the_weights_and_positions(tmp_path):
+    (path := tmp_path / "t.csv").write_text("weight,y,x,position\n1,2,3,7\n3,4,5,9\n")
+    with pytest.raises(InputError) as caught:
+        read_measure(path)
+    measure, _ = read_measure(re.search(r"names' order: \"(.*)\"", str(caught.value))[1])
+    assert measure.points.tolist() == [[3, 2], [5, 4]]
+    assert (measure.weights.tolist(), measure.positions.tolist()) == ([0.25, 0.75], [7, 9])
