@@ -13,7 +13,7 @@ from dia.check.checker import Checker
 from dia.check.kinds import as_array, as_measure, as_number, heading
 from dia.check.limits import MAX_BODIES
 from dia.check.maps import hole, placeholder
-from dia.check.products import joined, within
+from dia.check.products import counting, joined, within
 from dia.check.statics import check_fits, value_if_known
 from dia.check.values import Builtin, Closure, Formula, MapValue, MeasureValue, Operand, Value, Variables, fresh_token
 from dia_runtime.derivatives import NoDerivative, forward, reverse
@@ -24,7 +24,7 @@ from dia_runtime.derivatives.unrolling import size_of_step, unrolled
 from dia_runtime.errors import Label, Span
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, Reduction, bound, carrier_of, make
+from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, Reduction, bound, carrier_of, level, make, tokens
 from dia_runtime.ir.size import entries
 from dia_runtime.ir.walk import ordered
 
@@ -204,7 +204,7 @@ def _at_measure(
         for node in ordered([steps]):
             if node.op in (ops.LOOP, ops.ODE) and carrier in node.free:
                 raise NoDerivative(node.op.name)
-        (table,) = reverse(steps, ONE, [points if name == "wgrad" else carrier])
+        (table,) = reverse(_counting_itself(steps, carrier), ONE, [points if name == "wgrad" else carrier])
     x, s, token = hole_like(point), hole_like(position), fresh_token(carrier, table.free)
     result = _paid_for(checker, collected(_off_the_rows(build.at(table, token), token, x, s)), value, energy.span)
     result, clauses = _with_clauses(result, carrier, measure, free)
@@ -229,6 +229,28 @@ def _check_smooth(checker: Checker, name: str, value: Node, carrier: Node, span:
             hints = ["logmeanexp(β * … for y in μ) / β is a smooth maximum"] * (culprit in ("max", "min"))
             hints += ["the Sinkhorn divergence is a smooth stand-in"] * (culprit == "wasserstein")
             raise checker.error(f"{name} needs a first variation, and {culprit} has none", *labels, hints=hints)
+
+
+def _counting_itself(root: Node, carrier: Node) -> Node:
+    """New mass for which no token counts may count for itself, however little it is. Then it doesn't take `else`."""
+
+    def rule(node: Node) -> Node:
+        if node.op is not ops.INTEGRAL or carrier_of(node) is not carrier:
+            return node
+        parts = Integral.of(node)
+        if parts.otherwise is ABSENT:
+            return node
+        is_seen = ABSENT
+        if parts.horizon is not ABSENT:
+            is_seen = build.apply(ops.LESS_EQUAL, build.position(parts.token), parts.horizon)
+        counts, otherwise = joined(ops.AND, [is_seen, counting(parts)]), parts.otherwise
+        for token in sorted(tokens(node), key=level) if counts is not ABSENT else ():
+            if carrier_of(token) is carrier:
+                own = [build.substitute(part, {parts.token: token}) for part in (counts, parts.body)]
+                otherwise = build.apply(ops.SELECT, *own, otherwise)
+        return build.with_parts(node, parts._replace(otherwise=otherwise))
+
+    return build.rewrite([root], rule)[0]
 
 
 def _off_the_rows(row: Node, token: Node, point: Node, position: Node) -> Node:

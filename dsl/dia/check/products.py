@@ -37,13 +37,13 @@ def within(measures: Sequence[Integral], parts: Integral) -> Integral:
     weighed, own = [*map(as_softmax, weighed)], as_softmax(parts)
     weights = [each.weight for each in (*weighed, own) if each.weight is not ABSENT]
     return parts._replace(
-        condition=joined(ops.AND, [*map(_counts, weighed), own.condition]),
+        condition=joined(ops.AND, [*map(counting, weighed), own.condition]),
         weight=reduce(_times, weights) if weights else ABSENT,
         score=joined(ops.ADD, [each.score for each in (*weighed, own)]),
     )
 
 
-def _counts(parts: Integral) -> Node:
+def counting(parts: Integral) -> Node:
     """Whether the condition, the weight and the score leave a token in."""
     limits = (parts.weight, _ZERO), (parts.score, build.constant(float("-inf")))
     tests = [build.apply(ops.NOT_EQUAL, clause, limit) for clause, limit in limits if clause is not ABSENT]

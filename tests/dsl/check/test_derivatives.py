@@ -83,3 +83,12 @@ def test_what_has_no_first_variation_is_refused_by_name(energy, name):
     with pytest.raises(dia.CheckError) as caught:
         dia.loads(f"let E(μ) = {energy}  map main = wgrad(E)").main.push(POINTS)
     assert name in str(caught.value).splitlines()[0]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("clause", ["if norm(x - y) < 1", "weighted max(1 - norm(x - y), 0)"])
+def test_new_mass_far_from_all_tokens_counts_for_itself(clause, backend):
+    """Alone it is moved to its own square, and the token at 2 to 4."""
+    text = f"""map F(μ, x) = mean(y^2 for y in μ {clause} else 100)  let E(μ) = mean(push(F, μ))[0]
+        map main(μ, x) = concat(variation(E)(μ, x), wgrad(E)(μ, x))"""
+    np.testing.assert_allclose(dia.loads(text).main.using(backend=backend)([[2]], [7]), [49 - 4, 14])

@@ -17,11 +17,12 @@ import attrs
 
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
+from dia_runtime.ir.array_forms import IN_ORDER
 from dia_runtime.ir.block import block_of
 from dia_runtime.ir.node import ABSENT, Kind, Node, Precision, Reduction, carrier_of, make, number_of, tokens
 from dia_runtime.ir.order import can_tile
 from dia_runtime.ir.size import Shape, known
-from dia_runtime.ir.traits import Operation
+from dia_runtime.ir.traits import Operation, Primitive
 from dia_runtime.ir.walk import ordered
 from dia_runtime.values import Carrier, Scope
 
@@ -95,6 +96,8 @@ def _closed(node: Node) -> tuple[str, tuple[Node, ...]] | None:
     tables = [value for value in values if value.kind is Kind.TABLE]
     if any(map(tokens, [*carriers, *tables])) or not set(map(carrier_of, tables)) <= set(carriers):
         return None
+    if any(map(_must_tie, values)):
+        return None
     done = {carrier: _carrier(1 + k) for k, carrier in enumerate(carriers)}
     done |= {capture: QUERY for capture in captures if capture.kind is Kind.TOKEN}
     leaves = []
@@ -107,6 +110,16 @@ def _closed(node: Node) -> tuple[str, tuple[Node, ...]] | None:
             done[inner] = build.rebuild(inner, [done[argument] for argument in inner.args])
     roots = build.table(QUERY, done[node]), QUERIES, *[done[carrier] for carrier in carriers], *leaves
     return _written(roots), (*carriers, *values)
+
+
+def _must_tie(capture: Node) -> bool:
+    """Whether it is a function of a sum that is compared with a copy, which a kernel would round otherwise."""
+
+    def below(node: Node) -> tuple[Node, ...]:
+        return node.args if node.op is ops.TABLE or (isinstance(node.op, Primitive) and node.op.entrywise) else ()
+
+    costly = [node for node in ordered([capture], below) if isinstance(node.op, Primitive) and node.op.library]
+    return any(node.attribute == IN_ORDER for node in ordered(costly, below))
 
 
 def _written(roots: Sequence[Node]) -> str:

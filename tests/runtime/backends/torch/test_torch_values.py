@@ -75,3 +75,11 @@ def test_errors(case):
     with pytest.raises(getattr(dia, case["error"])) as caught:
         dia.loads(case["source"]).main.to_torch()(**context, **queries)
     assert all(word in str(caught.value) for word in case["mentions"])
+
+
+@pytest.mark.parametrize("other", ["dot(x, x)", "dot(y, y)"])
+@pytest.mark.parametrize("function", ["exp", "tanh"])
+def test_a_function_of_one_sum_ties_with_its_copy(function, other):
+    differs = f"t == s and {function}(dot(x, y) / 9) != {function}({other} / 9)"
+    module = dia.expr(f"(μ, x, s) => [max(if {differs} then 1 else 0 for (y, t) in μ)]").to_torch()
+    assert not module(torch.randn(200, 3, generator=torch.Generator().manual_seed(0))).any()
