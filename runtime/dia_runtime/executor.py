@@ -37,7 +37,7 @@ class Executor(Protocol):
     def evaluate(self, roots: Sequence[Node], scope: Scope | None = None) -> list[Any]:
         """The roots' values, given those in `scope`, which must cover their free variables but for token 0."""
 
-    def follow(self, order: Order, scope: Scope) -> None:
+    def follow(self, steps: Order, scope: Scope) -> None:
         """Computes the nodes into the scope, and lets go of those that are spent."""
 
     def cast(self, value: Array, precision: Precision) -> Array: ...

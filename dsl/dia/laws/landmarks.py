@@ -103,7 +103,8 @@ def _values(symbolic: ClaimElaborator) -> dict[Node, Floats]:
     evaluator = evaluator_for(np.dtype(np.float64), batched(symbolic.values), Settings("auto" if roots else "numpy"))
     with np.errstate(all="ignore"):
         values = [value[0] for value in evaluator.evaluate([*arrays, *roots])]
-    return dict(zip([*arrays, *numbers], [*values[:-1], *values[-1]] if roots else values, strict=True))
+    found = [*values[:-1], *values[-1]] if roots else values
+    return dict(zip([*arrays, *numbers], map(np.asarray, found), strict=True))
 
 
 def _magnitudes(value: Floats) -> set[float]:

@@ -60,7 +60,7 @@ class Perturbed(Evaluator):
 
     @property
     def is_lossy(self) -> bool:
-        return self._has_lost or self._smallest < NEGLIGIBLE * self.largest
+        return bool(self._has_lost or self._smallest < NEGLIGIBLE * self.largest)
 
     def members(self, roots: Sequence[Node], scope: Scope) -> list[Any]:
         """The roots' values, where `scope` has the plain values of their variables."""

@@ -25,7 +25,7 @@ from dia_runtime.ir.size import entries
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.ir.walk import ordered
 
-_Flow = Iterator[tuple[Node, Cotangent]]
+_Passed = tuple[Node, Cotangent]
 _ROW_LEVEL = 1000  # above every real one
 _TABLES = (Kind.TABLE, Kind.CARRIER)
 
@@ -101,7 +101,7 @@ class _Reverse:
         self.active, self.is_shared = active, is_shared
         self.heights: dict[Node, int] = {}
 
-    def swept(self, seeds: Sequence[tuple[Node, Cotangent]], average: Average | None) -> _Flow:
+    def swept(self, seeds: Sequence[tuple[Node, Cotangent]], average: Average | None) -> Iterator[_Passed]:
         """The cotangents that leave: those of the inputs or, inside an integral, of what it reads from outside."""
         sweep = Sweep(self.heights)
         for node, g in seeds:
@@ -131,7 +131,7 @@ class _Reverse:
     def _can_inline(self, table: Node) -> bool:
         return table.op is ops.TABLE and table not in self.active.inputs
 
-    def _passed(self, node: Node, g: Cotangent, is_shared: bool) -> _Flow:
+    def _passed(self, node: Node, g: Cotangent, is_shared: bool) -> Iterator[_Passed]:
         if node.op is ops.TABLE:
             yield from self._leaving(node.args[0], iter([(node.args[1], _moved(g, _row(node), node.args[0]))]))
         elif is_shared and node.depth == 1 and node.kind not in _TABLES:
@@ -140,13 +140,13 @@ class _Reverse:
         else:
             yield from self._operands(node, g, is_shared)
 
-    def _leaving(self, token: Node, flow: _Flow) -> _Flow:
+    def _leaving(self, token: Node, flow: Iterator[_Passed]) -> Iterator[_Passed]:
         """In the shared sweep, what doesn't vary over token 0 gets the mean of its cotangents."""
         for node, g in flow:
             if node in self.active:
                 yield node, g if token in node.free else _averaged(g, even(token))
 
-    def _operands(self, node: Node, g: Cotangent, is_shared: bool) -> _Flow:
+    def _operands(self, node: Node, g: Cotangent, is_shared: bool) -> Iterator[_Passed]:
         if (other := smoother(node)) is not None:
             yield other, g
         elif isinstance(node.op, Primitive):
@@ -166,7 +166,7 @@ class _Reverse:
         else:
             raise NoDerivative(str(node.attribute if node.op is ops.INTEGRAL else node.op))
 
-    def _of_integral(self, node: Node, g: Cotangent, is_shared: bool) -> _Flow:
+    def _of_integral(self, node: Node, g: Cotangent, is_shared: bool) -> Iterator[_Passed]:
         if (otherwise := Integral.of(node).otherwise) in self.active:
             yield otherwise, g.where(is_empty(node)).fitted(otherwise.shape)
         level = max(node.depth, g.value.node.depth, g.used.node.depth)
@@ -183,7 +183,7 @@ class _Reverse:
                 is_read = target.op is ops.AT and target.args[1] is _row(target.args[0])
                 yield (target.args[0], share) if is_read else (target, _averaged(share, average))
 
-    def _of_loop(self, node: Node, g: Cotangent) -> _Flow:
+    def _of_loop(self, node: Node, g: Cotangent) -> Iterator[_Passed]:
         """Forward through the loop, once for each entry of what it takes from outside."""
         loop, variables, g = Loop.of(node), frozenset(bound(node)), g.as_a_whole()
 

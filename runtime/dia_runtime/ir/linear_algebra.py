@@ -143,7 +143,7 @@ def singular_vectors(xp: Namespace, node: Shaped, matrix: Array) -> Array:
 
 def is_symmetric(xp: Namespace, matrix: Array) -> Array:
     gap, size = (xp.amax(xp.abs(part), axis=(-2, -1)) for part in (matrix - xp.swapaxes(matrix, -1, -2), matrix))
-    return (gap <= asymmetry_allowed(xp.finfo(matrix.dtype).eps) * size) & xp.isfinite(size)
+    return (gap <= asymmetry_allowed(float(xp.finfo(matrix.dtype).eps)) * size) & xp.isfinite(size)
 
 
 def _symmetrised(xp: Namespace, matrix: Array) -> tuple[Array, Array]:

@@ -53,7 +53,7 @@ def are_independent(*samples):
     ],
 )
 def test_philox_gives_the_known_answers_of_its_authors(counter, key, words):
-    assert list(philox.block(key[0] + (key[1] << 32), counter)) == list(oracle.philox(counter, key)) == words
+    assert list(philox.block(key[0] + (key[1] << 32), tuple(counter))) == list(oracle.philox(counter, key)) == words
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])

@@ -84,7 +84,7 @@ class Torch:
         return torch.where(condition, yes, no)
 
     # Ties share the gradient, but no entry ties with a NaN, and the share is then 0 / 0.
-    def amax(self, value: Tensor, axis: int, keepdims: bool = False) -> Tensor:
+    def amax(self, value: Tensor, axis: int | tuple[int, ...], keepdims: bool = False) -> Tensor:
         largest = value.amax(axis, keepdims)
         if not is_differentiated(value) or is_finite(largest):
             return largest
