@@ -14,7 +14,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -76,7 +76,7 @@ class Equations:
         damped = _solver(_FAST * np.eye(blocks.shape[-1]) - blocks) if is_long else None
         seen: dict[int, tuple[Array, Array]] = {}
 
-        def gap_slope(s: float, gap: Array) -> Array:
+        def gap_slope(s: float | np.number[Any], gap: Array) -> Array:
             nonlocal calls
             node = int(np.abs(NODES - s).argmin())
             if abs(NODES[node] - s) > 1e-9:  # SciPy has begun to try shorter steps

@@ -88,10 +88,11 @@ def test_vmap_with_checks_gives_the_way_on(layer):
 
 
 @pytest.mark.parametrize("checks", [True, False])
-def test_a_compiled_network(layer, checks):
+def test_a_compiled_network(layer, checks, pytestconfig):
+    dynamic = False if pytestconfig.option.typeguard_packages else None  # typeguard takes no traced size for an int
     torch.compiler.reset()
     module, peer, x = layer(checks)
-    network = torch.compile(lambda x: module(2 * x).tanh(), backend="aot_eager", fullgraph=not checks)
+    network = torch.compile(lambda x: module(2 * x).tanh(), backend="aot_eager", fullgraph=not checks, dynamic=dynamic)
     for points in x, torch.cat([x, x.cos()]):
         found, expected = network(points.requires_grad_()), peer(2 * points).tanh()
         torch.testing.assert_close(found, expected)
