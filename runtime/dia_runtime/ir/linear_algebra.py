@@ -157,7 +157,7 @@ def _factor(xp: Namespace, matrix: Array) -> tuple[Array, Array]:
     """Cholesky's factor, and whether the matrix is symmetric and definite."""
     size, eps = matrix.shape[-1], xp.finfo(matrix.dtype).eps
     matrix, symmetric = _symmetrised(xp, matrix)
-    lowered = _plain(xp, matrix) * (1 - definite_margin(eps, size) * xp.eye(size))
+    lowered = _plain(xp, matrix) * (1 - definite_margin(float(eps), size) * xp.eye(size))
     definite = _has_factor(lowered) if xp is np else xp.linalg.cholesky_ex(lowered).info == 0
     return xp.linalg.cholesky(_or_identity(xp, definite, matrix)), symmetric & definite
 
