@@ -36,7 +36,7 @@ class Command(TyperCommand):
 
     def _models_matching(self, word: str) -> list[str]:
         """No shell of Windows expands `*.dia`. Typer can, but it would take the expression `2*x` for a pattern too."""
-        names_models = word.lower().endswith(".dia") or (self.name == "check" and "=" not in word)
+        names_models = word.lower().endswith(".dia") or (self.name in ("check", "fmt") and "=" not in word)
         if not names_models or not re.search(r"[*?]", word) or os.path.lexists(word):
             return []
         return sorted(glob.glob(word.replace("[", "[[]"), recursive=True))

@@ -12,6 +12,7 @@ from dia.cli.base import Command
 COMMANDS = {
     "run": "dia.cli.run",
     "check": "dia.cli.check",
+    "fmt": "dia.cli.fmt",
     "show": "dia.cli.show",
     "eval": "dia.cli.evaluate",
     "repl": "dia.cli.repl",

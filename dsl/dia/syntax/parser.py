@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 from dia.syntax.limits import MAX_SOURCE_BYTES, SIZE_HINT
 from dia.syntax.mistakes import explain
-from dia.syntax.reading import END, Stuck, read
+from dia.syntax.reading import END, Stuck, Word, read
 from dia.syntax.tree import Comment, Expression, Program, Statement
 from dia_runtime.errors import InputError, Label, ParseError, Source, Span
 
@@ -23,24 +23,37 @@ def source_of(text: str, name: str, library: bool = False) -> Source:
 
 
 def read_source(path: Path, library: bool = False) -> Source:
+    return source_of(read_text(path), str(path), library)
+
+
+def read_text(path: Path) -> str:
+    """The file as it is, with its BOM and its line ends."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_SOURCE_BYTES + 1)  # a pipe has no size to ask for
+            return text_in(file, str(path))
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise InputError(f"can't read {path}: {str(reason).lower()}") from None
+
+
+def text_in(stream: BinaryIO, name: str) -> str:
+    data = stream.read(MAX_SOURCE_BYTES + 1)  # a pipe has no size to ask for
     if len(data) > MAX_SOURCE_BYTES:
-        raise InputError(f"{path} {_TOO_LARGE}", hints=[SIZE_HINT])
+        raise InputError(f"{name} {_TOO_LARGE}", hints=[SIZE_HINT])
     try:
-        return source_of(data.decode(), str(path), library)
+        return data.decode()
     except UnicodeDecodeError as error:
-        valid = source_of(data[: error.start].decode(), str(path), library)
+        valid = source_of(data[: error.start].decode(), name)
         label = Label(Span(valid, len(valid.text), len(valid.text)), f"the next byte is 0x{data[error.start]:02x}")
-        raise ParseError(f"{path} is not UTF-8 text", [label], ["save it with the encoding UTF-8"]) from None
+        raise ParseError(f"{name} is not UTF-8 text", [label], ["save it with the encoding UTF-8"]) from None
 
 
-def parse_program(source: Source) -> Program:
-    return Program(*_parse(source, "file"))
+def parse_program(source: Source, words: list[Word] | None = None) -> Program:
+    """Its tokens are added to `words`."""
+    try:
+        return Program(*read(source, "file", words))
+    except Stuck as stuck:
+        raise explain(stuck) from None
 
 
 def parse_file(source: Source) -> tuple[Statement, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from lark import Token, UnexpectedToken
 from lark.parsers.lalr_interactive_parser import InteractiveParser
@@ -19,6 +19,13 @@ END = "$END"
 
 _BRACKETS = {"OPEN": 1, "OPEN_SQUARE": 1, "CLOSE": -1, "CLOSE_SQUARE": -1}
 _DEPTH_HINT = "name the inner parts with `let` statements"
+
+
+class Word(NamedTuple):
+    """A token, with the terminal that the parser took it for."""
+
+    span: Span
+    kind: str
 
 
 class Stuck(Exception):
@@ -47,8 +54,11 @@ class Stuck(Exception):
         return any(is_for) or any(token.text == "for" for token in self.waiting)
 
 
-def read(source: Source, start: str) -> tuple[Any, tuple[tree.Comment, ...]]:
-    """The tree of the grammar's rule `start`, and the comments. Raises `Stuck`, or a `ParseError` past a limit."""
+def read(source: Source, start: str, words: list[Word] | None = None) -> tuple[Any, tuple[tree.Comment, ...]]:
+    """The tree of the grammar's rule `start`, and the comments. Raises `Stuck`, or a `ParseError` past a limit.
+
+    Each token that the parser takes is added to `words`.
+    """
     parser, comments = grammar.parser().parse_interactive(start=start), []
     previous, count, brackets = Span(source, 0, 0), 0, 0
     for match in grammar.scanner().finditer(source.text):
@@ -65,7 +75,10 @@ def read(source: Source, start: str) -> tuple[Any, tuple[tree.Comment, ...]]:
         brackets += _BRACKETS.get(kind, 0)
         if brackets > MAX_BRACKETS:
             raise ParseError(f"brackets are nested more than {MAX_BRACKETS} deep", [Label(span)], [_DEPTH_HINT])
-        _feed(parser, span, _kind_of_word(parser, span, previous) if kind == "NAME" else kind, previous)
+        kind = _kind_of_word(parser, span, previous) if kind == "NAME" else kind
+        _feed(parser, span, kind, previous)
+        if words is not None:
+            words.append(Word(span, kind))
         previous = span
     result = _feed(parser, Span(source, previous.end, previous.end), END, previous)
     _check_depth(result)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import attrs
@@ -265,3 +266,16 @@ def subexpressions(node: object) -> list[Expression]:
         return []
     parts = node if isinstance(node, tuple) else attrs.astuple(node, recurse=False)  # type: ignore[arg-type]
     return [inner for part in parts for inner in ([part] if isinstance(part, Expression) else subexpressions(part))]
+
+
+def nodes(root: object) -> Iterator[object]:
+    """A node or a tuple of nodes, and all the nodes inside, each before its parts and in the order of the text."""
+    waiting = [root]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, tuple):
+            waiting += reversed(node)
+        elif not isinstance(node, Span | str | bool | None):
+            yield node
+            if not isinstance(node, Number | Name):
+                waiting += reversed(attrs.astuple(node, recurse=False))  # type: ignore[arg-type]
