@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dia.api.model import Model as Model
     from dia.api.model import load as load
     from dia.api.model import loads as loads
+    from dia.api.stream import Stream as Stream
     from dia.laws.verdict import Counterexample as Counterexample
     from dia.laws.verdict import Verdict as Verdict
     from dia.models.importing import import_model as import_model
@@ -53,6 +54,7 @@ _HOMES = {
     "RunError": "dia_runtime.errors",
     "Stability": "dia.analysis.stability",
     "State": "dia_runtime.state",
+    "Stream": "dia.api.stream",
     "Sweep": "dia.sweeps",
     "Verdict": "dia.laws.verdict",
     "continuity": "dia.analysis.continuity",

@@ -15,6 +15,9 @@ from dia_runtime.values import Scope
 Inputs: TypeAlias = Mapping[str, Any]
 """By name: a param's array, or a memory's `Carrier` and table; each with its batch axis."""
 
+LISTENER = " listener"
+"""Among the inputs of a stream or a watched run: the function that gives a `tap` its value, from it and the scope."""
+
 
 class Stretch(NamedTuple):
     """The table after some steps of a loop, and each observable at each stop on the way.

@@ -92,10 +92,15 @@ def _per_token(value: object, what: str, count: int) -> Floats:
     return frozen(array)
 
 
-def _normalised(weights: Floats) -> Floats:
+def _weights(value: object, count: int) -> Floats:
+    weights = _per_token(value, "weights", count)
     if (weights < 0).any():
         token = int(np.argmax(weights < 0))
         raise InputError(f"weights can't be negative, but token {token} has weight {weights[token]:g}")
+    return weights
+
+
+def _normalised(weights: Floats) -> Floats:
     if not weights.any():
         raise InputError("every weight is zero", hints=["a measure needs one token of positive weight"])
     # Weights that are normalised already keep their digits, so a saved measure reads back as it was.
@@ -114,6 +119,7 @@ class Measure:
     positions: Floats
     _names: Names | None
     _residues: Residues
+    _heaviest: float  # the largest weight as it was given, so that a stream can take more in the same unit
 
     def __init__(self, points: object, weights: object = None, positions: object = None) -> None:
         if isinstance(points, State):
@@ -128,12 +134,13 @@ class Measure:
         if rows.ndim not in (1, 2) or rows.size == 0:
             raise InputError(f"the points must be an array (n, d) with n, d ≥ 1, not one of shape {rows.shape}")
         count = len(rows)
-        masses = np.full(count, 1 / count) if weights is None else _normalised(_per_token(weights, "weights", count))
+        given = None if weights is None else _weights(weights, count)
+        masses = np.full(count, 1 / count) if given is None else _normalised(given)
         places = np.arange(float(count)) if positions is None else _per_token(positions, "positions", count)
         residues = None if positions is None else residues_of(positions, places)
         check_apart("the positions", (places, residues))
         _fill(self, points=rows.reshape(count, -1), weights=frozen(masses), positions=frozen(places))
-        _fill(self, _names=names, _residues=residues)
+        _fill(self, _names=names, _residues=residues, _heaviest=1.0 if given is None else float(given.max()))
 
     @classmethod
     def sample(cls, distribution: object, n: int, seed: int | None = None) -> Measure:
@@ -162,7 +169,7 @@ class Measure:
         return _second_moment(centered, self.weights).astype(self.points.dtype)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _restored, (self.points, self.weights, self.positions, self._names, self._residues)
+        return _restored, (self.points, self.weights, self.positions, self._names, self._residues, self._heaviest)
 
     def __repr__(self) -> str:
         count, width = self.points.shape
@@ -173,9 +180,11 @@ class Measure:
         return measure_html(self)
 
 
-def _restored(points: Floats, weights: Floats, positions: Floats, names: Names | None, residues: Residues) -> Measure:
+def _restored(
+    points: Floats, weights: Floats, positions: Floats, names: Names | None, residues: Residues, heaviest: float = 1.0
+) -> Measure:
     measure = Measure(points, weights, positions)
-    _fill(measure, _names=names, _residues=residues)
+    _fill(measure, _names=names, _residues=residues, _heaviest=heaviest)
     return measure
 
 
@@ -197,8 +206,25 @@ def with_points(measure: Measure, points: Floats, names: Names | None) -> Measur
     """The same tokens at other points, which it takes over unchecked."""
     result = object.__new__(Measure)
     _fill(result, points=frozen(points), weights=measure.weights, positions=measure.positions)
-    _fill(result, _names=names, _residues=measure._residues)
+    _fill(result, _names=names, _residues=measure._residues, _heaviest=measure._heaviest)
     return result
+
+
+def tokens_of(points: object, weights: object, positions: object) -> tuple[Measure, Floats]:
+    """Some tokens of a larger measure, and their weights as they were given, which may all be zero."""
+    if isinstance(points, Measure):
+        tokens = points if positions is None else Measure(points.points, given_weights(points), positions)
+        tokens = with_points(tokens, points.points, points._names)
+    else:
+        tokens = Measure(points, None, positions)
+    if weights is None:
+        return tokens, given_weights(tokens)
+    return tokens, _weights(by_label(weights, points, "the weights"), len(tokens.points))
+
+
+def given_weights(measure: Measure) -> Floats:
+    weights: Floats = measure.weights / measure.weights.max() * measure._heaviest
+    return weights
 
 
 def matched(measure: Measure, like: Measure, what: str) -> Measure:
@@ -253,7 +279,7 @@ class State:
         query_positions = by_label(query_positions, query, "the query positions")
         points = None if query is None else _queries(query, context)
         places = None if query_positions is None else _query_positions(query_positions, points)
-        memories = _memories(memory, context)
+        memories = as_memories(memory, context)
         queried = [] if places is None else [(places, residues_of(query_positions, places))]
         check_positions([context, *memories.values()], *queried)
         _fill(self, context=context, query=points, query_positions=places, memory=memories)
@@ -298,7 +324,7 @@ def _query_positions(positions: object, query: Floats | None) -> Floats:
 _NO_MEMORY: Mapping[str, Measure] = MappingProxyType({})
 
 
-def _memories(memory: object, context: Measure) -> Mapping[str, Measure]:
+def as_memories(memory: object, context: Measure | None = None) -> Mapping[str, Measure]:
     if memory is None:
         return _NO_MEMORY
     if not isinstance(memory, Mapping) or not all(isinstance(name, str) for name in memory):

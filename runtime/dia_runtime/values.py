@@ -22,10 +22,14 @@ Scope: TypeAlias = dict[Node, Any]
 
 @attrs.frozen(eq=False)
 class Carrier:
-    """Normalised `weights` (batch, tokens) and `positions` (batch, rows), in float64. The last rows are queries."""
+    """Normalised `weights` (batch, tokens) and `positions` (batch, rows), in float64. The last rows are queries.
+
+    `first` is the number of the first token, which is above 0 for a stream's new tokens.
+    """
 
     weights: Array
     positions: Array
+    first: int = attrs.field(default=0, kw_only=True)
 
     @property
     def count(self) -> int:
@@ -36,7 +40,7 @@ class Carrier:
         return self.positions.shape[1]  # type: ignore[no-any-return]
 
     def name_of(self, row: int) -> str:
-        return f"token {row}" if row < self.count else f"query {row - self.count}"
+        return f"token {self.first + row}" if row < self.count else f"query {row - self.count}"
 
     def faulty(self, table: Array) -> Array:
         """Which rows (batch, rows) of a NumPy table aren't finite, and aren't padding."""

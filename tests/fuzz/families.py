@@ -10,7 +10,8 @@ from fuzz.twins import twin_trial
 
 # For each, how many programs of a hundred it has, and what makes the trial of one.
 FAMILIES = {
-    "language": (45, lambda random: judge.affordable(cases.some_case(random))),
+    "language": (39, lambda random: judge.affordable(cases.some_case(random))),
+    "streams": (6, lambda random: judge.affordable(cases.some_case(random, is_causal=True))),
     "scales": (18, lambda random: BoundTrial(extremes.scales(random))),
     "many-tokens": (5, lambda random: BoundTrial(extremes.many_tokens(random))),
     "fixed-points": (3, lambda random: BoundTrial(extremes.fixed_point(random))),

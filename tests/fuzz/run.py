@@ -58,6 +58,8 @@ def ways_for(family, seed, one_in):
     further = [] if waiting else [FURTHER[turn % len(FURTHER)]]
     if family in FLOWS:  # each way takes thousands of velocities, so there is only one; and PyTorch has no ode
         return [way for way in further if not way.startswith("torch")] or ["numpy"]
+    if family == "streams":
+        return ["numpy", "stream", "stream as written" if waiting else "native stream"]
     return ["numpy", "numpy as written", *further]
 
 

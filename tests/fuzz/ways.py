@@ -1,6 +1,9 @@
 """The ways in which dia can run a map on a state. Each gives the moved tokens and the moved queries."""
 
 import functools
+import random
+
+import numpy as np
 
 import dia
 from dia_runtime.kernels.target import portable
@@ -35,6 +38,25 @@ def by_trace(f, state):
     return last.state.context.points, last.state.query
 
 
+def by_stream(f, state):
+    """In order of position, cut at random places. A stream takes no queries, and only some maps have one."""
+    if " ~> " in str(f.type) and not str(f.type).startswith("causal"):
+        return lifted(f, state)
+    try:
+        stream, context = f.stream(memory=state.memory), state.context
+    except dia.InputError as error:
+        assert "with an ode" in error.message
+        return lifted(f, state)
+    order, draws = np.argsort(context.positions, kind="stable"), random.Random(context.points.tobytes())
+    rises = (np.flatnonzero(np.diff(context.positions[order])) + 1).tolist()
+    cuts = [cut for k in range(len(rises)) if draws.random() < 3 / (len(rises) + 1) for cut in rises[k : k + 2]]
+    parts = []
+    for rows in np.split(order, sorted(set(cuts))):
+        stream = stream.copy() if draws.random() < 0.3 else stream
+        parts.append(stream.append(context.points[rows], context.weights[rows], context.positions[rows]))
+    return np.concatenate(parts)[np.argsort(order)], None if state.query is None else f.lift(state).query
+
+
 def on_torch(f, state):
     import torch
 
@@ -59,6 +81,9 @@ WAYS = {
     "native as written": (lifted, "native", False),
     "portable": (on_portable_kernels, "native", True),
     "portable as written": (on_portable_kernels, "native", False),
+    "stream": (by_stream, "numpy", True),
+    "native stream": (by_stream, "native", True),
+    "stream as written": (by_stream, "auto", False),
     "torch": (on_torch, "numpy", True),
     "torch as written": (on_torch, "numpy", False),
 }

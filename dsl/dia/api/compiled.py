@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from enum import Enum, auto
 from typing import TypeAlias
 
 import attrs
@@ -13,8 +14,9 @@ from dia.check import elaborate
 from dia.check.elaborate import Elaborated
 from dia.check.names import suggestion
 from dia.check.recipes import Term
+from dia.passes.lower.streaming import streamed
 from dia.passes.sequence import lowered
-from dia.passes.simplify import is_worth_retracing
+from dia.passes.simplify import each_stage, is_worth_retracing
 from dia.passes.simplify.repetition import counts_in
 from dia_runtime.errors import InputError, RunError
 from dia_runtime.ir.pipeline import Settings
@@ -26,6 +28,14 @@ from dia_runtime.state import Measure, State, all_matched
 _KEPT_PROGRAMS = 64
 Part: TypeAlias = tuple[int, int] | None
 """A range of the outermost chain's factors, or all of them."""
+
+
+class Form(Enum):
+    """What a program is for. All but `WHOLE` have a stage for each factor, and every loop stays a loop."""
+
+    WHOLE = auto()
+    STEPWISE = auto()
+    STREAMED = auto()
 
 
 @attrs.frozen(eq=False)
@@ -47,15 +57,14 @@ class Compiled:
 class Compilable(Expression):
     """A map's term, with the programs made from it so far."""
 
-    def __init__(self, term: Term, name: str, settings: Settings | None, keeps_stages: bool = False) -> None:
+    def __init__(self, term: Term, name: str, settings: Settings | None, form: Form = Form.WHOLE) -> None:
         super().__init__(term, name, settings)
         self._programs: dict[object, Compiled] = {}
-        self._keeps_stages = keeps_stages
+        self._form = form
 
     @functools.cached_property
     def _stepwise(self) -> Compilable:
-        """With a stage for each factor, and every loop a loop. Its integrals are still simplified."""
-        return Compilable(self._term, self._name, self._settings, keeps_stages=True)
+        return Compilable(self._term, self._name, self._settings, Form.STEPWISE)
 
     def _lift(self, state: State, part: Part, width: int | None = None, seed: int | None = None) -> State:
         try:
@@ -88,7 +97,9 @@ def compiled_for(map: Compilable, state: State, part: Part = None, width: int | 
         declared = [key for key, input in elaborated.inputs.items() if input.keyword == "memory"]
         _check_spelling(elaborated, declared, state)
         elaborate.check_memories(elaborated.inputs, [*elaborated.values, *widths], [stage.result for stage in stages])
-        lowering = lowered(stages, map._settings.simplify, counts_in(elaborated), map._keeps_stages)
+        lowering = lowered(stages, map._settings.simplify, counts_in(elaborated), map._form is not Form.WHOLE)
+        if map._form is Form.STREAMED:
+            lowering = attrs.evolve(lowering, stages=tuple(each_stage(streamed, lowering.stages)))
         measures = elaborate.measures_read(elaborated.inputs, elaborated.values, [stage.result for stage in stages])
         elaborated = attrs.evolve(elaborated, values={**elaborated.values, **all_matched(measures, state.context)})
         program = Program(lowering, elaborated.values, map._settings)

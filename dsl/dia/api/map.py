@@ -10,8 +10,9 @@ from typing import Any, Literal
 import attrs
 
 from dia.api.arguments import expect, expect_count
-from dia.api.compiled import Compilable, Part, compiled_for
+from dia.api.compiled import Compilable, Form, Part, compiled_for
 from dia.api.operators import Operators
+from dia.api.stream import Stream, streamable_width
 from dia.check import elaborate
 from dia.check.elaborate import Elaborated
 from dia.check.recipes import Term
@@ -104,6 +105,18 @@ class Map(Compilable, Operators["Map"]):
         state = _as_state(state_or_context)
         compiled = compiled_for(self._stepwise, state)
         return frames(compiled.program, state, compiled.memories_in(state), int(every), moments)
+
+    @functools.cached_property
+    def _streamed(self) -> tuple[Compilable, Size]:
+        width = streamable_width(self, str(self.type))
+        return Compilable(self._term, self._name, self._settings, Form.STREAMED), width
+
+    def stream(self, context: object = None, memory: object = None) -> Stream:
+        """For a causal map: a stream that has taken the context's tokens, and moves each further one in O(n)."""
+        stream = Stream(*self._streamed, memory)
+        if context is not None:
+            stream.append(as_measure(context))
+        return stream
 
     def using(
         self,

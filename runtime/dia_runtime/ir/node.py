@@ -31,6 +31,7 @@ integral counts. So a stage is a table computed from the table before it, and �
     range      step | start stop body          sum, concat, …   a range whose ends have no value (never runs)
     wasserstein  carrier table carrier table p                  Wₚ between two measures (never in a stage)
     clusters   carrier table ε                                  how many groups its tokens form (never in a stage)
+    tap        carrier value …                 its purpose      the value, by way of the run's listener
 
 Every other op is in `operations.py`. The arguments before `|` are the variables that the node binds. A
 bound variable's level is the least above those of its family (tokens; steps and states) that are free in
@@ -207,6 +208,8 @@ def _precision(op: Operation, args: tuple[Node, ...], shape: Shape, attribute: A
             return Precision.RUN if len(shape) > 1 else Precision.CONSTANT
         case ops.STATE:
             return Precision(attribute[2])
+        case ops.TAP:
+            return args[1].precision
         case ops.INTEGRAL | ops.JOINT:  # a mask on positions doesn't make the rest exact, nor a mask on points inexact
             parts = Integral(args[0], *args[1 - len(Integral._fields) :])
             valued = parts.body, parts.weight, parts.score, parts.otherwise
@@ -253,4 +256,5 @@ CONTEXT = make(ops.CONTEXT, attribute=0, kind=Kind.CARRIER)
 # Only what is evaluated at a frame reads these: the frame's depth, which no loop binds, and points apart from μ's.
 DEPTH = make(ops.STEP, attribute=-1)
 SITES = make(ops.CONTEXT, attribute=1, kind=Kind.CARRIER)
+SEEN = make(ops.CONTEXT, attribute=-1, kind=Kind.CARRIER)  # all of a stream's tokens; `CONTEXT` has the new ones
 SEED = make(ops.SEED)

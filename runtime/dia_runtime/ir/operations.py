@@ -55,6 +55,7 @@ ODE = Operation(name="ode", total=False, variable=False)
 RANGE = Operation(name="range", total=False, variable=False)
 WASSERSTEIN = Operation(name="wasserstein", total=False, variable=False)
 CLUSTERS = Operation(name="clusters", total=False, variable=False)
+TAP = Operation(name="tap", total=False, variable=False)
 
 CONTEXT = Operation(name="context", total=True, variable=True)
 INCOMING = Operation(name="incoming", total=True, variable=True)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, needs
-from dia_runtime.ir.node import CONTEXT, DEPTH, SEED, SITES, Kind, Node
+from dia_runtime.ir.node import CONTEXT, DEPTH, SEED, SEEN, SITES, Kind, Node
 from dia_runtime.ir.walk import ordered
 
 Order: TypeAlias = tuple[tuple[Node, tuple[Node, ...]], ...]
@@ -39,7 +39,7 @@ def block_order(binder: Node) -> Order:
 
 def prologue(roots: Sequence[Node]) -> list[Node]:
     """The largest parts that read only params and memories."""
-    moving = {CONTEXT, DEPTH, SEED, SITES}
+    moving = {CONTEXT, DEPTH, SEED, SEEN, SITES}
     nodes = ordered(roots, lambda node: needs(node) if node.free & moving else ())
     return [node for node in nodes if not node.free & moving]
 

@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from dia_runtime import noise
-from dia_runtime.executor import Executor
+from dia_runtime.executor import LISTENER, Executor
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
 from dia_runtime.ir.fatal import with_fatal
-from dia_runtime.ir.node import CONTEXT, DEPTH, SEED, SITES, Node
+from dia_runtime.ir.node import CONTEXT, DEPTH, SEED, SEEN, SITES, Node
 from dia_runtime.ir.order import prologue, running_order
 from dia_runtime.ir.pipeline import Pipeline, Settings
 from dia_runtime.ir.walk import ordered
@@ -41,7 +41,7 @@ class Program:
         results = [stage.result for stage in pipeline.stages]
         self.pipeline, self.settings, self.inputs = pipeline, with_fatal(settings, results), batched(values)
         self.prologue = prologue([*results, *[node for group in observables for node in group]])
-        given = {*self.prologue, CONTEXT, *[stage.incoming for stage in pipeline.stages]}
+        given = {*self.prologue, CONTEXT, SEEN, *[stage.incoming for stage in pipeline.stages]}
         # The driver takes the steps of a stage that is a loop, so its order ends before the loop.
         self.orders = {
             stage: running_order(needs(stage.result) if stage.loop else [stage.result], given)
@@ -56,7 +56,8 @@ class Program:
     def prepared(self, executor: Executor) -> Scope:
         """The prologue's values. They are kept if the executor has the program's own inputs."""
         given = executor.inputs
-        keep = given is self.inputs or all(given[name] is self.inputs.get(name) for name in given.keys() - {noise.KEY})
+        names = given.keys() - {noise.KEY, LISTENER}
+        keep = given is self.inputs or all(given[name] is self.inputs.get(name) for name in names)
         scope = self._prologues.get(executor.dtype) if keep else None
         if scope is None:
             scope = dict(zip(self.prologue, executor.evaluate(self.prologue), strict=True))

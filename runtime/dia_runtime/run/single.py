@@ -34,24 +34,29 @@ def lift(program: Program, state: State, memories: Mapping[str, Measure], seed: 
     return moved(state, np.ascontiguousarray(table[0]))
 
 
+def inputs_for(program: Program, memories: Mapping[str, Measure], seed: int | None) -> Inputs:
+    """`seed` is that of the noise, where the settings have none. Without either, it is a fresh one."""
+    inputs = {**program.inputs, **batched(memories)} if memories else program.inputs
+    if not program.is_noisy:
+        return inputs
+    chosen = next((x for x in (program.settings.noise_seed, seed) if x is not None), None)
+    return {**inputs, noise.KEY: noise.keys_for(noise.fresh_seed() if chosen is None else chosen, np.zeros(1))}
+
+
 class SingleRun(Run):
     """One run, in which a fault raises an error that names its cause. Use it with NumPy's warnings off."""
 
-    def __init__(self, program: Program, carrier: Carrier, dtype: Any, inputs: Inputs) -> None:
+    def __init__(
+        self, program: Program, carrier: Carrier, dtype: Any, inputs: Inputs, prologue: Scope | None = None
+    ) -> None:
         program.calls += 1
         self.evaluator = evaluator_for(dtype, inputs, program.settings, repeated=program.calls > _OFTEN)
-        super().__init__(program, self.evaluator, {**program.prepared(self.evaluator), CONTEXT: carrier})
+        self.prologue = program.prepared(self.evaluator) if prologue is None else prologue
+        super().__init__(program, self.evaluator, {**self.prologue, CONTEXT: carrier})
 
     @staticmethod
     def of(program: Program, state: State, memories: Mapping[str, Measure], seed: int | None = None) -> SingleRun:
-        """`seed` is that of the noise, where the settings have none. Without either, it is a fresh one."""
-        inputs = {**program.inputs, **batched(memories)} if memories else program.inputs
-        if program.is_noisy:
-            chosen = next((x for x in (program.settings.noise_seed, seed) if x is not None), None)
-            inputs = {
-                **inputs,
-                noise.KEY: noise.keys_for(noise.fresh_seed() if chosen is None else chosen, np.zeros(1)),
-            }
+        inputs = inputs_for(program, memories, seed)
         return SingleRun(program, Carrier.of_state(state), state.context.points.dtype, inputs)
 
     def settled(self, stage: Stage, node: Node, table: Array, before: Scope, when: str = "") -> Array:

@@ -42,11 +42,11 @@ class Case:
         return bool(re.search(r"\b(top|count)\b", self.text))
 
 
-def some_case(random):
+def some_case(random, is_causal=False):
     draft = Draft(random)
     place = Place(draft, 0)
-    d, is_short = place.size(), place.chance(0.12)
-    text = source(place, d, short_map(place, d) if is_short else long_map(place, d))
+    d, is_short = place.size(), place.chance(0.12) and not is_causal
+    text = source(place, d, short_map(place, d) if is_short else long_map(place, d, is_causal))
     dtype = place.one(np.float64, np.float64, np.float32)
     context = some_tokens(place, d, dtype, place.one(1, 2, 3, 3, 4, 5, 6, 9, 17, 35), is_large=is_short)
     queries = some_points(place, place.one(0, 0, 1, 2, 3), d, dtype, context.points)
@@ -57,10 +57,11 @@ def some_case(random):
     return Case(text, draft.values, context, queries, np.array(at, float), memories, *notes)
 
 
-def long_map(place, d):
+def long_map(place, d, is_causal=False):
     place = place.but(depth=place.one(1, 2, 2, 3, 3, 4, 4, 5))
     e = d if place.chance(0.8) else place.size()
-    return maps.some_map(place, d, e, place.one("any", "any", "any", "any", "causal", "causal", "point"))
+    kind = place.one("any", "any", "any", "any", "causal", "causal", "point")
+    return maps.some_map(place, d, e, "causal" if is_causal else kind)
 
 
 def short_map(place, d):

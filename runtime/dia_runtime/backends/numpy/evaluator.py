@@ -14,7 +14,7 @@ from dia_runtime.backends.numpy.integrals import Clauses, integrate, weighed
 from dia_runtime.backends.numpy.joint import joint
 from dia_runtime.backends.numpy.moments import Outer, moment
 from dia_runtime.backends.numpy.ranking import RANKED, among, needed, ranked, with_top
-from dia_runtime.executor import Inputs, Stretch
+from dia_runtime.executor import LISTENER, Inputs, Stretch
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array, Namespace, faulted, is_whole
 from dia_runtime.ir.block import block_of, is_pairwise
@@ -107,10 +107,12 @@ class Evaluator:
                 positions = scope[args[0]].positions
                 return positions.reshape(len(positions), *[1] * level(args[0]), -1)
             case ops.ROW:
-                rows = self.xp.arange(scope[args[0]].rows, dtype=self.xp.float64)
+                rows = self.xp.arange(scope[args[0]].rows, dtype=self.xp.float64) + scope[args[0]].first
                 return rows.reshape(1, *[1] * level(args[0]), -1)
             case ops.SEED:
                 return self.inputs[noise.KEY]
+            case ops.TAP:
+                return self.inputs[LISTENER](node, scope)
             case ops.AT:
                 return deepened(scope[args[0]], args[0], level(args[1]))
             case ops.TABLE:
