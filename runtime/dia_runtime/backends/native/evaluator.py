@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from dia_runtime.backends.native import routes
+from dia_runtime.backends.native.call import Call
 from dia_runtime.backends.native.launch import Launch
 from dia_runtime.backends.native.products import THREADED_BY_BLAS, product
 from dia_runtime.backends.numpy.evaluator import Evaluator
@@ -120,7 +121,7 @@ class NativeEvaluator(Evaluator):
             for node in spent:
                 del scope[node]
 
-    def _ready(self, region: Region, scope: Scope, stops: Sequence[int] = ()) -> Launch | None:
+    def _ready(self, region: Region, scope: Scope, stops: Sequence[int] = ()) -> Call | None:
         if region.separable and outgrow_kernels(region.separable, scope, region.carriers):
             return None
         launch = Launch(region, scope, self.dtype, self.flushes, stops)
@@ -130,7 +131,7 @@ class NativeEvaluator(Evaluator):
             launch.compile()
         return launch
 
-    def _launched(self, region: Region, scope: Scope) -> Launch | None:
+    def _launched(self, region: Region, scope: Scope) -> Call | None:
         launch = self._ready(region, scope)
         if launch is not None:
             launch.run(self.settings.threads)
@@ -155,7 +156,7 @@ class NativeEvaluator(Evaluator):
         _drain(waiting, threads)
         return [self._mended(node, scope, launches.get(node)) for node in nodes]
 
-    def _mended(self, node: Node, scope: Scope, launch: Launch | None) -> Array:
+    def _mended(self, node: Node, scope: Scope, launch: Call | None) -> Array:
         """The kernel's result, with the rows that aren't finite done on arrays."""
         if launch is None and is_separable(node):
             with serial_blas():
@@ -187,7 +188,7 @@ def _rows_of(value: Any, node: Node, rows: Array) -> Any:
     return value[:, rows] if node.kind is not Kind.TOKEN and node.depth and value.shape[1] > 1 else value
 
 
-def _drain(launches: deque[Launch], threads: int) -> None:
+def _drain(launches: deque[Call], threads: int) -> None:
     while launches:
         try:
             launch = launches.pop()

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dia_runtime import progress
+from dia_runtime.backends.native.call import Call
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.kernels.chains import Chain
 from dia_runtime.kernels.cpu import cache, cores, header
@@ -28,31 +29,17 @@ _FLOAT64 = np.dtype(np.float64)
 _LINE = 128  # bytes that no two threads should share
 
 
-class Launch:
-    """One call. After `run`, `outputs` has the roots and then the observables, the latter with an axis for `stops`.
-
-    `faults` is None if all are finite but for padding, and else as `header.FAULTS` says.
-    """
-
+class Launch(Call):
     def __init__(
         self, region: Region, scope: Scope, dtype: np.dtype[Any], flushes: bool, stops: Sequence[int] = ()
     ) -> None:
-        self.region, self.scope, self.dtype, self.flushes, self.stops = region, scope, dtype, flushes, stops
-        self.values = [scope[node] for node in region.arrays]
-        self.carriers = [scope[source] for source in region.carriers.values()]
-        self.weighings = [array for carrier in self.carriers for array in (carrier.weights, carrier.positions)]
-        self.batch = max([array.shape[0] for array in self.values + self.weighings], default=1)
-        if region.carrier in region.carriers:
-            self.rows: int = scope[region.carriers[region.carrier]].rows
-        else:
-            self.rows = max([scope[node].shape[1] for node in region.by_row], default=1)
+        super().__init__(region, scope, dtype, stops)
+        self.flushes = flushes
         even = all(_is_even(carrier.weights) for carrier in self.carriers)
         mutual = even and bool(region.parities) and all(carrier.rows == carrier.count for carrier in self.carriers)
         self.key = region.signature, Variant(dtype.itemsize == 4, even, mutual)
         self.kernel = cache.found(self.key)
         self.operations = region.total(region.operations, scope, self.rows)
-        self.outputs: list[Array] = []
-        self.faults: Array | None = None
 
     def has_waited(self) -> bool:
         """Counts what this call would take on arrays, and says whether the calls of all regions that would
@@ -91,7 +78,6 @@ class Launch:
         return words
 
     def run(self, threads: int | None, task: Task | None = None) -> None:
-        """Calls the kernel. If it is a stage's loop, each step advances the `task`."""
         assert self.kernel is not None
         needs, batch = self.kernel.needs, self.batch
         tiles = -(-self.rows // needs.width)
