@@ -49,4 +49,5 @@ class Settings:
     rtol: float = 1e-8
     max_step: float | None = None
     noise_seed: int | None = None
+    device: str = "cpu"
     fatal: frozenset[Node] = frozenset()  # set for one graph by `with_fatal`, never by a user

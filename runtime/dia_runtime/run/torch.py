@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Hashable, Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -13,11 +14,20 @@ from torch import Tensor
 
 from dia_runtime import noise
 from dia_runtime.backends.numpy.moments import Outer
+from dia_runtime.backends.torch import card
 from dia_runtime.backends.torch.executor import Constants, ModuleExecutor
 from dia_runtime.backends.torch.exposure import exposed
 from dia_runtime.backends.torch.fusion import fused, smoothed
 from dia_runtime.backends.torch.gradients import is_finite, kept
-from dia_runtime.backends.torch.modes import is_traced, is_transformed, may_look, outside_transforms, surely
+from dia_runtime.backends.torch.modes import (
+    is_differentiated,
+    is_traced,
+    is_transformed,
+    looking,
+    may_look,
+    outside_transforms,
+    surely,
+)
 from dia_runtime.backends.torch.state import TensorState, of_member
 from dia_runtime.errors import CheckError, Label, RunError
 from dia_runtime.ir import operations as ops
@@ -97,6 +107,12 @@ class _Plan:
         self.order = running_order(self.program.prologue, set(self._roots))
         self._fixed: Scope | None = None
 
+    @functools.cached_property
+    def inputs(self) -> dict[str, Any]:
+        """The program's own, as tensors."""
+        with outside_transforms():
+            return {name: converted(value, self._tensor) for name, value in self.reference.inputs.items()}
+
     def fixed(self) -> Scope:
         """A trace needs tensors of its own."""
         if is_traced():
@@ -107,13 +123,13 @@ class _Plan:
         return self._fixed
 
     def _made(self) -> Scope:
-        def tensor(array: Any) -> Any:
-            if isinstance(array, Outer):
-                return Outer(tensor(array.left), tensor(array.right))
-            return None if array is None else torch.tensor(np.ascontiguousarray(array), device=self.device)
-
         values = self.constants.values(self._roots, {})
-        return {root: converted(value, tensor) for root, value in zip(self._roots, values, strict=True)}
+        return {root: converted(value, self._tensor) for root, value in zip(self._roots, values, strict=True)}
+
+    def _tensor(self, array: Any) -> Any:
+        if isinstance(array, Outer):
+            return Outer(self._tensor(array.left), self._tensor(array.right))
+        return None if array is None else torch.tensor(np.ascontiguousarray(array), device=self.device)
 
 
 class _TorchRun(Run):
@@ -129,6 +145,8 @@ class _TorchRun(Run):
         loop = stage.loop
         if loop is None:
             return super().stage(stage, table)  # type: ignore[no-any-return]
+        if (moved := self._at_once(stage, table)) is not None:
+            return self.settled(stage, stage.result, moved, {stage.incoming: table})
         scope = self.entered(stage, table)
         if (steps := self.executor.steps(stage.result)) is None:
             return self.settled(stage, stage.result, self.executor.loop(stage.result, scope), scope)
@@ -136,6 +154,21 @@ class _TorchRun(Run):
             (table,) = self.executor.updates(stage.result, scope, step, [table])
             table = self.settled(stage, loop.updates[0], table, scope, when)
         return table
+
+    def _at_once(self, stage: Stage, table: Tensor) -> Tensor | None:
+        """A whole loop on a card, where no gradient needs its steps. None if they must go one by one, as to a fault."""
+        executor, loop = self.executor, self.plan.written[stage].result
+        if is_traced() or executor.lower is not None or executor.settings.backend == "numpy":
+            return None
+        if (memory := card.memory_for(table.device)) is None or not card.takes_whole(loop):
+            return None
+        tensors: list[Tensor] = []
+        converted((table, self.carrier, *executor.inputs.values()), tensors.append)
+        if is_differentiated(*tensors):
+            return None
+        evaluator = card.CardEvaluator(table.dtype, memory, {**self.plan.inputs, **executor.inputs})
+        with looking(True):
+            return evaluator.whole_loop(loop, {CONTEXT: self.carrier, self.plan.written[stage].incoming: table})
 
     def settled(self, stage: Stage, node: Node, table: Tensor, before: Scope, when: str = "") -> Tensor:
         """The table with zeros for padding. A fault in any other row is raised."""

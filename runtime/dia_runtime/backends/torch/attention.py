@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dia_runtime.backends.numpy.integrals import Clauses, counting
+from dia_runtime.backends.torch import card
 from dia_runtime.backends.torch.evaluator import TorchEvaluator, tile_entries
 from dia_runtime.backends.torch.gradients import kept
 from dia_runtime.backends.torch.integrals import finished, is_tame, log_masses
@@ -31,6 +32,7 @@ from dia_runtime.values import Carrier, Scope, deepened
 _LARGEST_SCORE = 1e4  # past this, rounding in the kernel starts to swallow the weights and to spoil the gradient
 _UNDERFLOW = 800  # exp(−800) is 0
 _NARROW = 8  # up to this width, and from this many pairs on, our own kernels are quicker
+_NARROW_ON_A_CARD = 16
 _MANY_PAIRS = 2**21
 
 
@@ -54,7 +56,7 @@ def attention(
         return None
     is_usual = isinstance(carrier, Usual)
     is_causal = is_own and ((is_usual and carrier.is_in_order) or surely(carrier.positions[:, : k.shape[1]].diff() > 0))
-    if not _pays(q, k, v, 0 if horizon is None else horizon.shape[1] - is_causal * carrier.count):
+    if not _pays(q, k, v, 0 if horizon is None else horizon.shape[1] - is_causal * carrier.count, lower):
         return None
 
     def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -71,15 +73,20 @@ def attention(
     return _weighted(attend, q, k, v, scale, attrs.evolve(evaluator.clauses(node, scope), score=None))
 
 
-def _pays(q: Tensor, k: Tensor, v: Tensor, masked: int) -> bool:
+def _pays(q: Tensor, k: Tensor, v: Tensor, masked: int, lower: torch.dtype | None) -> bool:
     """So many queries need a mask."""
     batch, width = batch_of([q, k, v]), max(q.shape[-1], v.shape[-1])
     if masked and batch * masked * k.shape[1] > 16 * tile_entries(q.device):
         return False
-    if q.device.type != "cpu":
-        return q.dtype != torch.float64  # for which no kernel has linear memory
     pairs = batch * q.shape[1] * k.shape[1]
-    return width > _NARROW or (isinstance(pairs, int) and pairs < _MANY_PAIRS)
+    is_small = isinstance(pairs, int) and pairs < _MANY_PAIRS
+    if q.device.type == "cpu":
+        return width > _NARROW or is_small
+    if q.dtype == torch.float64:  # for which none of PyTorch's kernels has linear memory
+        return False
+    # Several heads, and the low precision of autocast, are PyTorch's strength.
+    is_ours = width <= _NARROW_ON_A_CARD and q.shape[2] == 1 and lower is None and not is_small
+    return not is_ours or card.card_of(q.device) is None
 
 
 def _reach(q: Tensor, k: Tensor, scale: float) -> Tensor:

@@ -20,9 +20,9 @@ def _determinant(matrix: Tensor) -> Tensor:
     PyTorch's derivatives are 0 at a singular one. There they are interpolated from those of det(A + t·I), which is a
     polynomial in t, at Chebyshev's points.
     """
-    regular, size = torch.linalg.slogdet(matrix.detach()).sign != 0, matrix.shape[-1]
-    if not is_differentiated(matrix) or surely(regular):
+    if not is_differentiated(matrix) or surely(regular := torch.linalg.slogdet(matrix.detach()).sign != 0):
         return torch.linalg.det(matrix)  # type: ignore[no-any-return]
+    size = matrix.shape[-1]
     count = 2 * (size // 2 + 1)
     angles = (np.arange(count) + 0.5) * np.pi / count
     weights = (-1) ** np.arange(count) * np.tan(angles)

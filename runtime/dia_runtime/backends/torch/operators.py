@@ -62,7 +62,7 @@ def _applied(task: Task, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
 
 
 def _carried_out(task: Task, tensors: Sequence[Tensor]) -> list[Tensor]:
-    results = on_kernels(task, tensors) if tensors[0].device.type == "cpu" else None
+    results = on_kernels(task, tensors)
     return in_tiles(task, tensors) if results is None else results
 
 

@@ -1,6 +1,6 @@
 """A task on tensors, a few queries at a time, with its derivatives from autograd. Nothing is kept between tiles.
 
-This does what `compiled.py` can't: other devices, second derivatives, the gradient of a choice among the tokens.
+This does what `compiled.py` can't: second derivatives, the gradient of a choice among the tokens, other devices.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """The running results of an integral, one accumulator for each reduction.
 
 For each block of tokens it can `start` some sums, `add` each token to them, and `merge` them into its totals. At the
-end it can `finish` each entry. It knows nothing of which tokens there are.
+end it can `finish` each entry. It knows nothing of which tokens there are. Where threads share the tokens, it can
+`join` the `state` that another one reached to its own.
 """
 
 from __future__ import annotations
@@ -63,6 +64,13 @@ class Mean:
         """Those of its totals that are plain sums, which shrink as the shares do."""
         return [self.totals]
 
+    def state(self) -> list[Stored]:
+        return [self.totals]
+
+    def join(self, entry: Index, other: list[Value], mine: Value | None, theirs: Value | None) -> None:
+        """`other` has that entry of each part of the state. The two sides' shares shrink by `mine` and `theirs`."""
+        self.totals[entry,] = joined(self.totals[entry,], mine, other[0], theirs)
+
     def finish(self, entry: Index, mass: Value) -> Value:
         mean = self.totals[entry,] * (1 / mass).to(self.totals.element)
         return mean.fma(0, mean)  # a sum may overflow where the mean doesn't, so ∞ is no answer
@@ -95,6 +103,15 @@ class LogMeanExp(Mean):
     def sums(self) -> list[Stored]:
         return []
 
+    def state(self) -> list[Stored]:
+        return [self.totals, self.tops]
+
+    def join(self, entry: Index, other: list[Value], mine: Value | None, theirs: Value | None) -> None:
+        tops = self.tops[entry,], other[1]
+        self.tops[entry,] = top = tops[0].at_least(tops[1])
+        ours, others = (decay((each - top) * LOG2_E).to(FLOAT64) for each in tops)
+        self.totals[entry,] = joined(self.totals[entry,] * ours, mine, other[0] * others, theirs)
+
     def finish(self, entry: Index, mass: Value) -> Value:
         total = self.totals[entry,].to(FLOAT64)
         logarithm = log((total / mass).to(self.element)) + self.tops[entry,]
@@ -120,6 +137,9 @@ class Extreme(Mean):
     def sums(self) -> list[Stored]:
         return []
 
+    def join(self, entry: Index, other: list[Value], mine: Value | None, theirs: Value | None) -> None:
+        self.totals[entry,] = self.better(self.totals[entry,], other[0])
+
     def finish(self, entry: Index, mass: Value) -> Value:
         return self.totals[entry,]
 
@@ -131,6 +151,9 @@ class Count(Extreme):
 
     def add(self, sums: Stored, start: int, entry: Index, term: Value, factor: Value | None, share: Share) -> None:
         self.totals[0,] = share.updated(self.totals[0,], self.totals[0,] + 1)
+
+    def join(self, entry: Index, other: list[Value], mine: Value | None, theirs: Value | None) -> None:
+        self.totals[0,] += other[0]
 
 
 class Carry:
@@ -185,6 +208,10 @@ def accumulator_for(reduction: Reduction, code: Code, size: int, element: Type) 
 def merged(total: Value, shrink: Value | None, part: Value) -> Value:
     part = part.to(total.element)
     return total + part if shrink is None else total.fma(shrink.to(total.element), part)
+
+
+def joined(total: Value, mine: Value | None, other: Value, theirs: Value | None) -> Value:
+    return merged(total, mine, other if theirs is None else other * theirs.to(other.element))
 
 
 def lowest(element: Type) -> float:

@@ -318,6 +318,18 @@ class Code(ABC):
     def private(self, element: Type, count: int) -> Pointer:
         """Memory of this thread's own, for what is too large for the stack."""
 
+    def approximate(self, name: str, x: Value) -> Value | None:
+        """`decay`, `exp2` or `inverse_root`, where the target has one instruction for it."""
+        return None
+
+    def library(self, name: str, *operands: Value) -> Value:
+        """The C library's function of vectors in float64, a lane at a time."""
+        lanes = operands[0].lanes
+        results = self.stack(FLOAT64, lanes)
+        with self.loop(lanes) as lane:
+            (results + lane).store(self.call(name, FLOAT64, *[operand.lane(lane) for operand in operands]))
+        return results.load(lanes)
+
     def block(self) -> Any:
         return self.function.append_basic_block()
 

@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from dia_runtime.kernels.emit import series
 from dia_runtime.kernels.emit.code import Value
-from dia_runtime.kernels.emit.elements import FLOAT32, INT32, INT64, Type, shaped, suffix
+from dia_runtime.kernels.emit.elements import FLOAT32, FLOAT64, INT32, INT64, Type, shaped, suffix
 
 LOG2_E = 1 / math.log(2)
 
@@ -94,7 +94,7 @@ def _sixteenths(x: Value) -> Value:
     return _avx512("vpermi2var", lambda _, a: [low, a.read_as(INT64), high], shifted)
 
 
-def _two_to(whole: Value) -> Value:
+def two_to(whole: Value) -> Value:
     """2^whole for a normal result, 0 just below that range and ∞ just above it."""
     form = format_of(whole)
     return ((whole + (form.rounder + form.bias)).read_as(form.integer) << form.mantissa).read_as(whole.element)
@@ -107,6 +107,8 @@ def _rounded(x: Value, factor: float) -> Value:
 
 def decay(x: Value) -> Value:
     """2^x for x ≤ 0, the inner loop of every softmax. It is exactly 1 at 0 and 0 at −∞."""
+    if (quick := x.code.approximate("decay", x)) is not None:
+        return quick
     if _has_avx512(x) and x.element is FLOAT32:
         r = _fraction(x, 0)
         return _scalef(_polynomial(r, series.exp2, 0, 1, (5, 10)).fma(r, 1), x)
@@ -137,17 +139,24 @@ def _exponential(x: Value, shift: int = 0) -> Value:
     if _has_avx512(x):
         return _scalef(q + 1, whole)
     half = _rounded(whole, 0.5)  # 2^k itself may be out of range
-    return (q + 1) * _two_to(half) * _two_to(whole - half)
+    return (q + 1) * two_to(half) * two_to(whole - half)
 
 
 def exp(x: Value) -> Value:
-    return _exponential(x)
+    bound = format_of(x).bias * 0.85
+    near = x.at_least(-bound).at_most(bound)
+    exponent = near * LOG2_E
+    if (quick := x.code.approximate("exp2", exponent)) is None:
+        return _exponential(x)
+    high, low = series.pieces(series.LOG_2, format_of(x).mantissa + 1, 2)
+    lost = exponent.call("fma", -low, exponent.call("fma", -high, near))  # to the rounding of the exponent
+    return quick.equals(math.inf).where(quick, quick.fma(lost, quick))
 
 
 def _less_one(x: Value) -> Value:
     """e^x − 1 for |x| ≤ 40."""
     whole, q = _exp_parts(x)
-    scale = _two_to(whole)
+    scale = two_to(whole)
     return scale.fma(q, scale - 1)
 
 
@@ -269,6 +278,8 @@ def atan2(y: Value, x: Value) -> Value:
 
 def inverse_root(x: Value) -> tuple[Value, float]:
     """1 / sqrt(x) as a value and a factor, which a sum can take once. It refines the processor's 14-bit estimate."""
+    if (quick := x.code.approximate("inverse_root", x)) is not None:
+        return quick, 1.0
     if not _has_avx512(x):
         return 1 / x.call("sqrt"), 1.0
     estimate = _avx512("rsqrt14", lambda every, a: [a, a, every], x)
@@ -310,13 +321,9 @@ def remainder(a: Value, b: Value) -> Value:
 
 
 def from_library(name: str, *operands: Value) -> Value:
-    """The C library's function, a lane at a time, in float64: where a result is a whole number, it gives that."""
-    code, first = operands[0].code, operands[0]
-    wide = [operand.to(ir.DoubleType()) for operand in operands]
-    results = code.stack(wide[0].element, first.lanes)
-    with code.loop(first.lanes) as lane:
-        (results + lane).store(code.call(name, wide[0].element, *[operand.lane(lane) for operand in wide]))
-    result = results.load(first.lanes).to(first.element)
+    """The C library's function, in float64: where a result is a whole number, it gives that."""
+    first = operands[0]
+    result = first.code.library(name, *[operand.to(FLOAT64) for operand in operands]).to(first.element)
     for operand in operands:  # C has NaN^0 = 1
         result = operand.equals(operand).where(result, math.nan)
     return result

@@ -40,15 +40,19 @@ class Setting:
         return self.element if node.precision is Precision.RUN else FLOAT64
 
     def source(self, node: Node) -> Node:
-        """A table and its row for token 0 are one thing. This is the node that stands for both."""
-        while node not in self.inputs:
-            if node.op is ops.TABLE and node.args[1].depth:
-                node = node.args[1]
-            elif node.op is ops.AT and not level(node.args[1]):
-                node = node.args[0]
-            else:
-                break
-        return node
+        return source_of(node, self.inputs)
+
+
+def source_of(node: Node, inputs: Collection[Node]) -> Node:
+    """A table and its row for token 0 are one thing. This is the node that stands for both."""
+    while node not in inputs:
+        if node.op is ops.TABLE and node.args[1].depth:
+            node = node.args[1]
+        elif node.op is ops.AT and not level(node.args[1]):
+            node = node.args[0]
+        else:
+            break
+    return node
 
 
 @attrs.define

@@ -90,3 +90,4 @@ def pieces(number: Decimal, bits: int, count: int) -> list[float]:
 
 
 LOG_2 = _DIGITS.ln(Decimal(2))
+HALF_PI = _DIGITS.divide(PI, 2)
