@@ -126,10 +126,11 @@ class Map(Compilable, Operators["Map"]):
         rtol: float | None = None,
         max_step: float | None = None,
         noise_seed: int | None = None,
+        device: Literal["cpu", "cuda"] | None = None,
     ) -> Map:
         """The same map with other settings. One that is left out stays as it is."""
         changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol, "max_step": max_step}
-        changes["noise_seed"] = noise_seed
+        changes |= {"noise_seed": noise_seed, "device": device}
         settings = changed(self._settings, {name: value for name, value in changes.items() if value is not None})
         return Map(self._term, self._name, settings, self._type)
 
@@ -157,6 +158,9 @@ def changed(settings: Settings, changes: Mapping[str, object]) -> Settings:
         if name == "backend":
             expect(value, Literal["auto", "numpy", "native"], name, '"auto", "numpy" or "native"')
             settings = attrs.evolve(settings, backend=str(value))
+        elif name == "device":
+            expect(value, Literal["cpu", "cuda"], name, '"cpu" or "cuda"')
+            settings = attrs.evolve(settings, device=str(value))
         elif name == "simplify":
             expect(value, bool, name, "True or False")
             settings = attrs.evolve(settings, simplify=bool(value))

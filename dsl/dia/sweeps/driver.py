@@ -47,6 +47,7 @@ def sweep(
     rtol: float | None = None,
     max_step: float | None = None,
     noise_seed: int | None = None,
+    device: Literal["cpu", "cuda"] = "cpu",
 ) -> Sweep:
     """Runs the model's map on its context for each combination of the values in `over`.
 
@@ -60,7 +61,7 @@ def sweep(
     """
     expect(force, bool, "force", "True or False")
     changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol, "max_step": max_step}
-    changes["noise_seed"] = noise_seed
+    changes |= {"noise_seed": noise_seed, "device": device}
     settings = changed(Settings(), {name: value for name, value in changes.items() if value is not None})
     with within_memory():
         study = study_of(model, over, observe, average, every, map, context, dtype, settings, from_step, times, repeat)

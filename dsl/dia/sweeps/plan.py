@@ -37,6 +37,7 @@ _COPIES_WITH_DEVIATIONS = 12
 _BLOCK_RUNS = 1024
 _BLOCK_ENTRIES = 2**21  # of the widest array
 _BLOCK_WORK = 2e9  # in pairs times coordinates: about a second
+_CARD_RUNS, _CARD_ENTRIES, _CARD_WORK = 2**16, 2**24, 2e12  # the same three for a card, which small blocks leave idle
 _CALL_WORK = 1e6  # what a distance or a count of clusters costs, in those units
 _BLOCK_FLOWS = 128  # runs that share an ode's steps, and that all go alone if one fails
 _VELOCITIES = 16  # that the solver works out, and holds, for a step
@@ -267,8 +268,11 @@ def _runs_at_once(sized: Sized) -> int:
     frames, steps = _frames(sized), sum(sized.counts) + 1
     widest = max([*map(entries, varying), frames * sum(map(math.prod, sized.shapes.values()))])
     work = steps * widest if not any(map(is_pairwise, nodes)) else steps * rows**2 * known(sized.context.shape)[0]
-    work += int(_CALL_WORK) * steps * any(node.op in (ops.WASSERSTEIN, ops.CLUSTERS) for node in nodes)
+    has_calls = any(node.op in (ops.WASSERSTEIN, ops.CLUSTERS) for node in nodes)
+    work += int(_CALL_WORK) * steps * has_calls
     threads, most = cores.available(None), _BLOCK_RUNS
     if any(node.op is ops.ODE for node in nodes):
         work, widest, most = _VELOCITIES * work, _VELOCITIES * widest, min(most, _BLOCK_FLOWS)
+    elif sized.study.settings.device == "cuda" and not has_calls:
+        return max(1, min(_CARD_RUNS, _CARD_ENTRIES // widest, int(_CARD_WORK // work)))
     return max(1, min(most, _BLOCK_ENTRIES // widest, threads * max(1, int(_BLOCK_WORK // work) // threads)))
