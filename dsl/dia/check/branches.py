@@ -10,7 +10,18 @@ from dia.check.kinds import as_array, as_map, as_truth, is_array, is_claim
 from dia.check.maps import apply, lifted
 from dia.check.statics import is_static, value_if_known
 from dia.check.trail import Branch
-from dia.check.values import Formula, MapValue, MeasureValue, Operand, Scope, Value, free_in, is_map, takes_one
+from dia.check.values import (
+    Formula,
+    MapValue,
+    MeasureValue,
+    Operand,
+    Scope,
+    Unchecked,
+    Value,
+    free_in,
+    is_map,
+    takes_one,
+)
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, Span
 from dia_runtime.ir import build
@@ -78,6 +89,8 @@ def _selected(checker: Checker, condition: Node, operands: list[Operand], span: 
 
 def _undecided(checker: Checker, condition: Node, branches: Sequence[Callable[[], Operand]], span: Span) -> Value:
     """A condition on sizes that have no value yet. Either branch may be the one that is never looked at."""
+    if not checker.guesses:
+        raise Unchecked
     results: list[tuple[Operand, Shape]] = []
     errors = []
     for branch in branches:

@@ -40,6 +40,7 @@ class Checker(ABC):
         self.values: dict[str, Given] = {}
         self.size_keys: set[str] = set()  # the params whose values the graph was built for
         self.guessed = False  # a condition on sizes had no value, and the graph doesn't show it
+        self.guesses = True  # or else such a condition is given up
         self.presumed = False  # the graph serves for a type, but some values would give another: it proves nothing
         self.forked = False  # such a condition chooses between maps, so a chain may come to have other factors
 
@@ -47,6 +48,7 @@ class Checker(ABC):
         self.source: Source | None = None  # the file being checked, whose spans are shown even if it is a library
         self.site: Span | None = None  # the innermost call that the user wrote
         self.applying = 0
+        self.called: set[tree.Expression] = set()  # the bodies of functions that were evaluated without an error
         self.reduced: Span | None = None  # what stands straight under sum, mean, max or min, and so is entrywise
         self.ambiguous = False  # something was refused for its two readings
         self.trail: Trail = (None,)
@@ -119,6 +121,16 @@ class Checker(ABC):
             yield
         finally:
             self.site = outer
+
+    @contextmanager
+    def reducing(self, expression: tree.Expression) -> Iterator[None]:
+        while isinstance(expression, tree.Parenthesised):
+            expression = expression.inner
+        outer, self.reduced = self.reduced, expression.span
+        try:
+            yield
+        finally:
+            self.reduced = outer
 
     def below(self, link: Site | Node) -> Address | None:
         return self.address and self.address / link

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 
 import attrs
 
@@ -80,20 +81,19 @@ def read_by(module: Module, names: Iterable[str] | None = None) -> set[Owner]:
     }
 
 
-def refuse_equal(draws: Iterable[Draw], owners: Collection[Owner]) -> None:
-    """Of the draws that these owners make, no two may both happen."""
+def equal_among(draws: Iterable[Draw], owners: Collection[Owner]) -> Iterator[CheckError]:
+    """Of the draws that these owners make, no two may both happen: an error for each that follows another."""
     earlier: list[Draw] = []
     for draw in dict.fromkeys(draws):
         if draw.trail[0] in owners:
-            for first in earlier:
-                _refuse_pair(first, draw)
+            yield from islice(filter(None, (_clash(first, draw) for first in earlier)), 1)
             earlier.append(draw)
 
 
-def _refuse_pair(first: Draw, second: Draw) -> None:
+def _clash(first: Draw, second: Draw) -> CheckError | None:
     a, b = next(((a, b) for a, b in zip(first.trail, second.trail, strict=False) if a != b), (None, None))
     if isinstance(a, Branch) and isinstance(b, Branch) and a.span == b.span:
-        return
+        return None
     places = [first.span, second.span]
     own = f"give each its own seed: {_seeded(first, 1)} and {_seeded(second, 2)}"
     if first.span == second.span:  # one text, reached twice: show where the trails part
@@ -101,7 +101,7 @@ def _refuse_pair(first: Draw, second: Draw) -> None:
         own = f"let the definition take the seed as a parameter, and give each call its own: {_seeded(first, 'k')}"
         if isinstance(a, tree.Name) and isinstance(b, tree.Name) and first.trail[1:] == second.trail[1:]:
             own = f"declare them apart: param {a.name} = {_seeded(first, 1)}  param {b.name} = {_seeded(first, 2)}"
-    raise CheckError(
+    return CheckError(
         "two draws without a seed would share their numbers",
         [Label(places[1]), Label(places[0], "is the first")],
         [f"for independent draws, {own}", "for the same numbers on purpose, write seed=0"],

@@ -54,19 +54,24 @@ def checking() -> Iterator[None]:
 
 def checked(module: Module, since: int = 0) -> Module:
     """The module with the dims that its values give. The units from `since` on are checked whole."""
-    module = attrs.evolve(module, inferred={})
     with checking():
-        if any(_may_leave_unset(statement) for _, statement in module.statements()):
-            inference = Elaborator(inferring=True)
-            inference.forgiving = True
-            inference.module(module)
-            inferred = {key[1:]: size for key, size in inference.solved_dims().items() if key[0] is module}
-            module = attrs.evolve(module, inferred=inferred)
+        module = with_inferred(module)
         elaborator = Elaborator()
         elaborator.checked = files_of(attrs.evolve(module, units=module.units[since:]))
         elaborator.module(module)
         elaborator.check_draws(module)
     return module
+
+
+def with_inferred(module: Module) -> Module:
+    module = attrs.evolve(module, inferred={})
+    if not any(_may_leave_unset(statement) for _, statement in module.statements()):
+        return module
+    inference = Elaborator(inferring=True)
+    inference.forgiving = True
+    inference.module(module)
+    inferred = {key[1:]: size for key, size in inference.solved_dims().items() if key[0] is module}
+    return attrs.evolve(module, inferred=inferred)
 
 
 def files_of(module: Module) -> set[File]:

@@ -14,7 +14,7 @@ from dia.check.kinds import as_truth
 from dia.check.maps import composed, lifted
 from dia.check.names import number_in
 from dia.check.reads import Signature
-from dia.check.values import Builtin, Claim, MapValue, Operand, Scope, Value, is_map
+from dia.check.values import UNKNOWN, Builtin, Claim, MapValue, Operand, Scope, Unchecked, Value, is_map
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, Span
 from dia_runtime.ir import build
@@ -77,6 +77,8 @@ class Expressions(Checker):
         value = scope.get(name.name)
         if value is None:  # all other names were found before anything was evaluated
             raise self.error(f"the size {name.name} isn't known yet here", name.span)
+        if value is UNKNOWN:
+            raise Unchecked
         if isinstance(value, Node) and value.op is ops.SIZE:
             return build.size(self.solver.resolve(value.attribute))
         return value
@@ -100,14 +102,8 @@ class Expressions(Checker):
             return self.call(callee, arguments, named, expression.span)
 
     def _reduced(self, expression: tree.Expression, scope: Scope) -> Operand:
-        inner = expression
-        while isinstance(inner, tree.Parenthesised):
-            inner = inner.inner
-        outer, self.reduced = self.reduced, inner.span
-        try:
+        with self.reducing(expression):
             return self.operand(expression, scope)
-        finally:
-            self.reduced = outer
 
     def _unary(self, expression: tree.Unary, scope: Scope) -> Value:
         operand = self.operand(expression.operand, scope)

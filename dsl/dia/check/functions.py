@@ -14,6 +14,7 @@ from dia.check.signatures import check_annotation
 from dia.check.solver import symbols
 from dia.check.statics import as_size
 from dia.check.values import (
+    UNKNOWN,
     Builtin,
     Closure,
     Deferred,
@@ -23,6 +24,7 @@ from dia.check.values import (
     MeasureValue,
     Operand,
     Scope,
+    Unknown,
     Value,
     free_in,
     takes_one,
@@ -47,9 +49,14 @@ def captured(node: tree.Expression | tree.Binding, scope: Scope) -> dict[str, Va
     return {name: scope[name] for name in uses(node) if name in scope}
 
 
-def defined(checker: Checker, binding: tree.Binding, keyword: str, scope: Scope) -> Value:
+def own_list(binding: tree.Binding, keyword: str) -> tuple[tree.Parameter, ...]:
+    """A map's (μ, x) or (μ, x, s)."""
     lists = binding.lists
-    own = lists[-1] if keyword == "map" and lists and lists[-1][0].name.name in _CONTEXT_NAMES else ()
+    return lists[-1] if keyword == "map" and lists and lists[-1][0].name.name in _CONTEXT_NAMES else ()
+
+
+def defined(checker: Checker, binding: tree.Binding, keyword: str, scope: Scope) -> Value:
+    lists, own = binding.lists, own_list(binding, keyword)
     if own and len(own) not in (2, 3):
         raise checker.error("a map's own arguments are (μ, x) or (μ, x, s)", own[0].name.span)
     _check_distinct(checker, [parameter.name for parameters in lists for parameter in parameters])
@@ -103,11 +110,7 @@ def called(
     if not isinstance(function, Closure):
         hints = ["a product needs its *, and an index is written x[i]"] * isinstance(function, Node)
         raise checker.error("this can't be called", checker.label(callee), hints=hints)
-    parameters = function.lists[0]
-    optional = {parameter.name.name for parameter in parameters if parameter.default}
-    given = _matched(
-        checker, function, [parameter.name.name for parameter in parameters], optional, arguments, named, span
-    )
+    given = _given_to(checker, function, arguments, named, span)
     key = (function, checker.whereabouts, *[operand and operand.value for operand in given])
     result: Value | None = checker.results.get(key)
     if result is None:
@@ -117,6 +120,33 @@ def called(
         if isinstance(result, Node) and len(checker.draws) == drawn:
             checker.results[key] = result
     return result
+
+
+def check_call(
+    checker: Checker, function: Value, arguments: Sequence[Operand], named: dict[str, Operand], span: Span
+) -> Value:
+    """What can be told though an argument is unknown: their number and names, and the shapes of the others."""
+    if len(arguments) > 1 and takes_one(function) and isinstance(arguments[0].value, MeasureValue | Unknown):
+        return UNKNOWN  # it serves as a map
+    if isinstance(function, Builtin):
+        _built_in(checker, attrs.evolve(function, function=lambda *_: UNKNOWN), arguments, named, span)
+    if isinstance(function, Closure):
+        parameters, given = function.lists[0], _given_to(checker, function, arguments, named, span)
+        scope = {**function.scope, **{parameter.name.name: UNKNOWN for parameter in parameters}}
+        generics = _generics(checker, [parameter.type for parameter in parameters], scope)
+        scope |= {name: build.size(size) for name, size in generics.items()}
+        for parameter, operand in zip(parameters, given, strict=True):
+            if operand and operand.value is not UNKNOWN and isinstance(parameter.type, tree.Space):
+                conformed(checker, operand, parameter.type, scope, parameter.name.name)
+    return UNKNOWN
+
+
+def _given_to(
+    checker: Checker, function: Closure, arguments: Sequence[Operand], named: dict[str, Operand], span: Span
+) -> list[Operand | None]:
+    names = [parameter.name.name for parameter in function.lists[0]]
+    optional = {parameter.name.name for parameter in function.lists[0] if parameter.default}
+    return _matched(checker, function, names, optional, arguments, named, span)
 
 
 def _matched(
@@ -333,6 +363,7 @@ def _body(checker: Checker, closure: Closure, scope: Scope) -> Value:
         function = Closure(closure.name, "", closure.span, (closure.own,), (), None, closure.body, scope, closure.free)
         return _as_formula(checker, function)
     value = checker.evaluate(closure.body, scope)
+    checker.called.add(closure.body)
     if closure.keyword == "map" and isinstance(value, Closure | Builtin) and takes_one(value):
         return as_map(checker, Operand(value, closure.body.span), closure.name)
     return value

@@ -14,7 +14,7 @@ from dia.check.limits import MAX_IMPORT_DEPTH
 from dia.check.trail import Draw
 from dia.syntax import tree
 from dia.syntax.parser import parse_expression, parse_file, read_source, source_of
-from dia_runtime.errors import CheckError, InputError, Label, Source
+from dia_runtime.errors import CheckError, DiaError, InputError, Label, Source
 from dia_runtime.state import Floats, Measure
 
 Given: TypeAlias = Floats | Measure
@@ -38,15 +38,38 @@ def _reparsed(source: Source, imports: Mapping[str, File]) -> File:
 
 def file_of(source: Source, path: Path | None = None) -> File:
     """Imports are relative to the file at `path`, or to the working directory."""
-    return _with_imports(source, path, [] if path is None else [path.resolve()], {})
+    return Loader().file(source, path)
 
 
-def _with_imports(source: Source, path: Path | None, trail: list[Path], read: dict[Path, File]) -> File:
-    statements, imports = parse_file(source), {}
-    for statement in statements:
-        if not isinstance(statement, tree.Import):
-            continue
-        place, target = [Label(statement.span)], (Path() if path is None else path.parent) / statement.path
+class Loader:
+    """Reads a file and all that it imports, each once. It stops at the first error."""
+
+    def __init__(self) -> None:
+        self._read: dict[Path, File] = {}
+
+    def source(self, path: Path) -> Source:
+        return read_source(path, library=True)
+
+    def statements(self, source: Source) -> tuple[tree.Statement, ...]:
+        return parse_file(source)
+
+    def failed(self, statement: tree.Import, error: DiaError) -> tree.Statement:
+        """What takes the place of an import that can't be read."""
+        raise error from None
+
+    def file(self, source: Source, path: Path | None, importers: tuple[Path, ...] = ()) -> File:
+        trail = importers if path is None else (*importers, path.resolve())
+        statements, imports = list(self.statements(source)), {}
+        for k, statement in enumerate(statements):
+            if isinstance(statement, tree.Import):
+                try:
+                    imports[statement.path] = self._imported(statement, Path() if path is None else path.parent, trail)
+                except DiaError as error:
+                    statements[k] = self.failed(statement, error)
+        return File(source, tuple(statements), imports)
+
+    def _imported(self, statement: tree.Import, folder: Path, trail: tuple[Path, ...]) -> File:
+        place, target = [Label(statement.span)], folder / statement.path
         try:
             real = target.resolve()
             if real in trail:
@@ -54,14 +77,13 @@ def _with_imports(source: Source, path: Path | None, trail: list[Path], read: di
                 raise CheckError("these files import each other", place, [" → ".join(names)])
             if len(trail) > MAX_IMPORT_DEPTH:
                 raise CheckError(f"imports are nested over {MAX_IMPORT_DEPTH} deep, which is the limit", place)
-            imported = None if real in read else read_source(target, library=True)
+            imported = None if real in self._read else self.source(target)
         except (InputError, OSError, ValueError, RuntimeError) as error:
             message = error.message if isinstance(error, InputError) else f"can't read {statement.path}: {error}"
             raise CheckError(message, place, ["the path is relative to the importing file"]) from None
         if imported is not None:
-            read[real] = _with_imports(imported, target, [*trail, real], read)
-        imports[statement.path] = read[real]
-    return File(source, statements, imports)
+            self._read[real] = self.file(imported, target, trail)
+        return self._read[real]
 
 
 @functools.cache
@@ -134,7 +156,7 @@ def names_in(statement: tree.Statement) -> list[tree.Name]:
     match statement:
         case tree.Dim():
             return [name for name, _ in statement.entries]
-        case tree.Param():
+        case tree.Param() | tree.Broken():
             return list(statement.names)
         case tree.Memory():
             return [statement.name]

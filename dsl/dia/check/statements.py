@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -99,7 +99,11 @@ class Elaborator(Expressions):
             self._file(Place(module, unit, scope))
 
     def check_draws(self, module: Module | None = None) -> None:
-        """Refuses two draws without a seed in the module, or among the terms so far and the definitions they read."""
+        for error in self.draw_errors(module):
+            raise error
+
+    def draw_errors(self, module: Module | None) -> Iterator[CheckError]:
+        """For two draws without a seed in the module, or among the terms so far and the definitions they read."""
         modules = dict.fromkeys(filter(None, [module, *[term.module for term in self._evaluated]]))
         made = self.draws + [draw for each in modules for draw in draws.set_in(each)]
         if len(made) < 2:
@@ -109,17 +113,17 @@ class Elaborator(Expressions):
             owners.add(term.expression)
             if term.module is not None:
                 owners |= draws.read_by(term.module, uses(term.expression).keys() - term.values.keys())
-        draws.refuse_equal(made, owners)
+        yield from draws.equal_among(made, owners)
         for statement in dict.fromkeys(draw.trail[0] for draw in made):  # no assert meets another
             if isinstance(statement, tree.Assert) and module is not None:
-                draws.refuse_equal(made, {statement, *draws.read_by(module, uses(statement.claim))})
+                yield from draws.equal_among(made, {statement, *draws.read_by(module, uses(statement.claim))})
 
     def _begin(self, source: Source, owner: Owner | None) -> None:
         self.source, self.site, self.steps, self.trail = source, None, 0, (owner,)
         self.budget = max(self.budget, MAX_STEPS + STEPS_PER_CHARACTER * len(source.text))
 
     def _file(self, place: Place) -> None:
-        self._refuse_twins(place.file)
+        self._find_twins(place.file)
         for statement in place.file.statements:
             if isinstance(statement, tree.Import):
                 self._import(place, statement)
@@ -129,14 +133,18 @@ class Elaborator(Expressions):
             else:
                 self._statement(place, statement)
 
-    def _refuse_twins(self, file: File) -> None:
+    def _find_twins(self, file: File) -> None:
         """This comes first, since a value that is set for one of the two would reach both."""
         first: dict[str, tree.Name] = {}
         for statement in file.statements:
-            for name in names_in(statement):
+            for name in [] if isinstance(statement, tree.Broken) else names_in(statement):
                 if first.setdefault(name.name, name) is not name:
                     labels = Label(name.span), Label(first[name.name].span, "is the first")
-                    raise self.error(f"{name.name} is defined twice", *labels)
+                    self._twin(name, CheckError(f"{name.name} is defined twice", labels))
+
+    def _twin(self, name: tree.Name, error: CheckError) -> None:
+        if not self.forgiving:
+            raise error
 
     def _import(self, place: Place, statement: tree.Import) -> None:
         file = place.file.imports[statement.path]
@@ -149,6 +157,8 @@ class Elaborator(Expressions):
         )
 
     def _statement(self, place: Place, statement: tree.Statement) -> None:
+        if isinstance(statement, tree.Broken):
+            raise statement.error
         self._begin(place.file.source, statement if isinstance(statement, tree.Assert) else names_in(statement)[0])
         checked = place.file in self.checked
         match statement:

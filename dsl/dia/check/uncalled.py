@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from dia.check.checker import Checker, Input
 from dia.check.functions import entered, shape_of, width_of
 from dia.check.integrals import mean_of
@@ -20,11 +22,8 @@ def check_alone(checker: Checker, value: Value) -> None:
         for name in bare_sizes(parameter.type for parameter in parameters):
             if name.name not in scope and name.name not in names:
                 scope[name.name] = build.size(checker.solver.fresh(name.name, flexible=False))
-        # Numbers first, since any other annotation may name one.
-        for parameter in sorted(
-            parameters, key=lambda parameter: parameter.type is None or not _is_number(parameter.type)
-        ):
-            scope[parameter.name.name] = _made_up(checker, parameter, scope)
+        for parameter in numbers_first(parameters):
+            scope[parameter.name.name] = made_up(checker, parameter, scope)
         value = entered(
             checker, value, [Operand(scope[parameter.name.name], parameter.name.span) for parameter in parameters]
         )
@@ -32,11 +31,12 @@ def check_alone(checker: Checker, value: Value) -> None:
         checker.signature(value, checker.solver.fresh("d"))
 
 
-def _is_number(type: tree.Type) -> bool:
-    return isinstance(type, tree.Space) and not type.sizes
+def numbers_first(parameters: Iterable[tree.Parameter]) -> list[tree.Parameter]:
+    """Any other annotation may name a number."""
+    return sorted(parameters, key=lambda each: not isinstance(each.type, tree.Space) or bool(each.type.sizes))
 
 
-def _made_up(checker: Checker, parameter: tree.Parameter, scope: Scope) -> Value:
+def made_up(checker: Checker, parameter: tree.Parameter, scope: Scope) -> Value:
     """A value about which only its type is known."""
     type, name, span = parameter.type, parameter.name.name, parameter.name.span
     key = f"{name} "  # no real input has a space in its key

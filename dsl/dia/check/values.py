@@ -197,9 +197,23 @@ class Connective:
     free: Variables
 
 
+@attrs.frozen(eq=False)
+class Unknown:
+    """The value of a name whose definition failed, or of a parameter that no call gives. Only a survey has any."""
+
+    free: Variables = frozenset()
+
+
+UNKNOWN = Unknown()
+
+
+class Unchecked(Exception):
+    """An expression read an unknown value, so nothing can be said of it."""
+
+
 Claim: TypeAlias = Node | Equality | Connective
 Function: TypeAlias = Closure | Builtin
-Value: TypeAlias = Node | MeasureValue | MapValue | Closure | Builtin | Equality | Connective
+Value: TypeAlias = Node | MeasureValue | MapValue | Closure | Builtin | Equality | Connective | Unknown
 Scope: TypeAlias = Mapping[str, Value]
 
 

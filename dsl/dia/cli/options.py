@@ -15,6 +15,7 @@ from dia import files
 from dia.api.expression import Unshared
 from dia.api.map import Map, changed
 from dia.api.model import Model, map_in
+from dia.check import elaborate
 from dia.check.recipes import Module, file_of
 from dia.cli.console import noticing
 from dia.interactive.inputs import with_values
@@ -98,6 +99,16 @@ def model_of(
     """The file's model, with `--params` and then `--set` applied. A `--set` may read the run's context and query."""
     texts, path = assignments("--set", sets), Path(file)
     module = Module((file_of(read_source(path), path),))
+    return Model(elaborate.checked(with_flags(module, texts, params, context, query)))
+
+
+def with_flags(
+    module: Module,
+    texts: list[tuple[str, str]],
+    params: list[str] | None,
+    context: str | None = None,
+    query: str | None = None,
+) -> Module:
     with noticing() as notices:
         values = {name: Unshared(array) for path in params or () for name, array in files.read_params(path).items()}
         return with_values(module, values, texts, notices, context, query)

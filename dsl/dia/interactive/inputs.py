@@ -33,8 +33,8 @@ def with_values(
     notices: list[str],
     context: str | None = None,
     query: str | None = None,
-) -> Model:
-    """The checked model with the values set, and then the texts, which may use the model's names and each other's.
+) -> Module:
+    """The module, not yet checked, with the values set and then the texts, which may use its names and each other's.
 
     They see the `context` and the `query` of the run, where those aren't the model's.
     """
@@ -57,7 +57,7 @@ def with_values(
         module = bound(module, {name: value})
         if drawn:
             module = draws.with_set(module, name, drawn[0])
-    return Model(elaborate.checked(module))
+    return module
 
 
 def _in_order(module: Module, texts: Mapping[str, str], start: Mapping[str, str | None]) -> list[str]:

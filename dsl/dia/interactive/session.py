@@ -141,7 +141,7 @@ class Session:
         def step(session: Session, notices: list[str]) -> Session:
             file, module = file_of(read_source(path), path), session.names.module
             values = {name: array for archive in params for name, array in files.read_params(archive).items()}
-            alone = without_asserts(with_values(Module((file,)), values, texts, notices)._module)
+            alone = without_asserts(elaborate.checked(with_values(Module((file,)), values, texts, notices)))
             assert isinstance(alone.units[0], File)
             source = Source(str(path), 'import "it"')
             units = (*module.units, File(source, parse_file(source), {"it": alone.units[0]}))
@@ -174,11 +174,11 @@ class Session:
             if session.declares(name) and names.declared[name] == 1:
                 with suppress(DiaError):  # the whole module may know more dims, and gives the better message
                     part = names.part([name, *used_by_value(text, name)])
-                    done = with_values(part, {}, [(name, text)], notices)._module
+                    done = elaborate.checked(with_values(part, {}, [(name, text)], notices))
                     if done.drawn is part.drawn:  # a new draw must be held against all the others
                         return attrs.evolve(session, names=names.with_value(name, done.values[names.scope[name].key]))
             if session.declares(name) or not session._can_set(name):
-                return session._with(with_values(module, {}, [(name, text)], notices)._module)
+                return session._with(elaborate.checked(with_values(module, {}, [(name, text)], notices)))
             context = Inputs(session.model, notices=notices).start(text).context
             return session._with(elaborate.checked(overridden(module, name, context)))
 

@@ -10,7 +10,7 @@ import attrs
 
 from dia.syntax import grammar, tree
 from dia.syntax.parser import parse_program, source_of
-from dia.syntax.reading import Word
+from dia.syntax.reading import ENDS_A_VALUE, Word
 from dia_runtime.errors import Source
 
 WIDTH = 120
@@ -18,7 +18,6 @@ _INDENT = 4
 _SHORTEST = 30  # a long line isn't broken so early that less than this is left of it, except after `=`
 
 _OPENING, _CLOSING = {"OPEN", "OPEN_SQUARE"}, {"CLOSE", "CLOSE_SQUARE"}
-_ENDS_A_VALUE = {"NAME", "NUMBER", *_CLOSING}
 _TIGHT = {"CARET", "_DOTS", "slice", "named"}
 
 # A line breaks before the first kind and after the second. A long one breaks at the least number.
@@ -61,7 +60,7 @@ def _tokens(words: list[Word], program: tree.Program) -> list[_Token]:
     last = {word.span.end: k for k, word in enumerate(words)}
     blocks = {first[each.span.start]: last[each.span.end] for each in program.statements}  # what is indented
     for before, token in pairwise(tokens):
-        if before.role in _ENDS_A_VALUE:
+        if before.role in ENDS_A_VALUE:
             token.role = {"IF": "clause"}.get(token.role, token.role)
         elif token.role == "MINUS":
             token.role = "sign"
@@ -105,7 +104,7 @@ def _nest(tokens: list[_Token], blocks: dict[int, int]) -> None:
 def _is_spaced(before: _Token, token: _Token) -> bool:
     if token.role in (*_CLOSING, "_COMMA", "own type") or before.role in (*_OPENING, "sign"):
         return False
-    if token.role in _OPENING and before.role in _ENDS_A_VALUE:
+    if token.role in _OPENING and before.role in ENDS_A_VALUE:
         return False
     if "_DOTS" in (before.role, token.role):  # `1. .. .5` can't be closed up
         match = grammar.scanner().match(before.text + token.text)

@@ -8,10 +8,9 @@ import unicodedata
 from dia.syntax.builder import plain
 from dia.syntax.grammar import STRAY
 from dia.syntax.reading import END, Stuck
-from dia.syntax.words import RESERVED
+from dia.syntax.words import RESERVED, STATEMENTS
 from dia_runtime.errors import Label, ParseError, Span
 
-_STATEMENTS = ("let", "map", "param", "dim", "memory", "assert", "import")
 _CLOSING = {"(": ")", "[": "]"}
 _PUNCTUATION = {
     "_COMMA": ",",
@@ -85,7 +84,7 @@ def explain(stuck: Stuck) -> ParseError:
     if not opening and word in _CLOSING.values():
         return ParseError(f"this `{word}` closes nothing", [Label(found)])
     message = f"expected {_wanted(stuck)}, found {'the end of the text' if stuck.kind == END else _quoted(found)}"
-    if opening and (stuck.kind == END or word in _STATEMENTS) and {"CLOSE", "CLOSE_SQUARE"} & stuck.expected:
+    if opening and (stuck.kind == END or word in STATEMENTS) and {"CLOSE", "CLOSE_SQUARE"} & stuck.expected:
         return ParseError(f"this `{opening.text}` is never closed", [Label(opening), Label(found, message)])
     labels = [Label(found)]
     if opening and word in _CLOSING.values() and word != _CLOSING[opening.text]:
@@ -157,10 +156,10 @@ def _hints(stuck: Stuck) -> list[str]:
     hints += [hint for pattern, hint in _HINTS_AT if re.match(pattern, ahead)]
     if hints or kind == END:
         return hints[:1]
-    if previous.text in _STATEMENTS and "PLUS" in expected and _starts_line(previous) and previous.start:
+    if previous.text in STATEMENTS and "PLUS" in expected and _starts_line(previous) and previous.start:
         return [f"the statement before this one is unfinished, so `{previous.text}` was read as a name in it"]
     if kind == "NAME" and "MAP" in expected and _starts_line(found):
-        return [f"a statement starts with one of {', '.join(_STATEMENTS)}"]
+        return [f"a statement starts with one of {', '.join(STATEMENTS)}"]
     if kind == "_EQUALS" and "COMPARISON" in expected:
         return ["compare with `==`; a definition starts with `let`"]
     if kind == "ARROW" and "PLUS" in expected:

@@ -17,6 +17,8 @@ from dia_runtime.errors import Label, ParseError, Source, Span
 
 END = "$END"
 
+ENDS_A_VALUE = frozenset({"NAME", "NUMBER", "CLOSE", "CLOSE_SQUARE"})
+
 _BRACKETS = {"OPEN": 1, "OPEN_SQUARE": 1, "CLOSE": -1, "CLOSE_SQUARE": -1}
 _DEPTH_HINT = "name the inner parts with `let` statements"
 
@@ -26,6 +28,10 @@ class Word(NamedTuple):
 
     span: Span
     kind: str
+
+
+class PastLimit(ParseError):
+    """The text is too large or too deep to read on."""
 
 
 class Stuck(Exception):
@@ -54,14 +60,17 @@ class Stuck(Exception):
         return any(is_for) or any(token.text == "for" for token in self.waiting)
 
 
-def read(source: Source, start: str, words: list[Word] | None = None) -> tuple[Any, tuple[tree.Comment, ...]]:
-    """The tree of the grammar's rule `start`, and the comments. Raises `Stuck`, or a `ParseError` past a limit.
+def read(
+    source: Source, start: str, words: list[Word] | None = None, part: Span | None = None
+) -> tuple[Any, tuple[tree.Comment, ...]]:
+    """The tree of the grammar's rule `start`, and the comments. Raises `Stuck`, or a `ParseError`.
 
-    Each token that the parser takes is added to `words`.
+    Each token that the parser takes is added to `words`. Given a `part` of the source, it reads only that.
     """
     parser, comments = grammar.parser().parse_interactive(start=start), []
-    previous, count, brackets = Span(source, 0, 0), 0, 0
-    for match in grammar.scanner().finditer(source.text):
+    part = part or Span(source, 0, len(source.text))
+    previous, count, brackets = Span(source, part.start, part.start), 0, 0
+    for match in grammar.scanner().finditer(source.text, part.start, part.end):
         kind = match.lastgroup or STRAY
         if kind == "_BLANK":
             continue
@@ -71,10 +80,10 @@ def read(source: Source, start: str, words: list[Word] | None = None) -> tuple[A
             continue
         count += 1
         if count > MAX_TOKENS:
-            raise ParseError(f"the text has over {MAX_TOKENS:,} names, numbers and symbols", [Label(span)], [SIZE_HINT])
+            raise PastLimit(f"the text has over {MAX_TOKENS:,} names, numbers and symbols", [Label(span)], [SIZE_HINT])
         brackets += _BRACKETS.get(kind, 0)
         if brackets > MAX_BRACKETS:
-            raise ParseError(f"brackets are nested more than {MAX_BRACKETS} deep", [Label(span)], [_DEPTH_HINT])
+            raise PastLimit(f"brackets are nested more than {MAX_BRACKETS} deep", [Label(span)], [_DEPTH_HINT])
         kind = _kind_of_word(parser, span, previous) if kind == "NAME" else kind
         _feed(parser, span, kind, previous)
         if words is not None:
@@ -98,7 +107,7 @@ def _kind_of_word(parser: InteractiveParser, word: Span, previous: Span) -> str:
     """A keyword that isn't reserved is a name wherever the parser can't take it."""
     text = word.text
     if len(text) > MAX_NAME_LENGTH:
-        raise ParseError(f"this name is longer than {MAX_NAME_LENGTH} characters", [Label(word)])
+        raise PastLimit(f"this name is longer than {MAX_NAME_LENGTH} characters", [Label(word)])
     if not text.isidentifier():
         bad = word.start + next(i for i, letter in enumerate(text) if not ("_" * (i > 0) + letter).isidentifier())
         raise Stuck(parser, Span(word.source, bad, bad + 1), STRAY, previous)
@@ -116,4 +125,4 @@ def _check_depth(root: Any) -> None:
         if not level:
             return
     hints = ["each operator, bracket, `if`, `let` and `=>` around it is a level", _DEPTH_HINT]
-    raise ParseError(f"this is nested more than {MAX_DEPTH} levels deep", [Label(level[0].span)], hints)
+    raise PastLimit(f"this is nested more than {MAX_DEPTH} levels deep", [Label(level[0].span)], hints)

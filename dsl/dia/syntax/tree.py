@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import attrs
 
-from dia_runtime.errors import Span
+from dia_runtime.errors import DiaError, Span
 
 
 @attrs.frozen(eq=False)
@@ -244,7 +244,17 @@ class Assert:
     claim: Expression
 
 
-Statement: TypeAlias = Import | Dim | Param | Memory | Definition | Assert
+@attrs.frozen(eq=False)
+class Broken:
+    """Text that doesn't parse, or an import that can't be read. It may have been meant to define `names`."""
+
+    span: Span
+    error: DiaError
+    names: tuple[Name, ...]
+    is_import: bool
+
+
+Statement: TypeAlias = Import | Dim | Param | Memory | Definition | Assert | Broken
 
 
 @attrs.frozen(eq=False)
@@ -275,7 +285,7 @@ def nodes(root: object) -> Iterator[object]:
         node = waiting.pop()
         if isinstance(node, tuple):
             waiting += reversed(node)
-        elif not isinstance(node, Span | str | bool | None):
+        elif not isinstance(node, Span | str | bool | DiaError | None):
             yield node
             if not isinstance(node, Number | Name):
                 waiting += reversed(attrs.astuple(node, recurse=False))  # type: ignore[arg-type]

@@ -1,3 +1,4 @@
-"""The keywords that are never names. The others, such as `map`, are names wherever the keyword can't stand."""
+"""The keywords. Those that aren't reserved, such as `map`, are names wherever the keyword can't stand."""
 
 RESERVED = frozenset({"let", "in", "for", "if", "then", "else", "and", "or", "not"})
+STATEMENTS = ("let", "map", "param", "dim", "memory", "assert", "import")
