@@ -30,12 +30,13 @@ def command(
         str, typer.Argument(metavar="MODEL", help="A Hugging Face name or a local folder.", show_default=False)
     ],
     folder: Annotated[str, typer.Argument(metavar="DIR", help="Where to write it.", show_default=False)],
+    revision: Annotated[str | None, typer.Option(metavar="NAME", help="A branch, tag or commit on the hub.")] = None,
 ) -> None:
-    """Write a pretrained GPT-2, BERT or T5 as a dia model."""
+    """Write a pretrained transformer as a dia model."""
     from dia.models.importing import SOURCE, WEIGHTS, import_model
     from dia.models.tokenizer import TOKENIZER
 
-    notify(import_model(model, folder))
+    notify(import_model(model, folder, revision=revision))
     source, weights, tokenizer = (Path(folder).expanduser() / name for name in (SOURCE, WEIGHTS, TOKENIZER))
     for path in filter(Path.exists, (source, weights, tokenizer)):
         say(f"wrote {path}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,7 +35,7 @@ class Checkpoint:
 
     def json(self, name: str) -> dict[str, Any]:
         path = self.find(name)
-        return read_json(path) if path else {}
+        return dict(read_json(path)) if path else {}
 
     def config(self) -> Config:
         if (self.folder / _ADAPTER).exists():
@@ -51,16 +52,16 @@ class Checkpoint:
                 "pytorch_model.bin and other pickles are never loaded, since they can run code",
                 "if you trust one, load it with transformers and save it again with save_pretrained",
             ]
-            return [self._file(_WEIGHTS, hints)]
+            return [self.file(_WEIGHTS, hints)]
         shards = read_json(self.folder / _INDEX).get("weight_map")
         if not isinstance(shards, dict) or not all(map(_is_shard, shards.values())):
             raise InputError(f"{self.folder / _INDEX} must have a weight_map that names .safetensors files beside it")
         if not shards:
             hints = ["save the model again with save_pretrained"]
             raise InputError(f"{self.folder / _INDEX} lists no weights: its weight_map is empty", hints=hints)
-        return [self._file(name, [f"{_INDEX} lists it"]) for name in sorted(set(shards.values()))]
+        return [self.file(name, [f"{_INDEX} lists it"]) for name in sorted(set(shards.values()))]
 
-    def _file(self, name: str, hints: list[str]) -> Path:
+    def file(self, name: str, hints: list[str]) -> Path:
         missing = InputError(f"{self.name} has no {name}", hints=hints)
         if self.revision is not None:
             hub = library("huggingface_hub", "models", "downloading a model")
@@ -75,23 +76,27 @@ def _is_shard(name: object) -> bool:
     return isinstance(name, str) and name.endswith(".safetensors") and name.isprintable() and Path(name).name == name
 
 
-def checkpoint_of(model: str | os.PathLike[str]) -> Checkpoint:
+def checkpoint_of(model: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
     """A folder, if there is one of that name, and otherwise a name on the hub."""
     name, folder = os.fspath(model), Path(os.path.expanduser(model))
     if name and folder.is_dir():
+        if revision is not None:
+            raise InputError(f"{name} is a folder, and only a model on the hub has revisions")
         return Checkpoint(folder.resolve().name, folder)
     if folder.is_file():
         raise InputError(f"{name} is a file", hints=[f"give the folder that holds {_CONFIG} and {_WEIGHTS}"])
     if not isinstance(model, str) or folder.is_absolute() or name.startswith(".") or name.endswith("/"):
         raise InputError(f"there is no folder {name}")
-    folder = _fetch(name, _ADAPTER, None)
+    if revision is not None and {"", ".", ".."} & set(re.split(r"[/\\]", revision)):
+        raise InputError(f"{revision!r} is no name of a branch, a tag or a commit")
+    folder = _fetch(name, _ADAPTER, revision)
     return Checkpoint(name, folder, folder.name)
 
 
 def _fetch(name: str, file: str, revision: str | None) -> Path:
     """The model's folder in the cache, with its config.json and this file, if it has them."""
     hub = library("huggingface_hub", "models", "downloading a model")
-    with _downloading(name, revision and file):
+    with _downloading(name, None if file == _ADAPTER else file, revision=revision):
         # With config.json a pattern always matches, and the hub's client has nothing to warn of.
         options = {"revision": revision, "allow_patterns": [_CONFIG, file], "tqdm_class": _hidden_bar()}
         return Path(hub.snapshot_download(name, **options))
@@ -108,7 +113,9 @@ def _hidden_bar() -> type:
 
 
 @contextmanager
-def _downloading(name: str, file: str | None, missing: InputError | None = None) -> Iterator[None]:
+def _downloading(
+    name: str, file: str | None, missing: InputError | None = None, revision: str | None = None
+) -> Iterator[None]:
     from huggingface_hub import errors
 
     try:
@@ -119,6 +126,9 @@ def _downloading(name: str, file: str | None, missing: InputError | None = None)
     except errors.GatedRepoError:
         hints = ["ask for access on its page on the Hugging Face hub, and then log in: hf auth login"]
         raise InputError(f"{name} is a gated model, and the hub doesn't let you read it", hints=hints) from None
+    except errors.RevisionNotFoundError:
+        hints = ["a revision is a branch, a tag or a commit, as the model's page on the hub lists them"]
+        raise InputError(f"{name} has no revision {revision!r}", hints=hints) from None
     except errors.RepositoryNotFoundError:
         hints = ["check the spelling; for a private model, log in first: hf auth login"]
         raise InputError(f"{name} is no folder, and no model that the hub lets you read", hints=hints) from None
@@ -128,4 +138,5 @@ def _downloading(name: str, file: str | None, missing: InputError | None = None)
             raise missing from None
         cause = " ".join(str(error).split())[:300] or type(error).__name__
         what = f"{file} of {name} isn't in the cache" if file else f"{name} is no folder"
-        raise InputError(f"{what}, and can't be downloaded", hints=[cause]) from None
+        at = f" at revision {revision!r}" if revision and not file else ""
+        raise InputError(f"{what}, and can't be downloaded{at}", hints=[cause]) from None

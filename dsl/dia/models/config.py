@@ -10,6 +10,7 @@ from typing import Any
 
 import attrs
 
+from dia.models.activations import ACTIVATIONS
 from dia_runtime.errors import InputError
 
 _LARGEST_SIZE = 2**24
@@ -25,13 +26,13 @@ _FOREIGN = {
 }
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, kind: type = dict) -> Any:
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is no valid JSON", hints=[str(error)[:200]]) from None
-    if not isinstance(content, dict):
-        raise InputError(f"{path} must hold a JSON object")
+    if not isinstance(content, kind):
+        raise InputError(f"{path} must hold a JSON {'object' if kind is dict else 'array'}")
     return content
 
 
@@ -40,12 +41,12 @@ class Config:
     """The entries of `config.json`. The default of each getter is that of transformers."""
 
     entries: Mapping[str, Any]
+    place: str = ""  # what a refusal puts before a key
 
     def refusal(self, key: str, reason: str) -> InputError:
         value = json.dumps(self.entries.get(key), ensure_ascii=False)
-        return InputError(
-            f"can't reproduce a model with {key} = {value if len(value) <= 60 else value[:59] + '…'}", hints=[reason]
-        )
+        shown = value if len(value) <= 60 else value[:59] + "…"
+        return InputError(f"can't reproduce a model with {self.place}{key} = {shown}", hints=[reason])
 
     def check_plain(self) -> None:
         for key, reason in _FOREIGN.items():
@@ -65,17 +66,18 @@ class Config:
             raise self.refusal(key, f"it must be a whole number from {least} to {_LARGEST_SIZE:,}")
         return value
 
-    def heads(self, key: str, default: int, width: int, alias: str = "") -> int:
-        """A number of heads that share the width."""
+    def divisor(self, key: str, default: int, whole: int, called: str, alias: str = "") -> int:
         count = self.size(key, default, alias)
-        if width % count:
-            raise self.refusal(alias if alias in self.entries else key, f"it must divide the width, {width}")
+        if whole % count:
+            raise self.refusal(alias if alias in self.entries else key, f"it must divide {called}, {whole}")
         return count
 
-    def epsilon(self, key: str, default: float) -> float:
+    def number(self, key: str, default: float | None, above: float | None = None) -> float:
         value = self.entries.get(key, default)
         if type(value) not in (int, float) or not 0 <= value <= sys.float_info.max:
             raise self.refusal(key, "it must be a finite number, at least 0")
+        if above is not None and value <= above:
+            raise self.refusal(key, f"it must be above {above}")
         return float(value)
 
     def flag(self, key: str, default: bool) -> bool:
@@ -84,9 +86,20 @@ class Config:
             raise self.refusal(key, "it must be true or false")
         return value
 
-    def is_tied(self) -> bool:
-        """Whether the head that scores tokens shares their embedding."""
-        return bool(self.entries.get("tie_word_embeddings", True))
+    def mask(self, is_causal: bool) -> bool:
+        """The family's own mask, which the key is_causal would overrule."""
+        self.require("is_causal", is_causal, f"dia has this model {'with' if is_causal else 'without'} a causal mask")
+        return is_causal
+
+    def activation(self, key: str, default: str) -> str:
+        """As an expression in z."""
+        return ACTIVATIONS[self.choice(key, default, ACTIVATIONS)]
+
+    def section(self, key: str) -> Config:
+        entries = self.entries.get(key) or {}
+        if not isinstance(entries, dict):
+            raise self.refusal(key, "it must be a JSON object")
+        return Config(entries, f"{key}.")
 
     def choice(self, key: str, default: str, known: Collection[str]) -> str:
         value = self.entries.get(key, default)

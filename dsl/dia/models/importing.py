@@ -4,40 +4,40 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
 from dia.api.arguments import expect, within_memory
-from dia.models.bert import BERT
 from dia.models.checkpoint import Checkpoint, checkpoint_of
-from dia.models.config import Config
-from dia.models.gpt2 import GPT2
-from dia.models.t5 import T5
+from dia.models.sentences import sentence_of
 from dia.models.tensors import Tensors
 from dia.models.tokenizer import TOKENIZER, tokenizer_text
+from dia.models.translation import family_of, translated
 from dia_runtime.errors import InputError
 from dia_runtime.state import Floats
 
 SOURCE, WEIGHTS = "model.dia", "weights.safetensors"
 _FORMAT = 1
 _FILES = WEIGHTS, TOKENIZER, SOURCE  # the source comes last, so a folder that has it is whole
-_ARCHITECTURES: dict[str, Callable[[Config], GPT2 | BERT | T5]] = {"gpt2": GPT2.of, "bert": BERT.of, "t5": T5.of}
 
 
-def import_model(model: str | os.PathLike[str], folder: str | os.PathLike[str], /) -> list[str]:
-    """Write a GPT-2, BERT or T5 checkpoint, a Hugging Face name or a local folder, as a dia model in `folder`.
+def import_model(
+    model: str | os.PathLike[str], folder: str | os.PathLike[str], /, *, revision: str | None = None
+) -> list[str]:
+    """Write a transformer's checkpoint, a Hugging Face name or a local folder, as a dia model in `folder`.
 
-    Returns notes on what was left out. No file is ever replaced.
+    `revision` is a branch, tag or commit on the hub. Returns notes on what was left out. No file is ever replaced.
     """
+    expect(revision, str | None, "the revision", "text")
     expect(model, str | os.PathLike, "the model", "a name or a path")
     expect(folder, str | os.PathLike, "the folder", "text or a path")
     target = Path(os.path.expanduser(folder))
     try:
         _check_free(target)
-        checkpoint = checkpoint_of(model)
+        checkpoint = checkpoint_of(model, revision)
         with within_memory(), _drafting(target) as draft:
             return _write(checkpoint, draft)
     except OSError as error:
@@ -47,18 +47,19 @@ def import_model(model: str | os.PathLike[str], folder: str | os.PathLike[str], 
 
 def _write(checkpoint: Checkpoint, draft: Path) -> list[str]:
     config = checkpoint.config()
-    model_type = config.choice("model_type", "", _ARCHITECTURES)
-    config.check_plain()
-    architecture = _ARCHITECTURES[model_type](config)
-    tokenizer = tokenizer_text(checkpoint, config)
+    family = family_of(config)  # all settings are judged before the weights are fetched
+    sentence = sentence_of(checkpoint)
+    tokenizer = tokenizer_text(checkpoint, config, lowers_case=sentence is not None and sentence.lowers_case)
     with ExitStack() as closing:
-        tensors = Tensors(checkpoint.weight_files(), closing)
-        source, weights = architecture.translated(tensors)
-        heads = tensors.left_out(architecture.trunk, architecture.unused)
+        tensors = Tensors(closing)
+        tensors.open(checkpoint.weight_files())
+        source, weights = translated(checkpoint, family, sentence, tensors)
+        parts = tensors.left_out(family.trunk, family.unused)
 
-    (draft / SOURCE).write_text(_heading(architecture.title, checkpoint) + source, encoding="utf-8", newline="\n")
+    (draft / SOURCE).write_text(_heading(family.title, checkpoint) + source, encoding="utf-8", newline="\n")
     _save(weights, draft / WEIGHTS)
-    notes = [f"main ends at the final hidden states, so these are left out: {', '.join(heads)}"] if heads else []
+    notes = [f"no map reads these parts, so they are left out: {', '.join(parts)}"] if parts else []
+    notes += sentence.notes if sentence else []
     if tokenizer is None:
         return [*notes, f"{checkpoint.name} has no {TOKENIZER}, so the model takes embeddings, and no text"]
     (draft / TOKENIZER).write_text(tokenizer, encoding="utf-8")

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import attrs
 import numpy as np
 
 from dia.files.archives import check_fits
+from dia.models.family import Stored
 from dia_runtime.errors import InputError
 from dia_runtime.state import Floats
 
@@ -21,22 +24,30 @@ _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNor
 class Tensors:
     """After `enter`, names leave out the prefix that a model with a head puts before them."""
 
-    def __init__(self, paths: Sequence[Path], closing: ExitStack) -> None:
-        import ml_dtypes  # noqa: F401  # gives NumPy its bfloat16
-        from safetensors import SafetensorError, safe_open
-
+    def __init__(self, closing: ExitStack) -> None:
+        self._closing = closing
         self._places: dict[str, tuple[Any, str]] = {}
         self._read: set[str] = set()
         self._prefix = ""
+
+    def open(self, paths: Sequence[Path], under: str = "") -> None:
+        """Adds the tensors of these files, with `under` before their names."""
+        import ml_dtypes  # noqa: F401  # gives NumPy its bfloat16
+        from safetensors import SafetensorError, safe_open
+
         check_fits(paths[0].parent, sum(path.stat().st_size for path in paths))
         for path in paths:
             try:
-                archive = closing.enter_context(safe_open(path, framework="np", backend="pread"))
+                archive = self._closing.enter_context(safe_open(path, framework="np", backend="pread"))
             except SafetensorError as error:
                 hints = [str(error)[:200], "a clone made without git-lfs holds only pointers to its weights"]
                 raise InputError(f"{path} is damaged, or is no .safetensors file", hints=hints) from None
             for stored in archive.keys():  # noqa: SIM118
-                name = re.sub(r"LayerNorm\.\w+$", lambda end: _OLD_NAMES.get(end[0], end[0]), stored)
+                name = (
+                    self._prefix
+                    + under
+                    + re.sub(r"LayerNorm\.\w+$", lambda end: _OLD_NAMES.get(end[0], end[0]), stored)
+                )
                 if name in self._places:
                     raise InputError(f"the checkpoint has the tensor {name} twice")
                 self._places[name] = archive, stored
@@ -50,15 +61,14 @@ class Tensors:
             raise InputError(f"the checkpoint holds several models: it has {found[0]} and {found[1]}")
         self._prefix = found[0].removesuffix(landmark)
 
-    def tie(self, embedding: str, head: str) -> None:
-        """Where a head shares the embedding, a checkpoint may keep it under the head's name alone.
+    def find(self, layer: str, kind: str = "weight") -> list[str]:
+        """The full names that the checkpoint has, for the spellings of a `Stored` name.
 
-        The head lies beside the trunk (lm_head beside transformer), or in it.
+        A head lies beside the trunk (lm_head beside transformer), or in it.
         """
-        beside = re.sub(r"[^.]+\.$", "", self._prefix)
-        for name in beside + head, self._prefix + head:
-            if embedding not in self and name in self._places:
-                self._places[self._prefix + embedding] = self._places.pop(name)
+        prefixes = dict.fromkeys([self._prefix, re.sub(r"[^.]+\.$", "", self._prefix)])
+        names = [f"{prefix}{spelling}.{kind}" for spelling in layer.split("|") for prefix in prefixes]
+        return [name for name in names if name in self._places]
 
     def __contains__(self, name: str) -> bool:
         return self._prefix + name in self._places
@@ -66,11 +76,25 @@ class Tensors:
     def _missing(self, name: str) -> InputError:
         return InputError(f"the checkpoint has no tensor {name}", hints=["it doesn't match its config.json"])
 
-    def take(self, name: str, *shape: int) -> Floats:
-        """Half precision comes as float32, which holds it exactly."""
-        name = self._prefix + name
-        if name not in self._places:
-            raise self._missing(name)
+    def param(self, stored: Stored, kind: str, shape: tuple[int, ...]) -> Floats:
+        """A layer's weight or bias, in the shape that its param has."""
+        if "{}" in stored.name:
+            layers = (attrs.evolve(stored, name=stored.name.replace("{}", str(layer))) for layer in range(shape[0]))
+            return np.stack([self.param(layer, kind, shape[1:]) for layer in layers])
+        names = self.find(stored.name, kind)
+        if not names:
+            raise self._missing(f"{self._prefix}{stored.name.partition('|')[0]}.{kind}")
+        self._read.update(names)
+        # A checkpoint has one axis for the rows of all heads.
+        columns = shape[-1:] if kind == "weight" and len(shape) > 1 else ()
+        flat = (math.prod(shape) // math.prod(columns) * (1 if stored.third is None else 3), *columns)
+        tensor = self.take(names[0], flat[::-1]).T if stored.is_transposed else self.take(names[0], flat)
+        if stored.third is not None:
+            tensor = tensor.reshape(shape[0] if stored.is_interleaved else 1, 3, -1)[:, stored.third]
+        return tensor.reshape(shape)
+
+    def take(self, name: str, shape: tuple[int, ...]) -> Floats:
+        """By its full name. Half precision comes as float32, which holds it exactly."""
         archive, stored = self._places[name]
         header = archive.get_slice(stored)
         if header.get_dtype() not in _PRECISIONS:
@@ -84,10 +108,6 @@ class Tensors:
             raise InputError(f"the tensor {name} has entries that aren't finite")
         self._read.add(name)
         return tensor
-
-    def layers(self, pattern: str, count: int, *shape: int) -> Floats:
-        """The tensors whose names have 0, 1, … for the pattern's `{}`, along a new first axis."""
-        return np.stack([self.take(pattern.format(layer), *shape) for layer in range(count)])
 
     def left_out(self, trunk: str, unused: str) -> list[str]:
         """The parts, such as heads, that weren't read.

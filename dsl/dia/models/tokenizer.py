@@ -11,10 +11,19 @@ from typing import Any
 from dia.models.checkpoint import Checkpoint
 from dia.models.config import Config, read_json
 from dia.models.tokenizer_classes import AS_SAVED, CLASSES, TokenizerClass, special, tokenizers
-from dia.models.tokenizer_settings import settings_of, tokens_to_add
+from dia.models.tokenizer_settings import settings_of, special_texts, tokens_to_add
 from dia_runtime.errors import DiaError, InputError
 
 TOKENIZER = "tokenizer.json"
+
+# The class of a family that has none of its own name; and the families whose class overrules the checkpoint's.
+_USUAL = {
+    "llama": "TokenizersBackend",
+    "mistral": "TokenizersBackend",
+    "qwen3": "Qwen2Tokenizer",
+    "gpt_neox": "GPTNeoXTokenizer",
+}
+_OVERRULING = "mistral", "qwen2"
 
 
 @contextmanager
@@ -38,7 +47,7 @@ def read_tokenizer(path: Path) -> Any:
     return tokenizer
 
 
-def tokenizer_text(checkpoint: Checkpoint, config: Config) -> str | None:
+def tokenizer_text(checkpoint: Checkpoint, config: Config, lowers_case: bool = False) -> str | None:
     """The checkpoint's tokenizer with its settings applied, as JSON; or None if it has none that dia can read."""
     with _reading(checkpoint.folder):
         path = checkpoint.find(TOKENIZER)
@@ -55,18 +64,28 @@ def tokenizer_text(checkpoint: Checkpoint, config: Config) -> str | None:
             vocabulary = _vocabulary(saved) if path else model.read_file(*map(str, lists))
             post_processor = tokenizer and tokenizer.post_processor
             tokenizer = kind.build(vocabulary, settings, saved)
-            if post_processor is not None:
+            if post_processor is not None and kind.keeps_template:
                 tokenizer.post_processor = post_processor
         tokenizer.add_tokens(tokens_to_add(settings, tokenizer))
+        if kind.lists_specials_again:
+            tokenizer.add_tokens([tokenizers().AddedToken(text, special=True) for text in special_texts(settings)])
         _mark_ends(tokenizer, kind, settings)
+        if lowers_case:
+            steps = tokenizers().normalizers
+            tokenizer.normalizer = steps.Sequence(list(filter(None, [steps.Lowercase(), tokenizer.normalizer])))
         return _with_special_tokens_split(tokenizer, settings)
 
 
 def _class_of(declared: object, config: Config, tokenizer: Any) -> TokenizerClass:
     """`tokenizer` is the one in tokenizer.json, if there is that file."""
     declared = declared or config.entries.get("tokenizer_class")
-    name = str(declared or f"{config.entries['model_type']}Tokenizer").removesuffix("Fast").lower()
+    family = config.entries["model_type"]
+    if family in _OVERRULING:
+        declared = None
+    name = str(declared or _USUAL.get(family, f"{family}Tokenizer")).removesuffix("Fast").lower()
     kind = next((kind for kind in CLASSES if name in map(str.lower, kind.names)), None)
+    if name == "llamatokenizer" and tokenizer is not None and '"ByteLevel"' in tokenizer.to_str():
+        return AS_SAVED  # a common mistake in checkpoints, which transformers forgives
     if tokenizer is None:
         return kind or AS_SAVED
     found = type(tokenizer.model).__name__

@@ -11,6 +11,10 @@ import attrs
 from dia.models.config import Config
 from dia_runtime.machine import library
 
+_QWEN_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
 
 def tokenizers() -> Any:
     return library("tokenizers", "models", "reading a tokenizer")
@@ -24,6 +28,8 @@ class TokenizerClass:
     defaults: Mapping[str, object] = attrs.field(factory=dict)  # of the settings
     ends: tuple[str | None, str | None] = None, None  # the special tokens that it puts before and after any text
     build: Callable[[Any, Config, Mapping[str, Any]], Any] | None = None  # from vocabulary, settings and tokenizer.json
+    keeps_template: bool = True  # whether the file says which special tokens go around a text
+    lists_specials_again: bool = False  # which resets their traits, such as lstrip
 
 
 def _word_piece(vocabulary: Any, settings: Config, saved: Mapping[str, Any]) -> Any:
@@ -44,6 +50,36 @@ def _byte_pairs(vocabulary: Any, settings: Config, saved: Mapping[str, Any]) -> 
     tokenizer = parts.Tokenizer(parts.models.BPE(*vocabulary))
     tokenizer.pre_tokenizer = parts.pre_tokenizers.ByteLevel(add_prefix_space=settings.flag("add_prefix_space", False))
     tokenizer.decoder = parts.decoders.ByteLevel()
+    return tokenizer
+
+
+def _neox(vocabulary: Any, settings: Config, saved: Mapping[str, Any]) -> Any:
+    tokenizer = _byte_pairs(vocabulary, settings, saved)
+    tokenizer.normalizer = tokenizers().normalizers.NFC()
+    return tokenizer
+
+
+def _qwen(vocabulary: Any, settings: Config, saved: Mapping[str, Any]) -> Any:
+    parts = tokenizers()
+    tokenizer, steps = _neox(vocabulary, Config({}), saved), parts.pre_tokenizers
+    to_bytes = steps.ByteLevel(add_prefix_space=bool(settings.entries.get("add_prefix_space")), use_regex=False)
+    tokenizer.pre_tokenizer = steps.Sequence([steps.Split(parts.Regex(_QWEN_WORDS), "isolated"), to_bytes])
+    return tokenizer
+
+
+def _llama(vocabulary: Any, settings: Config, saved: Mapping[str, Any]) -> Any:
+    parts, has_prefix_space = tokenizers(), settings.entries.get("add_prefix_space") is not False
+    scheme = "never" if not has_prefix_space else "always" if settings.entries.get("legacy") else "first"
+    tokenizer = parts.Tokenizer(parts.models.BPE(*vocabulary, fuse_unk=True, byte_fallback=True))
+    tokenizer.pre_tokenizer = parts.pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+    steps = parts.decoders
+    to_text = [
+        steps.Replace("▁", " "),
+        steps.ByteFallback(),
+        steps.Fuse(),
+        steps.Strip(" ", left=int(has_prefix_space)),
+    ]
+    tokenizer.decoder = steps.Sequence(to_text)
     return tokenizer
 
 
@@ -106,6 +142,23 @@ CLASSES = (
         _tokens(bos="<|endoftext|>", eos="<|endoftext|>", unk="<|endoftext|>"),
         build=_byte_pairs,
     ),
+    TokenizerClass(
+        ("GPTNeoXTokenizer",),
+        "BPE",
+        ("vocab.json", "merges.txt"),
+        _tokens(bos="<|endoftext|>", eos="<|endoftext|>", unk="<|endoftext|>", pad="<|padding|>"),
+        build=_neox,
+        keeps_template=False,
+    ),
+    TokenizerClass(
+        ("Qwen2Tokenizer",),
+        "BPE",
+        ("vocab.json", "merges.txt"),
+        _tokens(eos="<|endoftext|>", unk="<|endoftext|>", pad="<|endoftext|>"),
+        build=_qwen,
+        lists_specials_again=True,
+    ),
+    TokenizerClass(("LlamaTokenizer",), "BPE", defaults=_tokens(bos="<s>", eos="</s>", unk="<unk>"), build=_llama),
     TokenizerClass(
         ("RobertaTokenizer",),
         "BPE",

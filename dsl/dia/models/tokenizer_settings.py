@@ -101,6 +101,12 @@ def tokens_to_add(settings: Config, tokenizer: Any) -> list[Any]:
     return tokens
 
 
+def special_texts(settings: Config) -> list[str]:
+    entries = settings.entries
+    roles = ({role: entries.get(role) for role in _ROLES} | entries[_OWN]).values()
+    return [text_of(token) for token in [*roles, *(entries[_EXTRA] or [])] if token and isinstance(token, str | dict)]
+
+
 def _added_token(token: str | dict[str, Any]) -> Any:
     if isinstance(token, str):
         return token

@@ -56,7 +56,7 @@ def refusal(here, model):
 @pytest.mark.parametrize(
     ("name", "key", "value"),
     [
-        ("gpt2", "model_type", "llama"),
+        ("gpt2", "model_type", "mamba"),
         ("gpt2", "model_type", None),
         ("gpt2", "activation_function", "prelu"),
         ("gpt2", "activation_function", "z\nmap main = id"),
