@@ -70,6 +70,8 @@ def test_the_wheel_holds_three_packages_and_their_data(wheel):
     }
     for name in ["dia/prelude.dia", "dia/py.typed", "dia_runtime/py.typed", "dia_grammar/dia.lark"]:
         assert (wheel / name).is_file()
+    templates = [{path.name for path in top.glob("dia/models/families/*.dia.jinja")} for top in (wheel, ROOT / "dsl")]
+    assert "llama.dia.jinja" in templates[0] and templates[0] == templates[1]
     entry_points = next(wheel.glob("*.dist-info/entry_points.txt")).read_text()
     assert "dia = dia.cli:main" in entry_points
     assert "dia = dia.syntax.highlighting:DiaLexer" in entry_points

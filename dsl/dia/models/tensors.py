@@ -114,12 +114,18 @@ class Tensors:
 
         In the `trunk`, only what the architecture keeps but never reads, the `unused`, may be left. Both are patterns.
         """
-        parts = set()
+        parts, used = set(), {start for name in self._read for start in _starts(name.removeprefix(self._prefix))}
         for name in sorted(self._places.keys() - self._read):
             inner = name.removeprefix(self._prefix)
             if not name.startswith(self._prefix) or not re.match(trunk, inner):
-                parts.add(inner.partition(".")[0])
+                parts.add(next((start for start in _starts(inner) if start not in used), inner))
             elif not re.fullmatch(unused, inner):
                 hints = ["the architecture that config.json describes has no place for it"]
                 raise InputError(f"can't reproduce a model with the tensor {name}", hints=hints)
         return sorted(parts)
+
+
+def _starts(name: str) -> list[str]:
+    """a, a.b and a.b.c for a.b.c, but no more than are worth showing."""
+    words = name.split(".", 3)
+    return [".".join(words[: count + 1]) for count in range(len(words))]

@@ -19,6 +19,7 @@ from dia.models.family import Family, Fields, Head, Stored, Table
 from dia.models.sentences import Sentence
 from dia.models.tensors import Tensors
 from dia.syntax import tree
+from dia.syntax.formatting import formatted
 from dia.syntax.parser import source_of
 from dia_runtime.errors import InputError
 from dia_runtime.ir.node import Node
@@ -75,7 +76,7 @@ def translated(
         head = _classifier(config, family, tensors) or _language(checkpoint, family, trunk.fields, tensors, embedding)
 
     parts = [trunk, head] if head else [trunk]
-    source = "\n".join(_filled(part.template, trunk.fields | part.fields) for part in parts)
+    source = formatted("\n".join(_filled(part.template, trunk.fields | part.fields) for part in parts))
     places = {
         name: (Stored(stored) if isinstance(stored, str) else stored, kind)
         for part in parts
@@ -95,7 +96,7 @@ def _filled(template: str, fields: Fields) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dia.models", "families"),
         undefined=jinja2.StrictUndefined,
-        line_statement_prefix="%",
+        trim_blocks=True,
         keep_trailing_newline=True,
     )
     environment.filters |= {"array": _array, "quoted": repr}  # no line break survives `repr`

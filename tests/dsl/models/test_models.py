@@ -8,13 +8,13 @@ import pytest
 import torch
 import transformers
 from checkpoints import WORDS, assert_close, assert_same_layers, change_json, redrawn, saved, their_layers
-from dia.models.families.t5 import buckets_of_distances
 from safetensors.numpy import load_file, save_file
 from transformers.activations import ACT2FN
 from transformers.models.t5.modeling_t5 import T5Attention
 
 import dia
 from dia.models.activations import ACTIVATIONS
+from dia.models.families.t5 import buckets_of_distances
 
 NUMBERS = np.random.default_rng(0).integers(len(WORDS), size=37).tolist()
 SOURCE = np.random.default_rng(1).integers(len(WORDS), size=29).tolist()
