@@ -159,7 +159,7 @@ class Reader:
             assert same_output(shown, printed) if shown.strip() else succeeded, f"{typed}\nprinted:\n{printed}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_a_page_works_as_written(page, tmp_path, monkeypatch):
     if (ROOT / "examples").exists():
         shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -173,11 +173,28 @@ def test_a_page_works_as_written(page, tmp_path, monkeypatch):
             raise
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_links_lead_to_files(page):
+def links(page):
+    """(file, heading), for each link within the project."""
     prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text(encoding="utf-8")))
-    targets = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)[^)]*\)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    found = re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)]*)\)", prose)
+    return [((page.parent / target).resolve() if target else page, heading) for target, heading in found]
+
+
+def headings(page):
+    """As GitHub names them in links."""
+    titles = re.findall(r"(?m)^#+ (.*)", FENCE.sub("", page.read_text(encoding="utf-8")))
+    return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_links_lead_to_files_and_headings():
+    found = [(page, *link) for page in [*PAGES, ROOT / "CHANGELOG.md"] for link in links(page)]
+    assert [(page.name, target.name) for page, target, _ in found if not target.exists()] == []
+    assert [(page.name, heading) for page, target, heading in found if heading and heading not in headings(target)] == []
+
+
+def test_the_first_page_leads_to_every_other():
+    first = ROOT / "docs/README.md"
+    assert set(ROOT.glob("docs/*.md")) - {target for target, _ in links(first)} == {first}
 
 
 @pytest.mark.parametrize(

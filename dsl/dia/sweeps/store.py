@@ -1,4 +1,4 @@
-"""A sweep's files: the result, and beside it the sums so far. docs/sweeps.md describes both."""
+"""A sweep's files: the result, and beside it the sums so far. docs/stored-sweeps.md describes both."""
 
 from __future__ import annotations
 
