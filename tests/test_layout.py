@@ -53,6 +53,7 @@ LAYERS = {
         "sweeps",
         "interactive",
         "notebook",
+        "editor",
         "",
         "cli",
     ],

@@ -74,7 +74,7 @@ def entry_in(elaborator: Elaborator, name: str, statement: tree.Statement | None
     if statement is None:
         return Entry(name, "data", type, is_map)
     keyword = statement.keyword if isinstance(statement, tree.Definition) else statement.__class__.__name__.lower()
-    return Entry(name, keyword, type, is_map, _comment_above(statement.span), statement.span)
+    return Entry(name, keyword, type, is_map, comment_above(statement.span), statement.span)
 
 
 def _type(elaborator: Elaborator, value: Value) -> str:
@@ -86,7 +86,7 @@ def _type(elaborator: Elaborator, value: Value) -> str:
         case Builtin():
             return heading(value)
         case Closure():
-            lists = [", ".join(map(_parameter, parameters)) for parameters in value.lists]
+            lists = [", ".join(map(parameter_text, parameters)) for parameters in value.lists]
             result = f" : {value.type.span.excerpt()}" if value.type else ""
             return value.name + "".join(f"({text})" for text in lists) + result if value.name else f"{lists[0]} => …"
         case Node() if not is_claim(value):
@@ -94,12 +94,12 @@ def _type(elaborator: Elaborator, value: Value) -> str:
     return "truth value"
 
 
-def _parameter(parameter: tree.Parameter) -> str:
+def parameter_text(parameter: tree.Parameter) -> str:
     type = f": {parameter.type.span.excerpt()}" if parameter.type else ""
     return parameter.name.name + type + (f" = {parameter.default.span.excerpt()}" if parameter.default else "")
 
 
-def _comment_above(span: Span) -> str:
+def comment_above(span: Span) -> str:
     text, lines = span.source.text, list[str]()
     end = text.rfind("\n", 0, span.start)
     while end > 0 and (line := text[text.rfind("\n", 0, end) + 1 : end].strip()).startswith("#"):

@@ -210,14 +210,14 @@ class Elaborator(Expressions):
         """The values of the names. One that nothing defines is an error, unless it may be a generic size."""
         resolved = {}
         for name, (use, generic) in used.items():
-            value = scope.get(name) or self._from_library(name)
+            value = scope.get(name) or self.from_library(name)
             if value is not None:
                 resolved[name] = value
             elif not generic:
                 raise self._unknown(use, scope, place)
         return resolved
 
-    def _from_library(self, name: str) -> Value | None:
+    def from_library(self, name: str) -> Value | None:
         if name not in self._library and name in prelude():
             definition = prelude()[name]
             site, self.site = self.site, None

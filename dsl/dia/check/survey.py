@@ -27,7 +27,8 @@ class ForgivingLoader(Loader):
         return recovered(source)
 
     def failed(self, statement: tree.Import, error: DiaError) -> tree.Statement:
-        return tree.Broken(statement.span, error, (), True)
+        labels = dict.fromkeys([Label(statement.span), *error._labels])
+        return tree.Broken(statement.span, type(error)(error.message, [*labels], error._hints), (), True)
 
 
 @attrs.define
@@ -116,7 +117,7 @@ class Survey(Elaborator):
     def _resolved(self, used: Uses, scope: Scope, place: Place | None = None) -> dict[str, Value]:
         resolved: dict[str, Value] = {}
         for name, use in used.items():
-            is_missing = name not in scope and self._from_library(name) is None
+            is_missing = name not in scope and self.from_library(name) is None
             if is_missing and (_ANY_NAME in scope or not use[1]):
                 resolved[name] = UNKNOWN
                 if _ANY_NAME not in scope and use[0] not in self._undefined and len(self.errors) < MAX_ERRORS:

@@ -18,6 +18,7 @@ COMMANDS = {
     "repl": "dia.cli.repl",
     "sweep": "dia.cli.sweep",
     "import": "dia.cli.pretrained",
+    "lsp": "dia.cli.lsp",
 }
 
 
