@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dia.api.model import Model as Model
     from dia.api.model import load as load
     from dia.api.model import loads as loads
+    from dia.api.records import Record as Record
     from dia.api.stream import Stream as Stream
     from dia.laws.verdict import Counterexample as Counterexample
     from dia.laws.verdict import Verdict as Verdict
@@ -51,6 +52,7 @@ _HOMES = {
     "ParseError": "dia_runtime.errors",
     "Pretrained": "dia.models.pretrained",
     "Probe": "dia.analysis.continuity",
+    "Record": "dia.api.records",
     "RunError": "dia_runtime.errors",
     "Stability": "dia.analysis.stability",
     "State": "dia_runtime.state",

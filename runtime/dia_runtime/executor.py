@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from dia_runtime.ir.array_forms import Array, Namespace
@@ -15,8 +15,9 @@ from dia_runtime.values import Scope
 Inputs: TypeAlias = Mapping[str, Any]
 """By name: a param's array, or a memory's `Carrier` and table; each with its batch axis."""
 
+Listener: TypeAlias = Callable[[Node, Scope], Array]
+"""It gives each `tap` its value. A stream or a watched run has one among its inputs, as `LISTENER`."""
 LISTENER = " listener"
-"""Among the inputs of a stream or a watched run: the function that gives a `tap` its value, from it and the scope."""
 
 
 class Stretch(NamedTuple):

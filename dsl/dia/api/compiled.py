@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from enum import Enum, auto
 from typing import TypeAlias
 
 import attrs
+import numpy as np
 
 from dia.api.arguments import out_of_memory
 from dia.api.expression import Expression
 from dia.check import elaborate
 from dia.check.elaborate import Elaborated
+from dia.check.matching import check_positions
 from dia.check.names import suggestion
 from dia.check.recipes import Term
 from dia.passes.lower.streaming import streamed
+from dia.passes.lower.watching import with_shares_deferred
 from dia.passes.sequence import lowered
 from dia.passes.simplify import each_stage, is_worth_retracing
 from dia.passes.simplify.repetition import counts_in
 from dia_runtime.errors import InputError, RunError
+from dia_runtime.executor import Listener
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.noise import fresh_seed
 from dia_runtime.run.program import Program
 from dia_runtime.run.single import lift
-from dia_runtime.state import Measure, State, all_matched
+from dia_runtime.state import Floats, Measure, State, all_matched
 
 _KEPT_PROGRAMS = 64
 Part: TypeAlias = tuple[int, int] | None
@@ -36,6 +41,10 @@ class Form(Enum):
     WHOLE = auto()
     STEPWISE = auto()
     STREAMED = auto()
+    WATCHED = auto()
+
+
+_LAST_PASSES = {Form.STREAMED: streamed, Form.WATCHED: with_shares_deferred}
 
 
 @attrs.frozen(eq=False)
@@ -51,28 +60,50 @@ class Compiled:
         if state.query is not None and state.query_positions is None and self.elaborated.signature.position:
             hints = ["give positions=… or --query-positions; the context's are 0, 1, 2, … unless it was given others"]
             raise InputError("this map reads the query's position, and the query has none", hints=hints)
-        return {name: state.memory[name] for name in self.memories}
+        memories = {name: state.memory[name] for name in self.memories}
+        if self.elaborated.uses:
+            asked = () if state.query_positions is None else state.query_positions.reshape(-1)
+            self.check_positions(np.append(state.context.positions, asked), memories, is_whole=True)
+        return memories
+
+    def check_positions(self, positions: Floats, memories: Mapping[str, Measure], is_whole: bool) -> None:
+        """For the replacements. Unless the context `is_whole`, it may yet come to have the positions of an `at`."""
+        check_positions(self.elaborated.uses, positions, {**self.elaborated.values, **memories}, is_whole)
 
 
 class Compilable(Expression):
     """A map's term, with the programs made from it so far."""
 
-    def __init__(self, term: Term, name: str, settings: Settings | None, form: Form = Form.WHOLE) -> None:
+    def __init__(
+        self,
+        term: Term,
+        name: str,
+        settings: Settings | None,
+        form: Form = Form.WHOLE,
+        watched: frozenset[str] = frozenset(),
+    ) -> None:
         super().__init__(term, name, settings)
         self._programs: dict[object, Compiled] = {}
-        self._form = form
+        self._form, self._watched = form, watched
 
     @functools.cached_property
     def _stepwise(self) -> Compilable:
         return Compilable(self._term, self._name, self._settings, Form.STEPWISE)
 
-    def _lift(self, state: State, part: Part, width: int | None = None, seed: int | None = None) -> State:
+    def _lift(
+        self,
+        state: State,
+        part: Part,
+        width: int | None = None,
+        seed: int | None = None,
+        listener: Listener | None = None,
+    ) -> State:
         try:
             compiled = compiled_for(self, state, part, width)
             if seed is None and compiled.program.is_noisy:
                 seed = fresh_seed()  # a second try must meet the same draws
             try:
-                return lift(compiled.program, state, compiled.memories_in(state), seed)
+                return lift(compiled.program, state, compiled.memories_in(state), seed, listener)
             except RunError:
                 if not is_worth_retracing(compiled.program.pipeline, compiled.elaborated):
                     raise
@@ -88,7 +119,7 @@ def compiled_for(map: Compilable, state: State, part: Part = None, width: int | 
     key = (found, part, state.context._names, *widths.items())
     compiled = map._programs.get(key)
     if compiled is None:
-        elaborated = elaborate.concrete(map._term, width or found, widths)
+        elaborated = elaborate.concrete(map._term, width or found, widths, map._watched)
         stages = elaborated.stages[slice(*part)] if part else elaborated.stages
         if stages[0].incoming.shape != (found,):
             raise InputError(
@@ -98,8 +129,8 @@ def compiled_for(map: Compilable, state: State, part: Part = None, width: int | 
         _check_spelling(elaborated, declared, state)
         elaborate.check_memories(elaborated.inputs, [*elaborated.values, *widths], [stage.result for stage in stages])
         lowering = lowered(stages, map._settings.simplify, counts_in(elaborated), map._form is not Form.WHOLE)
-        if map._form is Form.STREAMED:
-            lowering = attrs.evolve(lowering, stages=tuple(each_stage(streamed, lowering.stages)))
+        if map._form in _LAST_PASSES:
+            lowering = attrs.evolve(lowering, stages=tuple(each_stage(_LAST_PASSES[map._form], lowering.stages)))
         measures = elaborate.measures_read(elaborated.inputs, elaborated.values, [stage.result for stage in stages])
         elaborated = attrs.evolve(elaborated, values={**elaborated.values, **all_matched(measures, state.context)})
         program = Program(lowering, elaborated.values, map._settings)

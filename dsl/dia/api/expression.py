@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from dia.api.records import Record
 from dia.check.recipes import Given, Term
 from dia.syntax.builder import plain
 from dia.syntax.words import RESERVED
@@ -49,7 +50,7 @@ class Unshared:
 
 def given(value: object, what: str) -> Given | Term:
     """A value from Python, copied if it could change."""
-    if isinstance(value, Expression):
+    if isinstance(value, Expression | Record):
         return value._term
     if isinstance(value, Measure):
         return value

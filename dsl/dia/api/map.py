@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, overload
 
 import attrs
 
 from dia.api.arguments import expect, expect_count
 from dia.api.compiled import Compilable, Form, Part, compiled_for
+from dia.api.contexts import expecting_points, is_list, lifted, states_of
 from dia.api.operators import Operators
 from dia.api.stream import Stream, streamable_width
+from dia.api.watching import Records, patterns_of, records_of
 from dia.check import elaborate
 from dia.check.elaborate import Elaborated
 from dia.check.recipes import Term
@@ -65,9 +67,35 @@ class Map(Compilable, Operators["Map"]):
             raise InputError("a map needs a query", hints=["f.push(context) moves the context alone"])
         return moved.copy()
 
-    def push(self, context: object, memory: object = None) -> Measure:
-        """The pushforward of the context."""
-        return self._lift(State(context, None, None, memory), None).context
+    @overload
+    def push(self, context: Sequence[Measure], memory: object = None) -> list[Measure]: ...  # type: ignore[overload-overlap]
+    @overload
+    def push(self, context: object, memory: object = None) -> Measure: ...
+    def push(self, context: object, memory: object = None) -> Measure | list[Measure]:
+        """The pushforward of the context. A list of `Measure`s runs as a batch, and gives a list."""
+        if is_list(context):
+            return [state.context for state in lifted(self, states_of(context, memory))]
+        with expecting_points(self._term, context):
+            return self._lift(State(context, None, None, memory), None).context
+
+    @overload
+    def watch(self, context: Sequence[Measure], *patterns: str, memory: object = None) -> list[Records]: ...  # type: ignore[overload-overlap]
+    @overload
+    def watch(self, context: object, *patterns: str, memory: object = None) -> Records: ...
+    def watch(self, context: object, *patterns: str, memory: object = None) -> Records | list[Records]:
+        """For each pattern, such as `head(5, h)`, a record of each application that matches it, in running order."""
+        parsed = patterns_of(patterns)
+        tapped = self._tapped(frozenset(pattern.name for pattern in parsed.values()))
+        if is_list(context):
+            return records_of(tapped, states_of(context, memory), parsed, is_list=True)
+        with expecting_points(self._term, context):
+            return records_of(tapped, [State(context, None, None, memory)], parsed, is_list=False)[0]
+
+    @functools.cached_property
+    def _tapped(self) -> Callable[[frozenset[str]], Compilable]:
+        return functools.lru_cache(16)(
+            functools.partial(Compilable, self._term, self._name, self._settings, Form.WATCHED)
+        )
 
     def lift(self, state: State) -> State:
         """The state with its context and its queries moved."""
@@ -102,8 +130,9 @@ class Map(Compilable, Operators["Map"]):
         moments = None if times is None else real_array(times, "the times").astype(float)
         if moments is not None and moments.ndim != 1:
             raise InputError(f"the times must be a list of numbers, not an array of shape {moments.shape}")
-        state = _as_state(state_or_context)
-        compiled = compiled_for(self._stepwise, state)
+        with expecting_points(self._term, state_or_context):
+            state = _as_state(state_or_context)
+            compiled = compiled_for(self._stepwise, state)
         return frames(compiled.program, state, compiled.memories_in(state), int(every), moments)
 
     @functools.cached_property
@@ -115,7 +144,8 @@ class Map(Compilable, Operators["Map"]):
         """For a causal map: a stream that has taken the context's tokens, and moves each further one in O(n)."""
         stream = Stream(*self._streamed, memory)
         if context is not None:
-            stream.append(as_measure(context))
+            with expecting_points(self._term, context):
+                stream.append(as_measure(context))
         return stream
 
     def using(
@@ -129,8 +159,8 @@ class Map(Compilable, Operators["Map"]):
         device: Literal["cpu", "cuda"] | None = None,
     ) -> Map:
         """The same map with other settings. One that is left out stays as it is."""
-        changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol, "max_step": max_step}
-        changes |= {"noise_seed": noise_seed, "device": device}
+        changes: dict[str, object] = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol}
+        changes |= {"max_step": max_step, "noise_seed": noise_seed, "device": device}
         settings = changed(self._settings, {name: value for name, value in changes.items() if value is not None})
         return Map(self._term, self._name, settings, self._type)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import attrs
 import numpy as np
@@ -15,6 +16,8 @@ from dia.api.arguments import expect, within_memory
 from dia.api.evaluation import evaluated, term_of
 from dia.api.expression import Expression, Unshared, given, normalised
 from dia.api.map import Map
+from dia.api.records import Record
+from dia.api.replacements import check_bound, record_for, replaced
 from dia.check import elaborate
 from dia.check.builtins import BUILTINS
 from dia.check.definitions import Definition, definitions, reached, rivals
@@ -89,9 +92,23 @@ class Model:
         with within_memory():
             return verdicts(self._module)
 
-    def bind(self, /, **values: object) -> Model:
+    def bind(self, /, **values: object) -> Self:
         """A new model, with these dims, params and memories set."""
-        return Model(elaborate.checked(bound(self._module, values)))
+        module = elaborate.checked(bound(self._module, values))
+        check_bound(module, normalised(values))
+        return self._with(module)
+
+    def replace(self, pattern: str, expression: str, /, at: object = None, **values: object) -> Self:
+        """A new model, in which the matching calls are the expression; with `at`, only at those positions.
+
+        In the expression, the call means the original. The values become params.
+        """
+        return self._with(replaced(self._module, pattern, expression, at, values))
+
+    def _with(self, module: Module) -> Self:
+        other = copy.copy(self)
+        Model.__init__(other, module)
+        return other
 
     def __reduce__(self) -> tuple[object, ...]:
         return Model, (self._module,)
@@ -144,6 +161,7 @@ def bound(module: Module, values: Mapping[str, object]) -> Module:
         file, statement = declarations[name]
         if counts[name] > 1 and (others := rivals(module, name)):
             raise _ambiguous(name, statement, others[0])
+        value = record_for(file, name, value) if isinstance(value, Record) else value
         added[file, name] = for_declaration(name, value, statement)
     return attrs.evolve(module, values=added)
 

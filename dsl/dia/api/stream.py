@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from dia.api.arguments import within_memory
-from dia.api.compiled import Compilable, compiled_for
+from dia.api.compiled import Compilable, Compiled, compiled_for
 from dia.check import elaborate
 from dia.check.reads import Reading
 from dia_runtime.errors import InputError, Label
@@ -48,6 +48,7 @@ class Stream:
     def __init__(self, map: Compilable, width: Size, memory: object) -> None:
         self._map, self._width, self._seed = map, width, fresh_seed()
         self._memory: Mapping[str, Measure] = as_memories(memory)
+        self._compiled: Compiled | None = None
         self._run: StreamedRun | None = None
         self._first: Measure | None = None  # the tokens that settled the width, the precision and the columns' names
         self._last = -1.0
@@ -64,10 +65,11 @@ class Stream:
         tokens, masses = tokens_of(points, weights, positions)
         places = self._places(tokens, is_given=positions is not None)
         with within_memory():
-            run = self._run or self._started(tokens)
+            compiled, run = (self._compiled, self._run) if self._compiled and self._run else self._started(tokens)
+            compiled.check_positions(places, self._memory, is_whole=False)
             moved = run.append(self._conformed(tokens), masses, places)
         self._run, self._first, self._last = run, self._first or tokens, float(places.max())
-        self._width = tokens.points.shape[1]
+        self._compiled, self._width = compiled, tokens.points.shape[1]
         return moved[0] if is_one else moved
 
     def copy(self) -> Stream:
@@ -82,10 +84,11 @@ class Stream:
         )
         return self._width != 1 and tuple(shape) == (self._width,)
 
-    def _started(self, tokens: Measure) -> StreamedRun:
+    def _started(self, tokens: Measure) -> tuple[Compiled, StreamedRun]:
         state = State(tokens, None, None, self._memory)
         compiled = compiled_for(self._map, state)
-        return StreamedRun(compiled.program, tokens.points.dtype, compiled.memories_in(state), self._seed)
+        memories = {name: state.memory[name] for name in compiled.memories}
+        return compiled, StreamedRun(compiled.program, tokens.points.dtype, memories, self._seed)
 
     def _conformed(self, tokens: Measure) -> Floats:
         """The points in the order of coordinates and the precision of the first."""

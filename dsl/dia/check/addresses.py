@@ -26,13 +26,22 @@ class Site(NamedTuple):
 class Address:
     """The calls that lead to an application, outermost first, with the step of each loop or range on the way.
 
-    A step is a number where the range is unrolled, and otherwise the loop's variable.
+    A step is a number where the range is unrolled, and otherwise the loop's variable. `ranges` have each such
+    variable with its ends, and `conditions` are those of the branches on the way that no token decides.
     """
 
     path: tuple[Site | Node, ...] = ()
+    ranges: tuple[tuple[Node, Node, Node], ...] = attrs.field(default=(), eq=False)
+    conditions: tuple[Node, ...] = attrs.field(default=(), eq=False)
 
     def __truediv__(self, link: Site | Node) -> Address:
-        return Address((*self.path, link))
+        return Address((*self.path, link), self.ranges, self.conditions)
+
+    def in_loop(self, step: Node, start: Node, stop: Node) -> Address:
+        return Address((*self.path, step), (*self.ranges, (step, start, stop)), self.conditions)
+
+    def supposing(self, condition: Node) -> Address:
+        return self if condition.depth else Address(self.path, self.ranges, (*self.conditions, condition))
 
     def __str__(self) -> str:
         return " / ".join(map(_spelt, self.path)) or "the map itself"

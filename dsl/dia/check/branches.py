@@ -35,10 +35,24 @@ def branched(checker: Checker, expression: tree.If, scope: Scope) -> Value:
     at_run = not is_static(checker, condition)
 
     def branch(side: int) -> Operand:
-        with checker.along((*checker.trail, Branch(expression.span, side, at_run))):
-            return checker.operand((expression.then, expression.otherwise)[side], scope)
+        is_taken = build.apply(ops.NOT, condition) if side else condition
+        with checker.along((*checker.trail, Branch(expression.span, side, at_run))), checker.supposing(is_taken):
+            operand = checker.operand((expression.then, expression.otherwise)[side], scope)
+        is_needed = checker.watched and at_run and (isinstance(operand.value, MapValue) or takes_one(operand.value))
+        return Operand(_supposing(checker, operand, is_taken), operand.span) if is_needed else operand
 
     return _chosen(checker, condition, [lambda: branch(0), lambda: branch(1)], expression.span)
+
+
+def _supposing(checker: Checker, branch: Operand, is_taken: Node) -> MapValue:
+    """The map of a branch. Both branches are computed, but only the one that is taken leaves records."""
+    map = as_map(checker, branch, "a branch")
+
+    def value_at(measure: MeasureValue, point: Node, position: Node) -> Node:
+        with checker.supposing(is_taken):
+            return apply(checker, map, measure, point, position, branch.span)
+
+    return Formula(map.span, map.free, value_at)
 
 
 def may_be_skipped(checker: Checker) -> bool:

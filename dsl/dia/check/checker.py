@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import attrs
@@ -12,7 +12,7 @@ import attrs
 from dia.check.addresses import Address, Application, Site
 from dia.check.limits import MAX_STEPS
 from dia.check.reads import Reads, Signature
-from dia.check.recipes import Given
+from dia.check.recipes import Given, Replacement
 from dia.check.solver import Solver
 from dia.check.trail import Draw, Drawing, Trail
 from dia.check.values import Builtin, Closure, MapValue, MeasureValue, Operand, Scope, Value, Variables
@@ -30,6 +30,16 @@ class Input:
     name: str
     span: Span
     node: Node
+
+
+@attrs.frozen
+class Use:
+    """A call that a replacement takes over if it `matches`, with the carrier of the tokens that it is applied to."""
+
+    replacement: Replacement
+    matches: Node
+    address: Address
+    carrier: Node | None
 
 
 class Checker(ABC):
@@ -56,6 +66,9 @@ class Checker(ABC):
         # None unless addresses are asked for: with them, two uses of a map can't share their work.
         self.address: Address | None = None
         self.applications: dict[Address, Application] = {}
+        self.watched: frozenset[str] = frozenset()  # the names whose applications get a tap
+        self.ranks: dict[Hashable, int] = {}  # of the paths to those, in the order in which they were met
+        self.uses: list[Use] = []
         self.drawing = Drawing()
         self.is_noisy = False  # some noise has been met
         self.noises: dict[Hashable, int] = {}  # the number of each draw, by its address
@@ -142,6 +155,9 @@ class Checker(ABC):
             yield
         finally:
             self.address = outer
+
+    def supposing(self, condition: Node) -> AbstractContextManager[None]:
+        return self.addressed(self.address and self.address.supposing(condition))
 
     @contextmanager
     def drawing_as(self, drawing: Drawing) -> Iterator[None]:

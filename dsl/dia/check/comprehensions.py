@@ -67,7 +67,9 @@ def comprehended(checker: Checker, expression: tree.Comprehension, scope: Scope)
         what = "a layer of a stack" if name == "stack" else "the velocity of an ode"
         start, stop = [(as_count if name == "stack" else as_depth)(checker, end, _END) for end in ends]
         op = ops.LOOP if name == "stack" else ops.ODE
-        return iterated(checker, op, lambda step: as_map(checker, term(step), what), start, stop, free, expression.span)
+        return iterated(
+            checker, op, lambda step: as_map(checker, term(step), what), start, stop, free, expression.span, expression
+        )
     return _Range(checker, name, term, ends, free, expression.span).value()
 
 

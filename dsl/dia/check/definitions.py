@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 import attrs
 
 from dia.check.names import Uses, bare_sizes, sizes_in, used_by, uses
-from dia.check.recipes import Datum, Declaration, File, Module, imported_by, names_in
+from dia.check.recipes import Datum, Declaration, File, Module, Replacement, imported_by, names_in
 from dia.syntax import tree
 from dia.syntax.parser import parse_expression, source_of
 
@@ -81,6 +81,12 @@ def defined_in(
                 read.users.append(definition)
             own.add(name.name)
             yield definition
+    if isinstance(unit, Replacement):
+        replaced = scope[unit.pattern.name]
+        for read in _among(unit.reads, scope).values():
+            # Under a key that is no name, since the definition's own text may mean another by it.
+            replaced.reads[f"{read.name} {index}"] = read
+            read.users.append(replaced)
 
 
 def _among(names: Iterable[str], scope: Names) -> Names:

@@ -13,7 +13,7 @@ import attrs
 
 from dia.check import draws, maps
 from dia.check.addresses import Address, Application
-from dia.check.checker import Input
+from dia.check.checker import Input, Use
 from dia.check.kinds import as_map
 from dia.check.limits import MAX_FRAMES
 from dia.check.reads import Signature
@@ -22,7 +22,7 @@ from dia.check.signatures import check_one_space, printed
 from dia.check.solver import symbols
 from dia.check.statements import Elaborator, too_deep
 from dia.check.trail import Draw, Drawing
-from dia.check.values import Chain, Deferred, MapValue
+from dia.check.values import Chain, Deferred, Iterated, MapValue
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, DiaError, InputError, Label, Span
 from dia_runtime.ir import operations as ops
@@ -108,6 +108,7 @@ class Elaborated:
     size_keys: frozenset[str]
     divisible: bool
     applications: Mapping[Address, Application]  # empty unless they were asked for
+    uses: tuple[Use, ...]
 
 
 def map_of(elaborator: Elaborator, term: Term) -> MapValue:
@@ -133,10 +134,13 @@ def symbolic(term: Term, addressed: bool = False) -> Elaborated:
         return elaborated(elaborator, map, width, term.expression.span, addressed)
 
 
-def concrete(term: Term, width: int, memory_widths: Mapping[str, int]) -> Elaborated:
-    """The map on R^width, ready to run but for its memories."""
+def concrete(
+    term: Term, width: int, memory_widths: Mapping[str, int], watched: frozenset[str] = frozenset()
+) -> Elaborated:
+    """The map on R^width, ready to run but for its memories, with taps on the `watched` names."""
 
     def work(elaborator: Elaborator) -> tuple[Elaborator, Elaborated]:
+        elaborator.watched, elaborator.address = watched, Address() if watched else None
         map = map_of(elaborator, term)
         try:
             return elaborator, elaborated(elaborator, map, width, term.expression.span)
@@ -160,7 +164,7 @@ def on_input(elaborator: Elaborator, map: MapValue, width: int, error: CheckErro
 
 def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span, addressed: bool = False) -> Elaborated:
     signature = elaborator.signature(map, width)
-    addressed = addressed or signature.noise
+    addressed = addressed or signature.noise or elaborator.address is not None
     span = map.span if elaborator.is_visible(map.span) else span
     check_one_space(elaborator, signature, span, "run")
     stages: list[Stage] = []
@@ -184,7 +188,9 @@ def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span, a
         with elaborator.addressed(address), elaborator.drawing_as(Drawing(None, None)):
             table = maps.moved_table(elaborator, factor, rows, place)
         label = f"{part} in {place.excerpt()}" if part else place.excerpt()
-        stages.append(Stage(rows.read(), table, label, place, (len(stages), len(stages) + 1), pace))
+        stages.append(
+            Stage(rows.read(), table, label, place, (len(stages), len(stages) + 1), pace, _layer_label(factor, label))
+        )
         width = elaborator.solver.resolve(table.shape[0])
     return Elaborated(
         tuple(stages),
@@ -195,7 +201,23 @@ def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span, a
         frozenset(elaborator.size_keys),
         not elaborator.forked,
         elaborator.applications,
+        tuple(elaborator.uses),
     )
+
+
+def _layer_label(factor: MapValue, label: str) -> tuple[str, ...]:
+    """For a `stack`, the text of a layer, cut where its number stands."""
+    if not isinstance(factor, Iterated) or factor.op is not ops.LOOP or factor.written is None:
+        return ()
+    body, loop = factor.written.body, factor.written.loop
+    assert isinstance(loop, tree.OverRange)
+    nodes = list(tree.nodes(body))
+    keywords = {node.name for node in nodes if isinstance(node, tree.Argument)}
+    names = [x.span for x in nodes if isinstance(x, tree.Name) and x.name == loop.variable.name and x not in keywords]
+    if not names or body.span.excerpt() != body.span.text:
+        return "layer ", f" of {label}"
+    ends = [body.span.start, *[end for name in names for end in (name.start, name.end)], body.span.end]
+    return tuple(body.span.source.text[start:end] for start, end in zip(ends[::2], ends[1::2], strict=True))
 
 
 def _symbols_in(nodes: Iterable[Node]) -> set[Symbol]:

@@ -251,7 +251,9 @@ def entered(checker: Checker, closure: Closure, given: Sequence[Operand | None])
     rest = attrs.evolve(
         closure, lists=closure.lists[1:], scope=scope, free=free_in(scope.values()), pending=tuple(pending)
     )
-    return rest if rest.lists else _concluded(checker, rest)
+    if rest.lists:
+        return rest
+    return _concluded(checker, rest) if rest.amendment is None else rest.amendment(scope, _concluded(checker, rest))
 
 
 def _generics(checker: Checker, types: Iterable[tree.Type | None], defined: Collection[str]) -> dict[str, Polynomial]:

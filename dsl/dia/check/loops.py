@@ -13,6 +13,7 @@ from dia.check.reads import Reading
 from dia.check.statics import as_count, value_if_known
 from dia.check.trail import Barred, Drawing
 from dia.check.values import Iterated, MapValue, MeasureValue, Operand, Rows, Variables, fresh_step, tokens_in
+from dia.syntax import tree
 from dia_runtime.errors import Label, Span
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
@@ -35,6 +36,7 @@ def iterated(
     stop: Node,
     free: Variables,
     span: Span,
+    written: tree.Comprehension | None = None,
 ) -> MapValue:
     """A `loop` of layers or an `ode` of velocities. `free` covers all that a layer varies over, but its step."""
     place, free = checker.visible(span), free | start.free | stop.free
@@ -43,13 +45,14 @@ def iterated(
         step = fresh_step(free | measure.free | point.free | position.free | checker.around)
         row, barred = checker.drawing
         barred = Barred.VELOCITY if op is ops.ODE else barred
-        with checker.addressed(checker.below(step)):
+        address = checker.address and checker.address.in_loop(step, start, stop)
+        with checker.addressed(address):
             with checker.drawing_as(Drawing(None, barred)):  # a layer is made once, for all tokens
                 layer = layer_at(step)
             with checker.drawing_as(Drawing(row, barred)):
                 return _Iteration(checker, op, step, layer, start, stop, place).result(measure, point, position)
 
-    return Iterated(place, free, value_at, op, layer_at, start, stop)
+    return Iterated(place, free, value_at, op, layer_at, start, stop, written)
 
 
 @attrs.frozen

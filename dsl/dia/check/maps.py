@@ -26,6 +26,7 @@ from dia.check.values import (
     free_in,
     fresh_token,
     is_map,
+    tokens_in,
 )
 from dia_runtime.errors import CheckError, Label, Span
 from dia_runtime.ir import build
@@ -269,6 +270,14 @@ def placeholder(checker: Checker, width: Size, free: Variables) -> MeasureValue:
     if key not in checker.placeholders:
         checker.placeholders[key] = MeasureValue(Rows.of(build.incoming(width, key[0])))
     return checker.placeholders[key]
+
+
+def own_position(point: Node, position: Node | None) -> Node | None:
+    """That of the token at which something is applied. A function is given none, and neither is f in `f(x)`."""
+    if position is not None and not any(variable.op is ops.HOLE for variable in position.free):
+        return position
+    varied = tokens_in(point.free)
+    return build.position(varied[-1]) if varied else None
 
 
 def hole(name: str, free: Variables, shape: tuple[Size, ...] = ()) -> Node:

@@ -6,11 +6,13 @@ import functools
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
 from dia.check.limits import MAX_IMPORT_DEPTH
+from dia.check.names import used_by
+from dia.check.patterns import Pattern
 from dia.check.trail import Draw
 from dia.syntax import tree
 from dia.syntax.parser import parse_expression, parse_file, read_source, source_of
@@ -34,6 +36,34 @@ class File:
 
 def _reparsed(source: Source, imports: Mapping[str, File]) -> File:
     return File(source, parse_file(source), imports)
+
+
+@attrs.frozen(eq=False)
+class Replacement(File):
+    """What `model.replace` adds: a file that declares its values, and whose comments spell out the rest.
+
+    `own` are the names of all its values, and `records` has the positions of those that are records.
+    """
+
+    pattern: Pattern
+    expression: tree.Expression
+    at: tuple[float, ...] | None
+    own: frozenset[str]
+    records: Mapping[str, tuple[float, ...]]
+
+    @property
+    def reads(self) -> list[str]:
+        """The names in the pattern's arguments and in the expression, but for the definition's own."""
+        parts = [self.expression, *[argument.value for arguments in self.pattern.lists for argument in arguments]]
+        return [name for name in used_by(parts) if name != self.pattern.name]
+
+    @staticmethod
+    def of(source: Source, pattern: Source, expression: Source, *rest: Any) -> Replacement:
+        return Replacement(source, parse_file(source), {}, Pattern.of(pattern), parse_expression(expression), *rest)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        sources = self.source, self.pattern.span.source, self.expression.span.source
+        return Replacement.of, (*sources, self.at, self.own, self.records)
 
 
 def file_of(source: Source, path: Path | None = None) -> File:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TypeAlias
 
 import attrs
 
-from dia.check import draws
+from dia.check import draws, replacing
+from dia.check.addresses import Address
 from dia.check.builtins import BUILTINS
 from dia.check.checker import Input
 from dia.check.expressions import Expressions
@@ -17,11 +19,12 @@ from dia.check.kinds import as_array, as_map, as_measure, is_claim
 from dia.check.limits import MAX_STEPS, STEPS_PER_CHARACTER
 from dia.check.names import SPELLINGS, Uses, bare_sizes, sizes_in, suggestion, used_by, uses
 from dia.check.noise import FOR_THE_PRELUDE
-from dia.check.recipes import Datum, File, Given, Module, Term, names_in, prelude
+from dia.check.recipes import Datum, File, Given, Module, Replacement, Term, names_in, prelude
 from dia.check.statics import as_size, check_fits
 from dia.check.trail import Drawing, Owner
 from dia.check.uncalled import check_alone
 from dia.check.values import MeasureValue, Operand, Rows, Scope, Value
+from dia.check.watching import watched
 from dia.syntax import tree
 from dia_runtime.errors import CheckError, DiaError, InputError, Label, Source, Span
 from dia_runtime.ir import build
@@ -60,6 +63,8 @@ class Elaborator(Expressions):
         self.forgiving = False  # goes on past a statement that fails
         self.shares_inputs = False  # between modules that have the same array under the same name
         self._done: dict[object, dict[str, Value]] = {}
+        self._changes: dict[Module, replacing.Changes] = {}
+        self._keys: dict[DimKey, str] = {}  # all versions of a module share their inputs
         self._terms: dict[Term, Operand] = {}
         self._evaluated: dict[Term, None] = {}
         self._library: dict[str, Value] = dict(BUILTINS)
@@ -85,11 +90,23 @@ class Elaborator(Expressions):
 
     def module(self, module: Module) -> dict[str, Value]:
         if module not in self._done:
-            scope: dict[str, Value] = {}
-            for unit in module.units:
-                self.unit(module, unit, scope)
-            self._done[module] = scope
+            if any(isinstance(unit, Replacement) and (unit.at or unit.records) for unit in module.units):
+                self.address = self.address or Address()  # which tells a real use from one that is only tried
+            self._done[module] = replacing.scope_of(self, module, partial(self._version, module), self._resolved)
         return self._done[module]
+
+    def _version(self, module: Module, changes: replacing.Changes, is_last: bool) -> replacing.Scopes:
+        """The module with some of its replacements made. Only the last version is checked whole."""
+        for file, _ in module.statements():
+            self._done.pop((module, file), None)
+        self._changes[module], checked, claims = changes, self.checked, len(self.claims)
+        self.checked, scope, scopes = checked if is_last else set(), dict[str, Value](), replacing.Scopes()
+        for unit in module.units:
+            self.unit(module, unit, scope)
+            if isinstance(unit, Replacement):
+                scopes[unit] = dict(scope)
+        self.checked, self.claims = checked, self.claims if is_last else self.claims[:claims]
+        return {**scopes, None: scope}
 
     def unit(self, module: Module, unit: File | Datum, scope: dict[str, Value]) -> None:
         """Adds the unit's names to the scope."""
@@ -172,7 +189,10 @@ class Elaborator(Expressions):
             case tree.Memory():
                 self._define(place, statement.name, self._memory(place, statement))
             case tree.Definition():
-                self._define(place, statement.binding.name, self._definition(place, statement, checked))
+                name, meaning = statement.binding.name, self._definition(place, statement, checked)
+                for change in self._changes.get(place.module, {}).get((place.file, name.name), ()):
+                    meaning = change(meaning)
+                self._define(place, name, watched(self, name, meaning))
             case tree.Assert() if checked:
                 claim = self.operand(statement.claim, self._resolved(uses(statement.claim), place.scope, place))
                 if not is_claim(claim.value):
@@ -223,7 +243,7 @@ class Elaborator(Expressions):
             site, self.site = self.site, None
             scope = self._resolved(uses(definition.binding), FOR_THE_PRELUDE)
             value = defined(self, definition.binding, definition.keyword, scope)
-            self._library[name], self.site = value, site
+            self._library[name], self.site = watched(self, definition.binding.name, value), site
         return self._library.get(name)
 
     def _unknown(self, use: tree.Name, scope: Scope, place: Place | None) -> CheckError:
@@ -294,7 +314,7 @@ class Elaborator(Expressions):
         if given is not None:
             assert not isinstance(given, Measure)
             self._check_given(name, given.shape, shape, "{}")
-        key = self._key(name.name, given)
+        key = self._declared_key(place, name, given)
         args = () if given is not None or default is None else (default,)
         node = make(ops.PARAM, args, tuple(map(self.solver.resolve, shape)), key)
         self.inputs[key] = Input("param", name.name, name.span, node)
@@ -309,7 +329,7 @@ class Elaborator(Expressions):
         # Memories that only the state can give are one memory if they have one name, whichever model declares them.
         shared = earlier is not None and earlier.keyword == "memory" and len(earlier.node.args) == 1
         shared = shared and name.name not in self.values and given is None and statement.default is None
-        key, default = name.name if shared else self._key(name.name, given), None
+        key, default = name.name if shared else self._declared_key(place, name, given), None
         if isinstance(given, Measure):
             self._check_given(name, given.points.shape[1:], (width,), "P({})")
         if key in self.memory_widths:
@@ -343,6 +363,10 @@ class Elaborator(Expressions):
             return self._measure("", name, span, value.points.shape[1], key, None)
         self.inputs[key] = Input("", name, span, make(ops.PARAM, (), value.shape, key))
         return self.inputs[key].node
+
+    def _declared_key(self, place: Place, name: tree.Name, value: Given | None) -> str:
+        declaration = place.module, place.file, name.name
+        return self._keys.get(declaration) or self._keys.setdefault(declaration, self._key(name.name, value))
 
     def _key(self, name: str, value: Given | None) -> str:
         if self.shares_inputs and value is not None:

@@ -113,6 +113,7 @@ class Iterated(Formula):
     layer_at: Callable[[Node], MapValue]
     start: Node
     stop: Node
+    written: tree.Comprehension | None = None
 
 
 @attrs.frozen(eq=False)
@@ -158,6 +159,7 @@ class Closure:
     scope: Scope
     free: Variables
     pending: tuple[tuple[tree.Parameter, Span], ...] = ()
+    amendment: Amendment | None = None
 
 
 @attrs.frozen(eq=False)
@@ -215,6 +217,8 @@ Claim: TypeAlias = Node | Equality | Connective
 Function: TypeAlias = Closure | Builtin
 Value: TypeAlias = Node | MeasureValue | MapValue | Closure | Builtin | Equality | Connective | Unknown
 Scope: TypeAlias = Mapping[str, Value]
+Amendment: TypeAlias = Callable[[Scope, Value], Value]
+"""What a replaced or watched definition gives, from its arguments and the value of its body."""
 
 
 # Not a class, whose annotations would be strings that typeguard can't resolve in other modules.

@@ -33,10 +33,6 @@ class Pretrained(Model):
         """A label for each token that `embed` gives."""
         return self._vocabulary.split(self, text, memory)[1]
 
-    def bind(self, /, **values: object) -> Pretrained:
-        """A new model, with these dims, params and memories set."""
-        return Pretrained(super().bind(**values)._module, self._vocabulary)
-
     def __reduce__(self) -> tuple[object, ...]:
         return Pretrained, (self._module, self._vocabulary)
 

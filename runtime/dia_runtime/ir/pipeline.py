@@ -23,6 +23,7 @@ class Stage:
     span: Span | None
     factors: tuple[int, int]
     pace: Node | None = None
+    layer_label: tuple[str, ...] = ()  # for a `stack`: the texts between which a layer's number stands
 
     @property
     def loop(self) -> Loop | None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from dia_runtime import noise
-from dia_runtime.executor import LISTENER, Executor
+from dia_runtime.executor import Executor
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
 from dia_runtime.ir.fatal import with_fatal
@@ -56,8 +56,7 @@ class Program:
     def prepared(self, executor: Executor) -> Scope:
         """The prologue's values. They are kept if the executor has the program's own inputs."""
         given = executor.inputs
-        names = given.keys() - {noise.KEY, LISTENER}
-        keep = given is self.inputs or all(given[name] is self.inputs.get(name) for name in names)
+        keep = given is self.inputs or all(given[name] is self.inputs.get(name) for name in given.keys() - {noise.KEY})
         scope = self._prologues.get(executor.dtype) if keep else None
         if scope is None:
             scope = dict(zip(self.prologue, executor.evaluate(self.prologue), strict=True))

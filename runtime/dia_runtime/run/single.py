@@ -10,7 +10,7 @@ import numpy as np
 from dia_runtime import noise
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.errors import Label, RunError, without_value
-from dia_runtime.executor import Inputs
+from dia_runtime.executor import LISTENER, Inputs, Listener
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import CONTEXT, Node
@@ -28,15 +28,24 @@ if TYPE_CHECKING:
 _OFTEN = 32  # calls, after which `auto` expects many more
 
 
-def lift(program: Program, state: State, memories: Mapping[str, Measure], seed: int | None = None) -> State:
+def lift(
+    program: Program,
+    state: State,
+    memories: Mapping[str, Measure],
+    seed: int | None = None,
+    listener: Listener | None = None,
+) -> State:
     with np.errstate(all="ignore"):
-        table = SingleRun.of(program, state, memories, seed).through(stacked(state)[None])
+        table = SingleRun.of(program, state, memories, seed, listener).through(stacked(state)[None])
     return moved(state, np.ascontiguousarray(table[0]))
 
 
-def inputs_for(program: Program, memories: Mapping[str, Measure], seed: int | None) -> Inputs:
+def inputs_for(
+    program: Program, memories: Mapping[str, Measure], seed: int | None, listener: Listener | None = None
+) -> Inputs:
     """`seed` is that of the noise, where the settings have none. Without either, it is a fresh one."""
     inputs = {**program.inputs, **batched(memories)} if memories else program.inputs
+    inputs = inputs if listener is None else {**inputs, LISTENER: listener}
     if not program.is_noisy:
         return inputs
     chosen = next((x for x in (program.settings.noise_seed, seed) if x is not None), None)
@@ -46,17 +55,23 @@ def inputs_for(program: Program, memories: Mapping[str, Measure], seed: int | No
 class SingleRun(Run):
     """One run, in which a fault raises an error that names its cause. Use it with NumPy's warnings off."""
 
-    def __init__(
-        self, program: Program, carrier: Carrier, dtype: Any, inputs: Inputs, prologue: Scope | None = None
-    ) -> None:
+    def __init__(self, program: Program, carrier: Carrier, dtype: Any, inputs: Inputs) -> None:
         program.calls += 1
         self.evaluator = evaluator_for(dtype, inputs, program.settings, repeated=program.calls > _OFTEN)
-        self.prologue = program.prepared(self.evaluator) if prologue is None else prologue
-        super().__init__(program, self.evaluator, {**self.prologue, CONTEXT: carrier})
+        super().__init__(program, self.evaluator, {**self.prologue(program), CONTEXT: carrier})
+
+    def prologue(self, program: Program) -> Scope:
+        return program.prepared(self.evaluator)
 
     @staticmethod
-    def of(program: Program, state: State, memories: Mapping[str, Measure], seed: int | None = None) -> SingleRun:
-        inputs = inputs_for(program, memories, seed)
+    def of(
+        program: Program,
+        state: State,
+        memories: Mapping[str, Measure],
+        seed: int | None = None,
+        listener: Listener | None = None,
+    ) -> SingleRun:
+        inputs = inputs_for(program, memories, seed, listener)
         return SingleRun(program, Carrier.of_state(state), state.context.points.dtype, inputs)
 
     def settled(self, stage: Stage, node: Node, table: Array, before: Scope, when: str = "") -> Array:

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Hashable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
+from dia_runtime.backends.choice import evaluator_for
+from dia_runtime.backends.numpy.one_row import OneRowEvaluator, Plans
+from dia_runtime.blas import serial_blas
 from dia_runtime.executor import LISTENER
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import SEEN, Node
@@ -48,7 +53,11 @@ class StreamedRun:
     def __init__(self, program: Program, dtype: Any, memories: Mapping[str, Measure], seed: int) -> None:
         self.program, self.dtype, self.inputs = program, dtype, inputs_for(program, memories, seed)
         self.past = Past()
-        self._prologue: Scope | None = None
+        self.plans: Plans = {}
+
+    @functools.cached_property
+    def prologue(self) -> Scope:
+        return self.program.prepared(evaluator_for(self.dtype, self.inputs, self.program.settings))
 
     def append(self, points: Floats, weights: Floats, positions: Floats) -> Floats:
         """The points, moved. The weights needn't add up to 1, and the positions lie beyond all earlier ones."""
@@ -60,9 +69,7 @@ class StreamedRun:
                 masses /= masses.sum()
             seen = Carrier(masses[None], past.extended("positions", positions)[None])
             new = Carrier(masses[None, past.count :], positions[None], first=past.count)
-            part = _Part(self, new, seen)
-            self._prologue = part.prologue
-            table = part.through(points[None])
+            table = _Part(self, new, seen).through(points[None])
         past.count += len(points)
         return np.array(table[0], order="C")
 
@@ -74,9 +81,21 @@ class StreamedRun:
 
 class _Part(SingleRun):
     def __init__(self, run: StreamedRun, new: Carrier, seen: Carrier) -> None:
-        self._tap = _Tap(run.past)
-        super().__init__(run.program, new, run.dtype, {**run.inputs, LISTENER: self._tap}, run._prologue)
+        self._run, self._tap = run, _Tap(run.past)
+        inputs, settings = {**run.inputs, LISTENER: self._tap}, run.program.settings
+        super().__init__(run.program, new, run.dtype, inputs)
         self.shared[SEEN] = seen
+        if new.count == 1 and settings.backend != "numpy":
+            self.executor = self.evaluator = OneRowEvaluator(run.dtype, inputs, settings, run.plans)
+
+    def prologue(self, program: Program) -> Scope:
+        return self._run.prologue
+
+    def through(self, table: Array) -> Array:
+        """One row has no kernels, so BLAS may have the cores, unless the settings limit them."""
+        is_limited = self.program.settings.threads is not None
+        with serial_blas() if is_limited and isinstance(self.evaluator, OneRowEvaluator) else nullcontext():
+            return super().through(table)
 
     def stage(self, stage: Stage, table: Array) -> Array:
         self._tap.stage = stage
@@ -94,4 +113,5 @@ class _Tap:
         _, table, *address = tap.args
         key = self.stage, tap, *[scope[link].item() for link in address]
         rows, count = scope[table][0], scope[SEEN].count - self.past.count
-        return self.past.extended(key, np.broadcast_to(rows, (count, *rows.shape[1:])))[None]
+        rows = rows if len(rows) == count else np.broadcast_to(rows, (count, *rows.shape[1:]))
+        return self.past.extended(key, rows)[None]

@@ -53,11 +53,12 @@ def _quietly(work: Generator[Frame]) -> Iterator[Frame]:
 
 
 def _frames(run: Run, state: State, every: int, moments: Mapping[Stage, Moments]) -> Generator[Frame]:
-    def frame(step: int, label: str, time: float | None, table: Array) -> Frame:
-        return Frame(step, label, time, moved(state, np.array(table[0], order="C")))
+    def frame(step: int, place: tuple[str, int | None], time: float | None, table: Array) -> Frame:
+        return Frame(step, place[0], time, moved(state, np.array(table[0], order="C")), place[1])
 
     yield Frame(0, "start", None, state)
-    table, step, label, time = stacked(state)[None], 0, "start", None
+    table, step, time = stacked(state)[None], 0, None
+    place: tuple[str, int | None] = "start", None
     clock = 0.0  # the latest time, from which a timed stage goes on
     is_counted = True  # whether the table is the one after `step` steps, and not at an ode's end beyond its last time
     for stage in run.program.pipeline.stages:
@@ -69,17 +70,25 @@ def _frames(run: Run, state: State, every: int, moments: Mapping[Stage, Moments]
         tables = run.course(stage, table, chain(stops, [run.length(stage)]))
         for done, inside in zip(shown, tables, strict=False):
             moment = depths[done - 1] if depths is not None else None if pace is None else clock + pace * done
-            yield frame(step + done, stage.label, moment, inside)
+            yield frame(step + done, _place(run, stage, done), moment, inside)
         (table,) = tables
         if depths is not None and fractions is not None:
             is_counted = fractions[-1:] == [1]
-            step, label, time = step + count, stage.label, depths[-1] if is_counted else _ends(run, stage)[1]
+            step, place, time = step + count, (stage.label, None), depths[-1] if is_counted else _ends(run, stage)[1]
         elif count:
-            step, label, is_counted = step + count, stage.label, True
+            step, place, is_counted = step + count, _place(run, stage, count), True
             time = None if pace is None else clock + pace * count
         clock = clock if time is None else time
     if step % every or not is_counted:
-        yield frame(step + (not is_counted), label, time, table)
+        yield frame(step + (not is_counted), place, time, table)
+
+
+def _place(run: Run, stage: Stage, done: int) -> tuple[str, int | None]:
+    """The label and the layer of the frame after so many of the stage's steps."""
+    if stage.loop is None or stage.result.op is ops.ODE:
+        return stage.label, None
+    layer = round(_ends(run, stage)[0]) + done - 1
+    return str(layer).join(stage.layer_label) or stage.label, layer
 
 
 def _pace(run: Run, stage: Stage) -> float | None:
