@@ -8,24 +8,29 @@ a page that can't be read.
 import collections
 import contextlib
 import ctypes
+import enum
 import functools
 import itertools
 import mmap
 import re
+import sys
 import threading
 import types
 from unittest import mock
 
 import numpy as np
-from cuda.bindings import driver as real
 
 from dia_runtime.backends.cuda import launch
 from dia_runtime.kernels.cpu.compiler import Compiled, host
 from dia_runtime.kernels.cpu.kernel import Written
 from dia_runtime.kernels.cuda import driver
 
-Result = real.CUresult
-_LIBRARY = ctypes.CDLL(None)
+IS_POSSIBLE = sys.platform != "win32"  # which has no mprotect
+_ERRORS = {"INVALID_VALUE": 1, "OUT_OF_MEMORY": 2, "NOT_INITIALIZED": 3, "STUB_LIBRARY": 34, "NO_DEVICE": 100}
+_ERRORS |= {"INVALID_DEVICE": 101, "INVALID_CONTEXT": 201, "INVALID_HANDLE": 400, "NOT_FOUND": 500}
+Result = enum.IntEnum("Result", {"CUDA_SUCCESS": 0} | {f"CUDA_ERROR_{name}": k for name, k in _ERRORS.items()})
+_ATTRIBUTES = {"MULTIPROCESSOR_COUNT": 16, "COMPUTE_CAPABILITY_MAJOR": 75, "COMPUTE_CAPABILITY_MINOR": 76}
+Attribute = enum.IntEnum("Attribute", {f"CU_DEVICE_ATTRIBUTE_{name}": k for name, k in _ATTRIBUTES.items()})
 _INSTRUCTIONS = """
 define internal float @"ex2.approx.f32"(float %x) {
   %wide = fpext float %x to double
@@ -105,7 +110,7 @@ def in_context(method):
 class Driver:
     """`launches` has each one's blocks, stream and card. `before_launch` may raise, as Ctrl-C would."""
 
-    CUresult, CUdevice_attribute = real.CUresult, real.CUdevice_attribute
+    CUresult, CUdevice_attribute = Result, Attribute
 
     def __init__(self, cards=1, capability=(9, 0), memory=2**30, started=Result.CUDA_SUCCESS):
         self.cards, self.capability, self.memory, self.started = cards, capability, memory, started
@@ -124,8 +129,7 @@ class Driver:
         return (Result.CUDA_SUCCESS, index) if index < self.cards else (Result.CUDA_ERROR_INVALID_DEVICE, None)
 
     def cuDeviceGetAttribute(self, attribute, device):
-        known = {"COUNT": 2, "MAJOR": self.capability[0], "MINOR": self.capability[1]}
-        return Result.CUDA_SUCCESS, known[attribute.name.rpartition("_")[2]]
+        return Result.CUDA_SUCCESS, dict(zip(Attribute, (2, *self.capability), strict=True))[attribute]
 
     def cuDevicePrimaryCtxRetain(self, device):
         return Result.CUDA_SUCCESS, 100 + device
@@ -182,7 +186,7 @@ class Driver:
         pages = np.frombuffer(mmap.mmap(-1, usable + mmap.PAGESIZE), np.uint8)
         pages[:usable] = 255
         end = pages.ctypes.data + usable
-        assert _LIBRARY.mprotect(ctypes.c_void_p(end), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(end), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
         self.allocations[address := (end - size) & -16] = size, pages
         return Result.CUDA_SUCCESS, address
 

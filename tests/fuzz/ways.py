@@ -6,6 +6,7 @@ import random
 import numpy as np
 
 import dia
+import mock_card
 from dia_runtime.kernels.target import portable
 
 
@@ -71,6 +72,21 @@ def on_torch(f, state):
         ).numpy()
 
 
+def on_card(f, state):
+    with mock_card.mock_card():
+        return lifted(f.using(device="cuda"), state)
+
+
+def on_card_in_parts(f, state):
+    with mock_card.in_parts():
+        return on_card(f, state)
+
+
+def on_torch_card(f, state):
+    with mock_card.tensors_on_card(), mock_card.in_parts():
+        return on_torch(f, state)
+
+
 # How each runs a map, on which back end, and whether simplified.
 WAYS = {
     "numpy": (lifted, "numpy", True),
@@ -87,3 +103,10 @@ WAYS = {
     "torch": (on_torch, "numpy", True),
     "torch as written": (on_torch, "numpy", False),
 }
+if mock_card.IS_POSSIBLE:
+    WAYS |= {
+        "card": (on_card, "native", True),
+        "card in parts": (on_card_in_parts, "native", True),
+        "card as written": (on_card_in_parts, "native", False),
+        "torch card": (on_torch_card, "native", True),
+    }

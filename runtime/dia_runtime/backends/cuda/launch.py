@@ -137,7 +137,9 @@ class Launch(Call):
     def _count(self, ends: tuple[End, End]) -> float:
         """A loop's steps; NaN unless they are whole, and as many for all members."""
         if ends not in self._counts:
-            start, stop = (np.array(x) if isinstance(x, float) else self.memory.numbers(self.values[x]) for x in ends)
+            start, stop = (
+                np.array(end) if isinstance(end, float) else self.memory.numbers(self.values[end.table]) for end in ends
+            )
             counts = np.maximum(np.round(stop - start), 0)
             is_sound = (is_whole(np, start) & is_whole(np, stop)).all() and counts.min() == counts.max()
             self._counts[ends] = float(counts.max()) if is_sound else math.nan

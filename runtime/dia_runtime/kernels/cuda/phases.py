@@ -21,6 +21,7 @@ from dia_runtime.kernels.cuda.schedule import (
     ALIGNMENT,
     SPAN,
     End,
+    Input,
     Partial,
     Phase,
     Repeat,
@@ -153,7 +154,7 @@ class _Writer:
     def _ends(self, loop: Loop) -> tuple[End, End]:
         def end(node: Node) -> End:
             number = number_of(node)
-            return self.region.arrays.index(node) if number is None else number
+            return Input(self.region.arrays.index(node)) if number is None else number
 
         return end(loop.start), end(loop.stop)
 

@@ -29,8 +29,13 @@ SPAN = 32  # each part starts at a multiple of this many tokens
 ALIGNMENT = 16  # the bytes of the widest load
 MOST_WORDS = 512  # that a launch can pass
 
-End: TypeAlias = int | float
-"""A loop's first or last step: the number of the table that holds it, or a float that is written in the source."""
+
+class Input(NamedTuple):
+    table: int
+
+
+End: TypeAlias = Input | float
+"""A loop's first or last step, which is given from outside or written in the source."""
 
 
 class Variant(NamedTuple):
