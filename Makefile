@@ -8,7 +8,7 @@ EXTRAS.run :=
 EXTRAS.test := [test]
 EXTRAS.bench := [bench]
 
-.PHONY: demo test test-types lint bench fuzz gallery test-models
+.PHONY: demo test test-types lint bench fuzz gallery test-models test-gpu
 
 demo: .venv/installed-run
 	$(BIN)/dia run examples/sphere.dia
@@ -38,6 +38,9 @@ gallery: .venv/installed-run
 
 test-models: .venv/installed-test
 	$(BIN)/python -m pytest -m models
+
+test-gpu: .venv/installed-test
+	$(PYTEST) -m gpu
 
 .venv/installed-%: $(INSTALLED_FROM) | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check --editable '.$(EXTRAS.$*)'

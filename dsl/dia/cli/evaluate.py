@@ -28,6 +28,7 @@ def command(
     params: options.ParamsOption = None,
     json: options.JsonOption = False,
     backend: options.BackendOption = options.Backend.auto,
+    device: options.DeviceOption = options.Device.cpu,
     dtype: options.DtypeOption = None,
     threads: options.ThreadsOption = None,
     no_simplify: options.NoSimplifyOption = False,
@@ -35,7 +36,7 @@ def command(
     max_step: options.MaxStepOption = None,
 ) -> None:
     """Print the value of an expression. Without --file, --set and --params give it names of its own."""
-    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step)
+    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step, device=device)
     model = _with_names(sets, params) if file is None else options.model_of(file, sets, params)
     if file is None and sets:  # each was evaluated by itself
         texts = [text for _, text in options.assignments("--set", sets)] + [expression]

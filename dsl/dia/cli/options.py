@@ -22,6 +22,7 @@ from dia.interactive.inputs import with_values
 from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import read_source
+from dia_runtime.backends.choice import check_device
 from dia_runtime.errors import InputError, printable
 from dia_runtime.ir.pipeline import Settings
 
@@ -30,6 +31,11 @@ class Backend(StrEnum):
     auto = "auto"
     numpy = "numpy"
     native = "native"
+
+
+class Device(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
 
 
 class Dtype(StrEnum):
@@ -47,6 +53,7 @@ ParamsOption = Annotated[
     list[str] | None, typer.Option("--params", metavar="FILE", help="Set values from an .npz or a .safetensors file.")
 ]
 BackendOption = Annotated[Backend, typer.Option("--backend", help="How integrals run.")]
+DeviceOption = Annotated[Device, typer.Option("--device", help="Where kernels run: cuda is an NVIDIA card.")]
 DtypeOption = Annotated[Dtype | None, typer.Option("--dtype", help="The precision; by default the context's.")]
 ThreadsOption = Annotated[int | None, typer.Option("--threads", min=1, metavar="N", help="By default, every core.")]
 NoSimplifyOption = Annotated[bool, typer.Option("--no-simplify", help="Turn the rewrite rules off.")]
@@ -83,13 +90,17 @@ def settings_of(
     rtol: float | None = None,
     max_step: float | None = None,
     noise_seed: int | None = None,
+    device: Device = Device.cpu,
+    runs_here: bool = True,
 ) -> Settings:
-    settings = Settings(backend.value, not no_simplify, threads, noise_seed=noise_seed)
+    settings = Settings(backend.value, not no_simplify, threads, noise_seed=noise_seed, device=device.value)
     for name, flag, value in ("rtol", "--rtol", rtol), ("max_step", "--max-step", max_step):
         try:
             settings = settings if value is None else changed(settings, {name: value})
         except InputError as error:
             raise typer.BadParameter(error.message, param_hint=flag) from None
+    if runs_here:
+        check_device(settings)
     return settings
 
 

@@ -20,6 +20,7 @@ def command(
     sets: options.SetOption = None,
     params: options.ParamsOption = None,
     backend: options.BackendOption = options.Backend.auto,
+    device: options.DeviceOption = options.Device.cpu,
     dtype: options.DtypeOption = None,
     threads: options.ThreadsOption = None,
     no_simplify: options.NoSimplifyOption = False,
@@ -28,7 +29,8 @@ def command(
     noise_seed: options.NoiseSeedOption = None,
 ) -> None:
     """Start the REPL. Standard input that isn't a terminal is run as a script."""
-    shell = Shell(options.settings_of(backend, threads, no_simplify, rtol, max_step, noise_seed), dtype and dtype.value)
+    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step, noise_seed, device)
+    shell = Shell(settings, dtype and dtype.value)
     texts = options.assignments("--set", sets)
     if file is None and (sets or params):
         raise typer.BadParameter("it needs a FILE whose values it sets", param_hint="--set" if sets else "--params")

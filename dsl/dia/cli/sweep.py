@@ -63,6 +63,7 @@ def command(
     sets: options.SetOption = None,
     params: options.ParamsOption = None,
     backend: options.BackendOption = options.Backend.auto,
+    device: options.DeviceOption = options.Device.cpu,
     dtype: options.DtypeOption = None,
     threads: options.ThreadsOption = None,
     no_simplify: options.NoSimplifyOption = False,
@@ -71,7 +72,7 @@ def command(
     noise_seed: options.NoiseSeedOption = None,
 ) -> None:
     """Run a file's main map for each combination of some values, and observe it on the way."""
-    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step, noise_seed)
+    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step, noise_seed, device, not scheduler)
     fixed = {"--set": options.assignments("--set", sets), "--memory": options.assignments("--memory", memory)}
     swept, observed = _swept(over or [], fixed["--set"]), options.observables(observe)
     averaged = [name.strip() for names in average or () for name in names.split(",")]

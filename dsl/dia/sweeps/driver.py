@@ -60,8 +60,8 @@ def sweep(
     resumes; `force` runs a stored one again.
     """
     expect(force, bool, "force", "True or False")
-    changes = {"backend": backend, "simplify": simplify, "threads": threads, "rtol": rtol, "max_step": max_step}
-    changes |= {"noise_seed": noise_seed, "device": device}
+    changes: dict[str, object] = {"backend": backend, "device": device, "simplify": simplify, "threads": threads}
+    changes |= {"rtol": rtol, "max_step": max_step, "noise_seed": noise_seed}
     settings = changed(Settings(), {name: value for name, value in changes.items() if value is not None})
     with within_memory():
         study = study_of(model, over, observe, average, every, map, context, dtype, settings, from_step, times, repeat)

@@ -12,13 +12,22 @@ from dia_runtime.ir.pipeline import Settings
 from dia_runtime.kernels.target import has_llvm, may_run_machine_code
 
 
-def evaluator_for(dtype: Any, inputs: Inputs, settings: Settings, repeated: bool = False) -> Evaluator:
-    """The executor that the settings ask for. Under `auto`, a `repeated` program is compiled at once."""
+def check_device(settings: Settings) -> None:
+    """Says what is missing, if the settings ask for a card that can't be had."""
     if settings.device == "cuda" and settings.backend == "numpy":
         raise InputError("the back end numpy can't run on the device cuda", hints=["leave one of the two out"])
     if settings.device == "cuda":
+        from dia_runtime.kernels.cuda.driver import card_at
+
+        card_at(0)
+
+
+def evaluator_for(dtype: Any, inputs: Inputs, settings: Settings, repeated: bool = False) -> Evaluator:
+    """The executor that the settings ask for. Under `auto`, a `repeated` program is compiled at once."""
+    if settings.device == "cuda":
         from dia_runtime.backends.cuda.evaluator import CardEvaluator
 
+        check_device(settings)
         return CardEvaluator(dtype, inputs, settings)
     if settings.backend == "native" and not has_llvm():
         raise InputError(

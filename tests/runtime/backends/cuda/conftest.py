@@ -1,26 +1,35 @@
-"""A test that takes `card` or `device` runs on a mock card and, under `make test-gpu`, on a real one too."""
+"""A test that takes `card` or `device` runs on a mock card and, under `make test-gpu`, on a real one too.
+
+dia is imported late, since typeguard can't check what was imported before it.
+"""
+
+import sys
 
 import pytest
 
-import dia
-import mock_card
-from dia_runtime.kernels.cuda import driver
-
-collect_ignore_glob = [] if mock_card.IS_POSSIBLE else ["*.py"]
+collect_ignore_glob = ["*.py"] if sys.platform == "win32" else []  # which has no mock card
 BOTH = ["mock", pytest.param("real", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture
+def mock():
+    from mock_card import mock_card
+
+    with mock_card() as stand_in:
+        yield stand_in
 
 
 @pytest.fixture(params=BOTH)
 def card(request):
+    from dia import InputError
+    from dia_runtime.kernels.cuda.driver import card_at
+
     if request.param == "mock":
-        with mock_card.mock_card():
-            yield
-        return
+        request.getfixturevalue("mock")
     try:
-        driver.card_at(0)
-    except dia.InputError as error:
+        card_at(0)
+    except InputError as error:
         pytest.skip(error.message)
-    yield
 
 
 @pytest.fixture(params=BOTH)
@@ -28,16 +37,12 @@ def device(request):
     """That of PyTorch's tensors."""
     import torch
 
+    from mock_card import tensors_on_card
+
     if request.param == "mock":
-        with mock_card.tensors_on_card():
+        with tensors_on_card():
             yield "cpu"
     elif torch.cuda.is_available():
         yield "cuda"
     else:
         pytest.skip("PyTorch finds no card")
-
-
-@pytest.fixture
-def mock():
-    with mock_card.mock_card() as stand_in:
-        yield stand_in
