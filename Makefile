@@ -8,7 +8,11 @@ EXTRAS.run :=
 EXTRAS.test := [test]
 EXTRAS.bench := [bench]
 
+<<<<<<< ours
 .PHONY: demo test test-types lint bench fuzz gallery test-models test-gpu
+=======
+.PHONY: demo test test-types lint bench fuzz gallery test-models extension
+>>>>>>> theirs
 
 demo: .venv/installed-run
 	$(BIN)/dia run examples/sphere.dia
@@ -22,12 +26,14 @@ test-types: .venv/installed-test
 lint: .venv/installed-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/dia fmt --check examples dsl
 	$(BIN)/mypy
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/further.py
 	$(BIN)/python benchmarks/gpt2.py
+	$(BIN)/python benchmarks/editor.py
 
 fuzz: .venv/installed-test
 	$(BIN)/python tests/fuzz/run.py
@@ -39,8 +45,14 @@ gallery: .venv/installed-run
 test-models: .venv/installed-test
 	$(BIN)/python -m pytest -m models
 
+<<<<<<< ours
 test-gpu: .venv/installed-test
 	$(PYTEST) -m gpu
+=======
+extension:
+	mkdir -p dist
+	cd editors/vscode && npm install --no-package-lock && npm run package -- --out ../../dist/dia.vsix
+>>>>>>> theirs
 
 .venv/installed-%: $(INSTALLED_FROM) | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check --editable '.$(EXTRAS.$*)'

@@ -189,7 +189,9 @@ def headings(page):
 def test_links_lead_to_files_and_headings():
     found = [(page, *link) for page in [*PAGES, ROOT / "CHANGELOG.md"] for link in links(page)]
     assert [(page.name, target.name) for page, target, _ in found if not target.exists()] == []
-    assert [(page.name, heading) for page, target, heading in found if heading and heading not in headings(target)] == []
+    assert [
+        (page.name, heading) for page, target, heading in found if heading and heading not in headings(target)
+    ] == []
 
 
 def test_the_first_page_leads_to_every_other():
