@@ -8,11 +8,7 @@ EXTRAS.run :=
 EXTRAS.test := [test]
 EXTRAS.bench := [bench]
 
-<<<<<<< ours
-.PHONY: demo test test-types lint bench fuzz gallery test-models test-gpu
-=======
-.PHONY: demo test test-types lint bench fuzz gallery test-models extension
->>>>>>> theirs
+.PHONY: demo test test-types lint bench fuzz gallery test-models test-gpu extension
 
 demo: .venv/installed-run
 	$(BIN)/dia run examples/sphere.dia
@@ -45,14 +41,11 @@ gallery: .venv/installed-run
 test-models: .venv/installed-test
 	$(BIN)/python -m pytest -m models
 
-<<<<<<< ours
 test-gpu: .venv/installed-test
 	$(PYTEST) -m gpu
-=======
 extension:
 	mkdir -p dist
 	cd editors/vscode && npm install --no-package-lock && npm run package -- --out ../../dist/dia.vsix
->>>>>>> theirs
 
 .venv/installed-%: $(INSTALLED_FROM) | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check --editable '.$(EXTRAS.$*)'
