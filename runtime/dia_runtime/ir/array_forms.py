@@ -194,8 +194,16 @@ def reshape(xp: Namespace, node: Shaped, a: Array) -> Array:
     return a.reshape(*leading(a, node.args[0].shape), *node.shape)
 
 
+def _plain_place(xp: Namespace, place: Array, stop: int) -> int | None:
+    """One whole number from 0 up to `stop`, as in `Q[l, h]`. Its checks take longer on arrays than the lookup does."""
+    number = place.item() if xp is np and place.size == 1 else math.nan
+    return int(number) if 0 <= number < stop and number == int(number) else None
+
+
 def index(xp: Namespace, node: Shaped, a: Array, i: Array) -> Array:
     axis, size = i.ndim + node.attribute, a.shape[i.ndim + node.attribute]
+    if (plain := _plain_place(xp, i, size)) is not None:
+        return a[(slice(None),) * axis + (plain,)]
     sound = is_whole(xp, i) & (i > -size - 0.5) & (i < size - 0.5)
     place = xp.asarray(xp.round(xp.where(sound, i, 0)), dtype=xp.int64) % size
     if may_look(xp) and math.prod(i.shape) == 1:
@@ -207,6 +215,8 @@ def sliced(xp: Namespace, node: Shaped, a: Array, start: Array) -> Array:
     """A start below zero counts from the end, provided that the whole slice lies below zero."""
     axis, stride = start.ndim + node.attribute[0], node.attribute[1]
     size, length = a.shape[axis], known(node.shape)[node.attribute[0]]
+    if stride > 0 and length and (plain := _plain_place(xp, start, size - stride * (length - 1))) is not None:
+        return a[(slice(None),) * axis + (slice(plain, plain + stride * (length - 1) + 1, stride),)]
     first = xp.round(xp.where(start < -0.5, start + size, start))
     last = first + stride * (length - 1)
     sound = is_whole(xp, start) & (first >= 0) & (first < size) & (last >= 0) & (last < size)
