@@ -46,7 +46,7 @@ def lanes_for(node: Node, element: Type, strict: Collection[Node]) -> int:
     registers = entries * bytes_of(element) // 4
     if _operations(summand, strict) > _GROUP_OPERATIONS:
         return 1
-    return 4 if registers <= 10 else 2 if registers <= 36 else 1
+    return 4 if registers <= 10 and element is not FLOAT64 else 2 if registers <= 36 else 1
 
 
 def _group_for(summation: Summation) -> int:
@@ -57,8 +57,7 @@ def _group_for(summation: Summation) -> int:
         for node in set(summand.reached(summand.clauses)).intersection(summand.reached(summand.values))
         if summand.scored and summand.plan.varies(node)
     )
-    # A float64 takes two registers, and the polynomial for its exponential as many again.
-    by_registers = _GROUP_REGISTERS / (held * (4 if summation.element is FLOAT64 else 1))
+    by_registers = _GROUP_REGISTERS / (held * bytes_of(summation.element) / 4)
     most = min(by_registers, _GROUP_OPERATIONS / _operations(summand, summation.lanes.setting.strict))
     return next((size for size in (8, 4, 2) if size <= most), 1)
 

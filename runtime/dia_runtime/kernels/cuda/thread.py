@@ -33,6 +33,8 @@ _UNROLL = "!1000"
 class Thread(Code):
     """`kernel(words)`, and the `entry` that a launch calls. `schedule.py` names the words."""
 
+    hides_latency = True
+
     def __init__(self, lanes: int) -> None:
         super().__init__(Vectors(32, 255, x86=False), pointers=1)
         self.lanes, self.function.linkage = lanes, "internal"
@@ -69,6 +71,8 @@ class Thread(Code):
         signature, result = ir.FunctionType(FLOAT32, [FLOAT32]), x.raw
         for lane in range(x.lanes):
             one = self.builder.asm(signature, f"{_APPROXIMATE[name]} $0, $1;", "=f,f", [x.lane(lane).raw], False)
+            one.attributes.add("readnone")  # or no two loads on either side of it could become one
+            one.attributes.add("nounwind")
             result = self.builder.insert_element(result, one, INT32(lane))
         return Value(self, result)
 

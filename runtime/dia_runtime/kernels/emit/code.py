@@ -273,6 +273,8 @@ class Code(ABC):
     `lanes` is the width of the vectors in the part that is being written. It may span several registers.
     """
 
+    hides_latency = False  # whether other threads run while one waits for a result
+
     def __init__(self, vectors: Vectors, pointers: int) -> None:
         self.vectors, self.lanes = vectors, 1
         self.module = ir.Module()

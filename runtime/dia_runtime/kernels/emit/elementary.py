@@ -120,6 +120,8 @@ def decay(x: Value) -> Value:
     biased = x + (form.rounder + form.bias)
     r = x - (biased - (form.rounder + form.bias))
     step = (biased.read_as(form.integer) << form.mantissa).read_as(x.element)
+    if x.code.hides_latency:  # then only the count of operations matters
+        return _polynomial(r, series.exp2, -0.5, 0.5, (5, 10)).fma(r, 1) * step
     return _in_pairs(r, series.exp2, -0.5, 0.5, (5, 10)).fma(r * step, step)
 
 
