@@ -13,15 +13,20 @@ import functools
 import itertools
 import mmap
 import re
+import shutil
+import subprocess
 import sys
+import tempfile
 import threading
 import types
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 
 from dia_runtime.backends.cuda import launch
-from dia_runtime.kernels.cpu.compiler import Compiled, host
+from dia_runtime.kernels.cpu.compiler import Compiled, assembly, host
 from dia_runtime.kernels.cpu.kernel import Written
 from dia_runtime.kernels.cuda import driver
 
@@ -32,16 +37,12 @@ Result = enum.IntEnum("Result", {"CUDA_SUCCESS": 0} | {f"CUDA_ERROR_{name}": k f
 _ATTRIBUTES = {"MULTIPROCESSOR_COUNT": 16, "COMPUTE_CAPABILITY_MAJOR": 75, "COMPUTE_CAPABILITY_MINOR": 76}
 Attribute = enum.IntEnum("Attribute", {f"CU_DEVICE_ATTRIBUTE_{name}": k for name, k in _ATTRIBUTES.items()})
 _INSTRUCTIONS = """
-define internal float @"ex2.approx.f32"(float %x) {
+define internal float @"ex2.approx.ftz.f32"(float %x) {
   %wide = fpext float %x to double
   %power = call double @llvm.exp2.f64(double %wide)
-  %y = fptrunc double %power to float
-  ret float %y
-}
-define internal float @"ex2.approx.ftz.f32"(float %x) {
-  %power = call float @"ex2.approx.f32"(float %x)
+  %rounded = fptrunc double %power to float
   %tiny = fcmp olt float %x, -126.0
-  %y = select i1 %tiny, float 0.0, float %power
+  %y = select i1 %tiny, float 0.0, float %rounded
   ret float %y
 }
 define internal float @"rsqrt.approx.ftz.f32"(float %x) {
@@ -96,6 +97,21 @@ def host_form(text):
     ]
     grid = _GRID.format(loads="\n".join(loads), arguments=", ".join(f"{x} %word{k}" for k, x in enumerate(kinds)))
     return Compiled(Written(text + _INSTRUCTIONS + grid), host(False))
+
+
+@functools.lru_cache(512)
+def assembled(text):
+    """The PTX, and what NVIDIA's assembler reports on it, if that is installed."""
+    ptx = assembly(text, driver.TARGET)
+    assert ".extern" not in ptx, "a card has no library to call"
+    assert not re.search(r"\b(mul|add|sub)\.f(32|64)", ptx), "without .rn, the driver may fuse them"
+    if not shutil.which("ptxas"):
+        return ptx, None
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(ptx)
+        done = subprocess.run(["ptxas", "-v", "-arch=sm_90", "kernel.ptx"], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return ptx, done.stderr
 
 
 def in_context(method):
@@ -209,12 +225,18 @@ class Driver:
 
 
 @contextlib.contextmanager
-def mock_card(**options):
+def mock_card(assembles=False, **options):
     """Within it, `device="cuda"` runs on a `Driver`, which loads LLVM's text in the place of PTX."""
+
+    def text_of(kernel):
+        if assembles:
+            assembled(kernel.text)
+        return kernel.text
+
     stand_in = Driver(**options)
     with (
         mock.patch.object(driver, "library", lambda *_: stand_in),
-        mock.patch.object(driver, "ptx_of", lambda kernel: kernel.text),
+        mock.patch.object(driver, "ptx_of", text_of),
     ):
         driver.card_at.cache_clear()
         try:
@@ -242,3 +264,8 @@ def tensors_on_card(stream=0, index=0, **options):
 def in_parts():
     """Within it, even a few tokens are summed by one kernel and joined by another."""
     return mock.patch.object(launch, "MOST_UNSPLIT", 0)
+
+
+def slow(*values):
+    """As parameters of a test that wait for `make test-gpu`, since compiling takes long."""
+    return [pytest.param(value, marks=pytest.mark.gpu) for value in values]

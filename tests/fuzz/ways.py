@@ -72,14 +72,14 @@ def on_torch(f, state):
         ).numpy()
 
 
-def on_card(f, state):
-    with mock_card.mock_card():
+def on_card(f, state, assembles=True):
+    with mock_card.mock_card(assembles):
         return lifted(f.using(device="cuda"), state)
 
 
 def on_card_in_parts(f, state):
     with mock_card.in_parts():
-        return on_card(f, state)
+        return on_card(f, state, assembles=False)
 
 
 def on_torch_card(f, state):

@@ -48,8 +48,9 @@ def test_a_function_is_correctly_rounded(name):
     np.testing.assert_array_equal(got, expected)
 
 
-def test_the_exponential_makes_up_for_the_rounding_of_its_exponent():
-    x = np.append(RANDOM.uniform(-87, 88, 200), [0, -100, -200, 89, 200, math.inf, -math.inf, math.nan]).astype("f4")
+def test_the_exponential_keeps_its_digits_over_the_whole_range():
+    ends = [0, -90, -100, -200, -1e9, -3e38, 88.7, 89, 200, 1e9, 3e38, math.inf, -math.inf, math.nan]
+    x = np.append(RANDOM.uniform(-87, 88, 200), ends).astype(np.float32)
     with np.errstate(all="ignore"):
         expected = np.exp(x.astype(float)).astype(np.float32)
     np.testing.assert_allclose(applied(elementary.exp, np.float32, x), expected, rtol=2.4e-7, atol=2e-45)

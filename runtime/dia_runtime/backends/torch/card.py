@@ -21,11 +21,12 @@ from dia_runtime.errors import InputError
 from dia_runtime.executor import Inputs
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
-from dia_runtime.ir.block import block_of
+from dia_runtime.ir.block import block_of, is_pairwise
 from dia_runtime.ir.cost import entry_count
-from dia_runtime.ir.node import Node, carrier_of, level, tokens
+from dia_runtime.ir.node import Loop, Node, carrier_of, level, tokens
 from dia_runtime.ir.order import Order
 from dia_runtime.ir.pipeline import Settings
+from dia_runtime.ir.plan import plan_of
 from dia_runtime.kernels.cuda.driver import Card, card_at
 from dia_runtime.kernels.cuda.schedule import ALIGNMENT
 from dia_runtime.kernels.region import Region
@@ -33,6 +34,7 @@ from dia_runtime.kernels.support import within
 from dia_runtime.values import Scope
 
 _WIDEST_PRODUCT = 16 * 16  # a matrix with more entries is left to PyTorch's products
+_WIDEST_ROW = 32  # and so is attention whose query and sums would not fit in a thread's registers
 
 
 @functools.cache
@@ -83,14 +85,28 @@ class TorchMemory:
         return value.numpy(force=True)
 
 
+def is_wide_attention(node: Node) -> bool:
+    """Whether on tensors it is matrix products and a number for each pair, with rows too long for a thread."""
+    if not is_pairwise(node):
+        return False
+    plan = plan_of(node)
+    paired = [*filter(plan.is_paired, block_of(node).inner)]
+    products = {piece.whole for piece in plan.pieces if plan.kernel_of(piece)}
+    widest = max([entry_count(operand.shape) for x in (node, *paired) for operand in x.args], default=0)
+    return widest > _WIDEST_ROW and all(not x.shape or x in products for x in paired)
+
+
+@functools.lru_cache(512)
 def _is_narrow(region: Region) -> bool:
-    products = [node for node in within(region.nodes) if node.op is ops.MATMUL and node.shape and node.depth < 2]
-    return all(entry_count(operand.shape) <= _WIDEST_PRODUCT for node in products for operand in node.args)
+    nodes = [*within(region.nodes)]
+    products = [node for node in nodes if node.op is ops.MATMUL and node.shape and node.depth < 2]
+    are_small = all(entry_count(operand.shape) <= _WIDEST_PRODUCT for node in products for operand in node.args)
+    return are_small and not any(map(is_wide_attention, nodes))
 
 
 def takes_whole(loop: Node) -> bool:
-    """Whether the loop can be one region, with nothing in it that PyTorch does better."""
-    region = routes.region_of(loop)
+    """Whether a stage's loop can be one region, with nothing in it that PyTorch does better."""
+    region = routes.stretch_of(loop, ())
     return region is not None and _is_narrow(region)
 
 
@@ -115,9 +131,11 @@ class CardEvaluator(TorchEvaluator):
         return None
 
     def whole_loop(self, node: Node, scope: Scope) -> Tensor | None:
-        """The table after a loop that `takes_whole`, or None unless that is finite."""
-        region, captures = routes.region_of(node), block_of(node).captures
-        launch = self._launched(region, dict(zip(captures, self.evaluate(captures, scope), strict=True)))
+        """The table after a loop that `takes_whole`, or None unless each step's is finite."""
+        loop, captures = Loop.of(node), block_of(node).captures
+        names = (*captures, routes.FIRST, routes.LAST, routes.resumed(loop.states[0]))
+        values = self.evaluate([*captures, loop.start, loop.stop, loop.initial[0]], scope)
+        launch = self._launched(routes.stretch_of(node, ()), dict(zip(names, values, strict=True)))
         return None if launch is None or launch.faults is not None else launch.outputs[0]
 
     def pairwise(self, node: Node, scope: Scope) -> Array:

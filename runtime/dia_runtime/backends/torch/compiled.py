@@ -48,7 +48,8 @@ class _Graph:
 def on_kernels(task: Task, tensors: Sequence[Tensor]) -> list[Tensor] | None:
     """The outputs, or None if the task is left to the tiles."""
     memory = None if task.backend == "numpy" else card.memory_for(tensors[0].device)
-    if (memory is None and tensors[0].device.type != "cpu") or (graph := _graph(task)) is None:
+    suits = tensors[0].is_cpu if memory is None else not card.is_wide_attention(task.closure.root.args[1])
+    if not suits or (graph := _graph(task)) is None:
         return None
     if memory is not None:
         evaluator = card.CardEvaluator(dtype_of(tensors), memory, {})

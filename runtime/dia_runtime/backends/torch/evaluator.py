@@ -21,7 +21,7 @@ from dia_runtime.backends.torch.namespace import Torch
 from dia_runtime.errors import RunError
 from dia_runtime.executor import Inputs
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.array_forms import Array, flat, rescaled
+from dia_runtime.ir.array_forms import IN_ORDER, Array, flat, norm, rescaled
 from dia_runtime.ir.node import Integral, Node, Reduction, carrier_of, value_of
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.plan import plan_of
@@ -77,7 +77,8 @@ class TorchEvaluator(Evaluator):
                 return value - number if is_first else number - value
             case ops.MULTIPLY if abs(number) < torch.finfo(value.dtype).max:
                 return value * number
-            case ops.DIVIDE if is_first and abs(number) > torch.finfo(value.dtype).tiny:
+            # A card would multiply by the reciprocal, and 49 · (1 / 49) isn't 1.
+            case ops.DIVIDE if is_first and abs(number) > torch.finfo(value.dtype).tiny and value.is_cpu:
                 return value / number
             case ops.MAXIMUM if not number:
                 return value.relu()
@@ -162,12 +163,15 @@ def _mixed_axes(node: Node) -> int | None:
 
 
 def _norm(xp: Torch, node: Node, value: Tensor) -> Array:
+    def lengths(vectors: Tensor) -> Array:
+        return norm(xp, node, vectors) if node.attribute == IN_ORDER else rescaled(xp, _length, vectors)
+
     vectors = flat(value, node.args[0].shape)
-    length = rescaled(xp, _length, vectors)
+    length = lengths(vectors)
     if not is_differentiated(length) or surely(length != 0):
         return length
     # At 0 PyTorch's first derivative is 0, but its second is NaN.
-    return held(rescaled(xp, _length, held(vectors, lambda: length == 0)), lambda: length == 0)
+    return held(lengths(held(vectors, lambda: length == 0)), lambda: length == 0)
 
 
 def _length(vectors: Tensor) -> Array:

@@ -126,7 +126,11 @@ def _read(text: str) -> Task:
     return Task(closure, backend, threads, tuple(map(Derivative._make, derivatives)))
 
 
-@torch.library.custom_op("dia::integral", mutates_args=())
+# The operator waits for the card, which a CUDA graph can't record. Older releases have no way to say so.
+_TAGS: dict[str, Any] = {"tags": [torch.Tag.cudagraph_unsafe]} if torch.__version__ >= "2.8" else {}
+
+
+@torch.library.custom_op("dia::integral", mutates_args=(), **_TAGS)
 def _operator(task: str, tensors: list[Tensor]) -> list[Tensor]:
     return _carried_out(_read(task), tensors)
 

@@ -53,10 +53,10 @@ class Card:
         results = self.driver.CUresult
         try:
             (status,) = self.driver.cuInit(0)
-        except RuntimeError:  # there is no library to load
+        except RuntimeError:  # there is no library to load, or one from before CUDA 12
             status = results.CUDA_ERROR_STUB_LIBRARY
         if status == results.CUDA_ERROR_STUB_LIBRARY:
-            hints = ["install it, so that nvidia-smi lists the card", _ON_THE_PROCESSOR]
+            hints = ["install one for CUDA 12 or later, so that nvidia-smi lists the card", _ON_THE_PROCESSOR]
             raise InputError("the device cuda needs NVIDIA's driver, which isn't installed", hints=hints)
         if status == results.CUDA_ERROR_NO_DEVICE:
             hints = ["see that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES doesn't hide it", _ON_THE_PROCESSOR]

@@ -21,7 +21,7 @@ from dia_runtime.kernels.emit.storage import RowMajor
 from dia_runtime.kernels.target import Vectors
 
 # As assembly, since the names of LLVM's intrinsics differ between its versions.
-_APPROXIMATE = {"decay": "ex2.approx.ftz.f32", "exp2": "ex2.approx.f32", "inverse_root": "rsqrt.approx.ftz.f32"}
+_APPROXIMATE = {"exp2": "ex2.approx.ftz.f32", "inverse_root": "rsqrt.approx.ftz.f32"}
 
 # The driver sets aside a stack for every thread that the card could hold, so large arrays stay off it.
 _STACKED_ENTRIES = 64
@@ -65,9 +65,10 @@ class Thread(Code):
         own = self.index * (self.word("private.stride") & -ALIGNMENT)
         return (self.address("private", BYTE, aligned=True) + own + start).of(element)
 
-    def approximate(self, name: str, x: Value) -> Value | None:
-        if x.element is not FLOAT32:
-            return None
+    def approximates(self, x: Value) -> bool:
+        return x.element is FLOAT32
+
+    def approximate(self, name: str, x: Value) -> Value:
         signature, result = ir.FunctionType(FLOAT32, [FLOAT32]), x.raw
         for lane in range(x.lanes):
             one = self.builder.asm(signature, f"{_APPROXIMATE[name]} $0, $1;", "=f,f", [x.lane(lane).raw], False)

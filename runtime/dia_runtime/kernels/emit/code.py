@@ -320,9 +320,13 @@ class Code(ABC):
     def private(self, element: Type, count: int) -> Pointer:
         """Memory of this thread's own, for what is too large for the stack."""
 
-    def approximate(self, name: str, x: Value) -> Value | None:
-        """`decay`, `exp2` or `inverse_root`, where the target has one instruction for it."""
-        return None
+    def approximates(self, x: Value) -> bool:
+        """Whether the target has instructions for `exp2` and `inverse_root` of such a value."""
+        return False
+
+    def approximate(self, name: str, x: Value) -> Value:
+        """One of those. It takes denormal numbers for 0, and gives none."""
+        raise NotImplementedError
 
     def library(self, name: str, *operands: Value) -> Value:
         """The C library's function of vectors in float64, a lane at a time."""

@@ -107,8 +107,8 @@ def _rounded(x: Value, factor: float) -> Value:
 
 def decay(x: Value) -> Value:
     """2^x for x ≤ 0, the inner loop of every softmax. It is exactly 1 at 0 and 0 at −∞."""
-    if (quick := x.code.approximate("decay", x)) is not None:
-        return quick
+    if x.code.approximates(x):
+        return x.code.approximate("exp2", x)
     if _has_avx512(x) and x.element is FLOAT32:
         r = _fraction(x, 0)
         return _scalef(_polynomial(r, series.exp2, 0, 1, (5, 10)).fma(r, 1), x)
@@ -145,14 +145,15 @@ def _exponential(x: Value, shift: int = 0) -> Value:
 
 
 def exp(x: Value) -> Value:
-    bound = format_of(x).bias * 0.85
-    near = x.at_least(-bound).at_most(bound)
-    exponent = near * LOG2_E
-    if (quick := x.code.approximate("exp2", exponent)) is None:
+    if not x.code.approximates(x):
         return _exponential(x)
-    high, low = series.pieces(series.LOG_2, format_of(x).mantissa + 1, 2)
-    lost = exponent.call("fma", -low, exponent.call("fma", -high, near))  # to the rounding of the exponent
-    return quick.equals(math.inf).where(quick, quick.fma(lost, quick))
+    # The instruction takes what is left beside a normal power of two, so it meets nothing that it would flush.
+    form = format_of(x)
+    biased = x.fma(LOG2_E, form.rounder + form.bias)
+    biased = biased.call("maxnum", form.rounder + 1).call("minnum", form.rounder + 2 * form.bias)
+    high, low = series.pieces(1 / series.LOG_2, form.mantissa + 1, 2)  # both are positive, so ∞ stays ∞
+    rest = x.call("fma", low, x.call("fma", high, (form.rounder + form.bias) - biased))
+    return x.code.approximate("exp2", rest) * (biased.read_as(form.integer) << form.mantissa).read_as(x.element)
 
 
 def _less_one(x: Value) -> Value:
@@ -280,8 +281,8 @@ def atan2(y: Value, x: Value) -> Value:
 
 def inverse_root(x: Value) -> tuple[Value, float]:
     """1 / sqrt(x) as a value and a factor, which a sum can take once. It refines the processor's 14-bit estimate."""
-    if (quick := x.code.approximate("inverse_root", x)) is not None:
-        return quick, 1.0
+    if x.code.approximates(x):
+        return x.code.approximate("inverse_root", x), 1.0
     if not _has_avx512(x):
         return 1 / x.call("sqrt"), 1.0
     estimate = _avx512("rsqrt14", lambda every, a: [a, a, every], x)

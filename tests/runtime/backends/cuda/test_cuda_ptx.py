@@ -1,16 +1,12 @@
 """The PTX itself: what it asks of a card, and whether NVIDIA's assembler takes it."""
 
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
 
 import dia
 import mock_card
-from dia_runtime.kernels.cpu.compiler import assembly
-from dia_runtime.kernels.cuda.driver import TARGET
 
 ATTENTION = "mean(y for y in μ softmax 0.5 * dot(x, y))"
 KERNELS = [
@@ -30,21 +26,16 @@ def ptx_for(body, width, dtype):
         points = np.random.default_rng(0).standard_normal((130, width)).astype(dtype)
         dia.expr(f"(μ, x, s) => {body}").using(device="cuda").push(points)
     assert mock.modules
-    return [assembly(text, TARGET) for _, text in mock.modules.values()]
+    return [mock_card.assembled(text) for _, text in mock.modules.values()]
 
 
 @pytest.mark.parametrize(("body", "width", "dtype"), KERNELS)
-def test_narrow_integrals_need_no_stack_and_call_nothing(body, width, dtype, tmp_path):
-    for ptx in ptx_for(body, width, dtype):
-        assert not re.search(r"\.extern|\bcall\b|\.local", ptx)
-        assert not re.search(r"\b(mul|add|sub)\.f(32|64)", ptx)  # without .rn, the driver may fuse them
-        if shutil.which("ptxas"):
-            (tmp_path / "kernel.ptx").write_text(ptx)
-            command = ["ptxas", "-v", "-arch=sm_90", "kernel.ptx"]
-            report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
-            assert re.findall(r"(\d+) bytes stack frame", report) == ["0"]
+def test_narrow_integrals_need_no_stack_and_call_nothing(body, width, dtype):
+    for ptx, report in ptx_for(body, width, dtype):
+        assert not re.search(r"\bcall\b|\.local", ptx)
+        assert report is None or re.findall(r"(\d+) bytes stack frame", report) == ["0"]
 
 
 def test_tokens_are_read_sixteen_bytes_at_a_time_through_the_constant_cache():
-    sums, _ = ptx_for(ATTENTION, 3, np.float32)
+    (sums, _), _ = ptx_for(ATTENTION, 3, np.float32)
     assert len(re.findall(r"ld\.global\.nc\.v4", sums)) >= 6 and "ex2.approx.ftz.f32" in sums

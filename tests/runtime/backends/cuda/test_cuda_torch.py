@@ -1,5 +1,6 @@
 """A module on a card's tensors gives the values and the gradients that autograd finds on the processor."""
 
+import json
 import math
 
 import pytest
@@ -8,20 +9,20 @@ import torch
 import dia
 import mock_card
 from dia_runtime.backends.torch import card, operators
+from mock_card import slow
+from places import CONFORMANCE
 
+CASES = json.loads((CONFORMANCE / "values.json").read_text("utf-8"))
 HEAD = "param A : R^(2, 2) = randn(2, 2, seed=1)\nparam h = 0.8\nmemory ν : P(R^2)\n"
 SHIFT = "mean(A @ y for y in μ softmax -h * norm(x - y)^2)"
 BODIES = [
     SHIFT,
-    *[
-        pytest.param(body, marks=pytest.mark.gpu)
-        for body in [
-            "causal(attn(A, A, A, h))(μ, x, s)",
-            "mean(x * y for (y, t) in μ if t != s weighted h + dot(x, y)^2 softmax dot(A @ x, y) else x)",
-            "logmeanexp(h * x * y for y in ν) + mean(sin(A @ x - y) for y in μ)",
-            "if x[0] > 0 then mean(A @ y for y in μ softmax -sqrt(h * x[0]) * norm(x - y)^2) else x",
-        ]
-    ],
+    *slow(
+        "causal(attn(A, A, A, h))(μ, x, s)",
+        "mean(x * y for (y, t) in μ if t != s weighted h + dot(x, y)^2 softmax dot(A @ x, y) else x)",
+        "logmeanexp(h * x * y for y in ν) + mean(sin(A @ x - y) for y in μ)",
+        "if x[0] > 0 then mean(A @ y for y in μ softmax -sqrt(h * x[0]) * norm(x - y)^2) else x",
+    ),
 ]
 
 
@@ -40,7 +41,7 @@ def results(module, device, count, dtype=torch.float64):
 
 
 @pytest.mark.parametrize("body", BODIES)
-@pytest.mark.parametrize("count", [131, pytest.param(5, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("count", [5, *slow(131)])
 def test_values_and_gradients(device, monkeypatch, body, count):
     f = dia.loads(f"{HEAD}map main(μ, x, s) = {body}").main
     with monkeypatch.context() as patch:
@@ -88,6 +89,61 @@ def test_a_row_that_a_kernel_leaves_out_is_done_on_tensors(device):
     points = torch.tensor([[1e15], [0.5]], dtype=torch.float64, device=device)
     moved = dia.expr("(μ, x) => mean(sin(x * y) for y in μ if y[0] < 1)").to_torch()(points)
     torch.testing.assert_close(moved, (points / 2).sin())
+
+
+def test_a_step_that_overflows_is_a_fault_though_the_next_would_hide_it(device):
+    module = dia.expr("((μ, x) => exp(1000 * mean(tanh(-x - y) for y in μ)))^2").to_torch()
+    with pytest.raises(dia.RunError, match="at step 1 of 2"):
+        module(torch.tensor([[-1.0]], dtype=torch.float64, device=device))
+
+
+@pytest.mark.parametrize(
+    "number", ["norm(x + {})", *slow("dot(x, {}) / 49", "exp(dot(x, {}))", "tanh(sum(x * {})) / 7")]
+)
+def test_a_tensors_number_ties_with_a_kernels(device, number):
+    f = dia.expr(f"(μ, x) => [count(y for y in μ if {number.format('y')} == {number.format('x')})]")
+    points = torch.randn(100, 7, generator=torch.Generator().manual_seed(0), dtype=torch.float64) / 9
+    assert f.to_torch()(points.to(device)).flatten().tolist() == [1] * 100
+
+
+def test_no_tensor_is_divided_by_a_number_of_the_hosts(monkeypatch):
+    """PyTorch would multiply by its reciprocal on a card, and then floor(49 / 49) is 0."""
+    divisors, divide = [], torch.Tensor.__truediv__
+    monkeypatch.setattr(torch.Tensor, "__truediv__", lambda a, b: divisors.append(b) or divide(a, b))
+    dia.expr("x => floor(x / 49)").to_torch(checks=False)(torch.ones(2, 1, device="meta"))
+    assert 49 not in [divisor for divisor in divisors if not isinstance(divisor, torch.Tensor)]
+
+
+def test_a_singular_determinant_has_its_gradient(device):
+    points = torch.tensor([[1.0, 2, 2, 4]], dtype=torch.float64, device=device, requires_grad=True)
+    dia.expr("x => [det(reshape(x, 2, 2))]").to_torch()(points).sum().backward()
+    assert points.grad[0].tolist() == pytest.approx([4, -2, -2, 1])
+
+
+@pytest.mark.parametrize("steps", ["", "^2"])
+def test_wide_attention_stays_with_pytorch(steps):
+    module = dia.expr(f"((μ, x, s) => mean(y for (y, t) in μ if t != s softmax dot(x, y))){steps}").to_torch()
+    points = expected = torch.randn(5, 40, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) / 6
+    for _ in range(1 + bool(steps)):
+        expected = (expected @ expected.T).fill_diagonal_(-math.inf).softmax(-1) @ expected
+    with mock_card.tensors_on_card() as mock:
+        torch.testing.assert_close(module(points), expected)
+    assert not mock.launches
+
+
+@pytest.mark.parametrize("case", slow(*CASES), ids=lambda case: case["name"])
+def test_conformance(device, case):
+    def measure(given):
+        parts = [given.get(name) for name in ("points", "weights", "positions")]
+        return tuple(part and torch.tensor(part, dtype=torch.float64, device=device) for part in parts)
+
+    module = dia.loads(case["source"], **case.get("bind", {})).main.to_torch().to(device)
+    points, weights, positions = measure(case["context"])
+    memory = {name: measure(given) for name, given in case.get("memory", {}).items()}
+    moved = module(points, weights=weights, positions=positions, memory=memory).cpu()
+    expected, real = torch.tensor(case["moved"], dtype=torch.float64), ... if weights is None else weights.cpu() > 0
+    tolerance = case["tolerance"] * max(1, expected[real].abs().max().item())
+    torch.testing.assert_close(moved[real], expected[real], rtol=0, atol=tolerance)
 
 
 def test_a_card_without_kernels_is_warned_of():

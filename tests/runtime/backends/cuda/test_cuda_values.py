@@ -30,6 +30,13 @@ def test_conformance(card, case, is_split):
         runner.check(case, {"device": "cuda"})
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", [case for case in CASES if "context" in case], ids=lambda case: case["name"])
+def test_the_cases_kernels_assemble(case):
+    with mock_card.mock_card(assembles=True), mock_card.in_parts():
+        runner.check(case, {"device": "cuda"})
+
+
 @pytest.mark.parametrize("seed", some(range(300), 75))
 def test_generated_programs_agree_with_the_oracle(seed):
     trial = families.trial_of("language", seed)
