@@ -43,6 +43,7 @@ test-models: .venv/installed-test
 
 test-gpu: .venv/installed-test
 	$(PYTEST) -m gpu
+
 extension:
 	mkdir -p dist
 	cd editors/vscode && npm install --no-package-lock && npm run package -- --out ../../dist/dia.vsix

@@ -3,8 +3,8 @@
     python editor.py [MODEL ...]
 
 A model is a name on the hub, which is downloaded, or a folder that `dia import` wrote. pygls's client sends the edited
-text, and waits for its errors and then for the answer to a request, if the row has one. The edits go through each of
-the file's definitions in turn. The peer is `dia check` on the same file.
+text, and waits for its errors and then for the answer to a request, if the row has one. Each edit is made in
+definitions from all over the file. The peer is `dia check` on the same file.
 """
 
 import argparse
@@ -25,7 +25,7 @@ import dia
 
 DIA = str(Path(sys.executable).with_name("dia"))
 MODELS = ["openai-community/gpt2", "google-bert/bert-base-uncased", "google-t5/t5-small"]
-ROUNDS = 3
+ROUNDS, PLACES = 3, 8
 MOST_MILLISECONDS = 200
 
 # What is typed at the start of a definition's body, whether that is an error, and what is asked then.
@@ -90,6 +90,7 @@ async def report(name, path):
     check = asyncio.to_thread(subprocess.run, [DIA, "check", path], check=True, stdout=subprocess.DEVNULL)
     peer, first = await milliseconds(check), await milliseconds(editor.open())
     places = [match.end() for match in re.finditer(r"(?m)^(?:let|map) [^=\n]* =\s+", editor.text)]
+    places = places[:: -(-len(places) // PLACES)]
     print(f"{name}: {editor.text.count(chr(10))} lines, edited at {len(places)} places")
     print(f"  dia check {peer:.0f} ms; from the server's start to its first answer {first:.0f} ms")
     is_met = True

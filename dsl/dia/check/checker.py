@@ -53,6 +53,7 @@ class Checker(ABC):
         self.guesses = True  # or else such a condition is given up
         self.presumed = False  # the graph serves for a type, but some values would give another: it proves nothing
         self.forked = False  # such a condition chooses between maps, so a chain may come to have other factors
+        self.wants_graph = True  # or else only types and errors, and one term of a range may stand for all
 
         self.steps, self.budget = 0, MAX_STEPS
         self.source: Source | None = None  # the file being checked, whose spans are shown even if it is a library

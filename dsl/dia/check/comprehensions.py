@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
+from typing import cast
 
+from dia.check.any_index import for_all_at_once, in_first_term
 from dia.check.arithmetic import entrywise
 from dia.check.checker import Checker
 from dia.check.indexing import array_of, concatenated
@@ -11,7 +14,7 @@ from dia.check.integrals import over_measures
 from dia.check.kinds import as_array, as_map, as_point
 from dia.check.limits import MAX_UNROLLED
 from dia.check.loops import iterated
-from dia.check.maps import apply, lifted
+from dia.check.maps import apply, hole, lifted
 from dia.check.names import uses
 from dia.check.solver import symbols
 from dia.check.statics import as_count, as_depth, as_size, is_static, whole_if_known
@@ -127,7 +130,31 @@ class _Range:
                 self.span,
                 hints=["linspace(a, b, n) makes a long array at once, and operators act on all its entries"],
             )
-        return self._lifted([self.term(build.constant(index)) for index in range(start, stop)], self._joined)
+        indices = range(start, stop)
+        if checker.wants_graph or self.name == "[…]" or len(indices) < 3:
+            return self._unrolled(indices)
+        return self._by_one_term(indices)
+
+    def _unrolled(self, indices: range) -> Value:
+        return self._lifted([self.term(build.constant(index)) for index in indices], self._joined)
+
+    def _by_one_term(self, indices: range) -> Value:
+        checker, index = self.checker, hole(indices, self.free)
+        unrolled = cache(lambda: self._unrolled(indices))
+
+        def repeated(terms: list[Operand]) -> Node:
+            first = in_first_term(as_array(checker, terms[0], "a term"), index)
+            return self._joined([Operand(first, terms[0].span)] * len(indices))
+
+        value = for_all_at_once(checker, lambda: self._lifted([self.term(index)], repeated))
+        if not isinstance(value, MapValue):
+            return value or unrolled()
+
+        def value_at(measure: MeasureValue, point: Node, position: Node) -> Node:
+            result = for_all_at_once(checker, lambda: apply(checker, value, measure, point, position))
+            return result or apply(checker, cast(MapValue, unrolled()), measure, point, position)
+
+        return Formula(value.span, value.free - {index}, value_at)
 
     def _lifted(self, terms: list[Operand], combine: Callable[[list[Operand]], Node]) -> Value:
         if self.name == "[…]":

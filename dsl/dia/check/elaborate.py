@@ -14,8 +14,10 @@ import attrs
 from dia.check import draws, maps
 from dia.check.addresses import Address, Application
 from dia.check.checker import Input, Use
+from dia.check.definitions import Definition, definitions
 from dia.check.kinds import as_map
 from dia.check.limits import MAX_FRAMES
+from dia.check.names import bare_sizes
 from dia.check.reads import Signature
 from dia.check.recipes import File, Given, Module, Term
 from dia.check.signatures import check_one_space, printed
@@ -65,7 +67,7 @@ def checked(module: Module, since: int = 0) -> Module:
 
 def with_inferred(module: Module) -> Module:
     module = attrs.evolve(module, inferred={})
-    if not any(_may_leave_unset(statement) for _, statement in module.statements()):
+    if not any(map(_may_leave_unset, definitions(module)[0])):
         return module
     inference = Elaborator(inferring=True)
     inference.forgiving = True
@@ -78,10 +80,12 @@ def files_of(module: Module) -> set[File]:
     return {file for file, _ in module.statements()}
 
 
-def _may_leave_unset(statement: tree.Statement) -> bool:
+def _may_leave_unset(definition: Definition) -> bool:
+    statement = definition.origin
     if isinstance(statement, tree.Dim):
         return any(default is None for _, default in statement.entries)
-    return isinstance(statement, tree.Param | tree.Memory)
+    sizes = bare_sizes([statement.type]) if isinstance(statement, tree.Param | tree.Memory) else ()
+    return any(size.name not in definition.reads for size in sizes)
 
 
 def with_sizes(work: Callable[[Elaborator], _Result], memory_widths: Mapping[str, int] | None = None) -> _Result:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dia.check.any_index import in_each_term, varies_by_index_alone
 from dia.check.branches import may_be_skipped
 from dia.check.checker import Checker
 from dia.check.kinds import as_array, as_number
@@ -58,11 +59,14 @@ def indexed(checker: Checker, expression: tree.Index, scope: Scope) -> Node:
 
 def _entry(checker: Checker, array: Node, axis: int, index: Operand) -> Node:
     node, size = as_number(checker, index, "an index"), checker.solver.resolve(array.shape[axis])
+    if varies_by_index_alone(node):
+        if (node, size) not in checker.results:
+            for each in in_each_term(node):
+                _place(checker, Operand(each, index.span), size)
+            checker.results[node, size] = True
+        return build.read(ops.INDEX, array, node, attribute=axis)
     try:
-        place = whole_if_known(checker, index, "an index", keyed=False)
-        if place is not None and isinstance(size, int) and not -size <= place < size:
-            hint = f"indices start at 0, so the last is {size - 1}"
-            raise checker.error(f"index {place} is out of range for an axis of size {size}", index.span, hints=[hint])
+        place = _place(checker, index, size)
     except CheckError:
         if not may_be_skipped(checker):
             raise
@@ -72,6 +76,14 @@ def _entry(checker: Checker, array: Node, axis: int, index: Operand) -> Node:
         if entry.shape or entry.op is not ops.CONSTANT:
             return entry
     return build.read(ops.INDEX, array, node, attribute=axis)
+
+
+def _place(checker: Checker, index: Operand, size: Size) -> int | None:
+    place = whole_if_known(checker, index, "an index", keyed=False)
+    if place is not None and isinstance(size, int) and not -size <= place < size:
+        hint = f"indices start at 0, so the last is {size - 1}"
+        raise checker.error(f"index {place} is out of range for an axis of size {size}", index.span, hints=[hint])
+    return place
 
 
 def _sliced(checker: Checker, array: Node, axis: int, index: tree.Slice, scope: Scope) -> Node:

@@ -280,7 +280,7 @@ def own_position(point: Node, position: Node | None) -> Node | None:
     return build.position(varied[-1]) if varied else None
 
 
-def hole(name: str, free: Variables, shape: tuple[Size, ...] = ()) -> Node:
+def hole(name: str | range, free: Variables, shape: tuple[Size, ...] = ()) -> Node:
     """A value that nobody gave, and which is none of those in `free`."""
     number = max([variable.attribute[1] + 1 for variable in free if variable.op is ops.HOLE], default=0)
     return make(ops.HOLE, (), shape, (name, number))

@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from dia.check.any_index import TermsDiffer, varies_by_index_alone
 from dia.check.checker import Checker
 from dia.check.kinds import as_number
 from dia.check.limits import MAX_AXES, MAX_COUNT, MAX_ENTRIES
@@ -30,6 +31,8 @@ _LARGEST_POLYNOMIAL = 64
 def _standing(checker: Checker, root: Node) -> tuple[bool, bool]:
     """Whether the node depends on literals, dims and params alone; and if so, whether they all have values."""
     if root.free:
+        if varies_by_index_alone(root):
+            raise TermsDiffer
         return False, False
     standings = checker.statics
     for node in ordered([root], lambda node: () if node in standings else node.args):

@@ -51,6 +51,7 @@ class Survey(Elaborator):
 
     def __init__(self, module: Module, is_prelude: bool = False) -> None:
         super().__init__()
+        self.wants_graph = False
         self._library |= FOR_THE_PRELUDE if is_prelude else {}
         self.errors: list[DiaError] = []
         self.defined: dict[tree.Name, Value] = {}

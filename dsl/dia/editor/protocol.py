@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -43,6 +44,7 @@ def serve() -> None:
     ]
     for method, handler, options in features:
         server.feature(method, options)(partial(handler, server))
+    gc.freeze()  # or a full collection walks all the libraries in the middle of an answer
     server.start_io()
 
 

@@ -3,6 +3,7 @@
 import random
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -164,6 +165,49 @@ def test_a_text_cut_or_damaged_anywhere_has_errors_just_when_it_is_refused():
                 assert errors, damaged
             else:
                 assert not any(isinstance(error, dia.ParseError) for error in errors), damaged
+
+
+HEADS = "dim H = {}\nparam Q : R^(H, 2, 2)\nmap head(h) = attn(Q[h], Q[floor(h / 2)], Q[-h])\n"
+RANGES = {
+    "map f : R^2 ~> R^12 = concat(head(h) for h in 0..H)": None,
+    "map f : R^2 ~> R^2 = sum(mean(head(h) * i for i in 0..3) for h in 0..H)": None,
+    "map f : R^2 ~> R^10 = concat(head(h) for h in 0..H)": "doesn't give R^10",
+    "map f = concat(head(h) for h in 0..H + 1)": "index 6 is out of range",
+    "map f = concat(head(h * (5 - h)) for h in 0..H)": "index 6 is out of range",
+    "map f = concat(sum(head(h + i) for i in 0..3) for h in 0..5)": "index 6 is out of range",
+    "map f = concat(head(h / 5) for h in 0..H)": "whole number, not 0.2",
+    "map f(μ, x) = sum(Q[2 * h] @ x for h in 0..4)": "index 6 is out of range",
+    "map f : R^2 -> R^4 = concat((x => x[:1 + h % 2]) for h in 0..3)": None,
+    "map f : R^2 -> R^2 = sum((if h < 9 then id else center) for h in 0..H)": None,
+    "map f : R^2 -> R^2 = sum((if h != 3 then id else center) for h in 0..H)": "reads the context",
+    "map f = sum((x => if h == 3 then Q[9] @ x else x) for h in 0..H)": "index 9 is out of range",
+    "let a : R^3 = ones(sum(i for i in 0..3))": None,
+    "let a : R^3 = ones(sum((x => [i]) for i in 0..3)([0])[0])": None,
+    "map f : R^2 -> R^2 = grad(x => sum(dot(x, Q[h] @ x) for h in 0..H))": None,
+    "map f = sum(id^(h - 1) for h in 0..H)": "at least 0",
+}
+
+
+@pytest.mark.parametrize(("text", "message"), RANGES.items())
+def test_a_range_has_the_errors_of_all_its_terms(text, message):
+    errors = errors_in(text := HEADS.format(6) + text)
+    if message is None:
+        dia.loads(text)
+        assert errors == []
+    else:
+        with pytest.raises(dia.CheckError, match=re.escape(message)) as refused:
+            dia.loads(text)
+        assert [error.message for error in errors] == [refused.value.message]
+
+
+def test_more_heads_take_no_more_steps():
+    def steps(heads):
+        text = HEADS.format(heads) + "map f = concat(head(h) for h in 0..H)"
+        with mock.patch.object(Survey, "spend") as spend:
+            assert errors_in(text) == []
+        return spend.call_count
+
+    assert steps(4) == steps(64)
 
 
 def test_the_command_prints_an_imports_errors_first_and_judges_nothing(tmp_path, monkeypatch, capsys, snapshot):
