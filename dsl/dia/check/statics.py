@@ -70,12 +70,12 @@ def whole_if_known(
     value = value_if_known(checker, as_number(checker, operand, what), keyed)
     if value is None:
         return None
-    label = Label(operand.span, f"is {value:.12g}")
-    if not math.isfinite(value) or not is_whole(np, value):
-        raise checker.error(f"{what} must be a whole number, not {value:.12g}", label)
-    if least is not None and round(float(value)) < least:
-        raise checker.error(f"{what} must be at least {least}, not {value:.12g}", label)
-    return round(float(value))
+    number = float(value)
+    is_near_whole = number.is_integer() or (math.isfinite(number) and is_whole(np, value))
+    if is_near_whole and (least is None or round(number) >= least):
+        return round(number)
+    wanted = f"at least {least}" if is_near_whole else "a whole number"
+    raise checker.error(f"{what} must be {wanted}, not {number:.12g}", Label(operand.span, f"is {number:.12g}"))
 
 
 def polynomial(checker: Checker, root: Node) -> Size:

@@ -38,6 +38,7 @@ class _Outcome:
     file: File
     statement: tree.Statement
     scope: Scope
+    bodies: list[tree.Expression]
     passed: bool = False
     error: DiaError | None = None
 
@@ -102,7 +103,8 @@ class Survey(Elaborator):
             place.scope |= {_ANY_NAME: UNKNOWN} if statement.is_import else {}
             return False
         self._begin(place.file.source, None)
-        outcome = _Outcome(place.file, statement, self._resolved(uses_for(statement), place.scope, place))
+        scope = self._resolved(uses_for(statement), place.scope, place)
+        outcome = _Outcome(place.file, statement, scope, bodies_in(statement))
         self._outcomes.append(outcome)
         self._current, drawn = statement, len(self.draws)
         try:
@@ -154,7 +156,7 @@ class Survey(Elaborator):
                 wrong.update(value for value in values if isinstance(value, Closure | MapValue))
 
     def _is_whole(self, outcome: _Outcome) -> bool:
-        return outcome.passed and self.called.issuperset(bodies_in(outcome.statement))
+        return outcome.passed and self.called.issuperset(outcome.bodies)
 
     def _spared(self) -> set[tree.Statement]:
         """Those that are named where a call may have been passed over, as in a branch that these sizes don't take."""

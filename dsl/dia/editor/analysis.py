@@ -57,7 +57,11 @@ class Analysis:
             empty = Source(name, "")
             self.file = File(empty, (tree.Broken(Span(empty, 0, 0), error, (), True),), {})
         self.source = self.file.source
-        self.survey = Survey(Module((self.file,)), is_prelude=path is not None and path.resolve() == PRELUDE)
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Only errors and hovers wait for it."""
+        return Survey(Module((self.file,)), is_prelude=self.path is not None and self.path.resolve() == PRELUDE)
 
     def holds_for(self, text: str) -> bool:
         """Whether neither the text nor any file that it imports has changed."""
