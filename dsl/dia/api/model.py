@@ -66,6 +66,10 @@ class Model:
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and plain(name) in names_of(self)
 
+    def keys(self) -> list[str]:
+        """The model's names, imported ones too, in order of definition."""
+        return list(names_of(self))
+
     __iter__ = None  # or Python would iterate by model[0], model[1], …
 
     @property

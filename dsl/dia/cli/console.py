@@ -41,6 +41,18 @@ def say(text: object = "") -> None:
     print(printable(str(text)), flush=True)
 
 
+def say_as_it_comes(pieces: Iterable[str]) -> None:
+    """A text in pieces, with its tabs. The line is ended even where an error or an interrupt cuts it short."""
+    is_begun = False
+    try:
+        for piece in pieces:
+            print("\t".join(map(printable, piece.split("\t"))), end="", flush=True)
+            is_begun = True
+    finally:
+        if is_begun:
+            say()
+
+
 def notify(notices: Iterable[str]) -> None:
     for notice in dict.fromkeys(notices):  # a file may be read twice
         print(printable(f"note: {notice}"), file=sys.stderr)

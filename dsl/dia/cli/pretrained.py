@@ -5,18 +5,29 @@ from __future__ import annotations
 import re
 import shlex
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
 from dia.api.map import Map
 from dia.api.model import Model
-from dia.cli.console import notify, say
+from dia.cli import options
+from dia.cli.console import notify, say, say_as_it_comes
+from dia.interactive.experiment import seed_text
 from dia.syntax import tree
 from dia_runtime.errors import InputError
+from dia_runtime.ir.pipeline import Settings
+from dia_runtime.noise import fresh_seed
 from dia_runtime.state import Measure
 
+if TYPE_CHECKING:
+    from dia.models.text import Vocabulary
+
+GenerateOption = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Print what the model writes after --text: up to N tokens.")
+]
 TextOption = Annotated[
     str | None, typer.Option("--text", metavar="TEXT", help="A text as the context of an imported model.")
 ]
@@ -41,8 +52,15 @@ def command(
     for path in filter(Path.exists, (source, weights, tokenizer)):
         say(f"wrote {path}")
     if tokenizer.exists():
-        flag = "--memory-text" if "\nmemory " in source.read_text(encoding="utf-8") else "--text"
-        say("try: " + _command_line(["dia", "run", str(source), "--params", str(weights), flag, "Hello, world"]))
+        flags = _flags_to_try(source.read_text(encoding="utf-8"))
+        say("try: " + _command_line(["dia", "run", str(source), "--params", str(weights), *flags]))
+
+
+def _flags_to_try(source: str) -> list[str]:
+    text = "Hello, world"
+    if "\nlet end_tokens " in source:
+        return ["--text", text, "--generate", "20"]
+    return ["--memory-text" if "\nmemory " in source else "--text", text]
 
 
 def _command_line(words: list[str]) -> str:
@@ -68,12 +86,15 @@ def check_texts(text: str | None, memory_text: str | None, context: str | None, 
         raise typer.BadParameter("it is the memory source, which is given twice", param_hint="--memory-text")
 
 
+def _is_source_set(model: Model) -> bool:
+    file, statement = model._module.declarations()["source"]
+    return not isinstance(statement, tree.Memory) or bool(statement.default) or (file, "source") in model._module.values
+
+
 def check_source(model: Model, map: Map) -> None:
     """For a run on a text, whose memory is most likely meant to be a text too."""
-    file, statement = model._module.declarations().get("source", (None, None))
-    is_unset = isinstance(statement, tree.Memory) and not statement.default
     is_read = "source" in str(map.type).partition(" with ")[2].split(", ")
-    if is_read and is_unset and (file, "source") not in model._module.values:
+    if is_read and "source" in model._module.declarations() and not _is_source_set(model):
         raise InputError("the map reads the memory source, which has no measure", hints=["give --memory-text TEXT"])
 
 
@@ -83,15 +104,55 @@ def with_texts(
     if text is None and memory_text is None:
         return Texts(model, context)
 
-    from dia.models.text import MEMORY, Vocabulary, embedded, folder_of
+    from dia.models.text import MEMORY, embedded
+
+    vocabulary = _vocabulary_of(model, params)
+    if memory_text is not None:
+        (source,) = embedded(model, vocabulary.ids(model, [memory_text], memory=True))
+        model = model.bind(**{MEMORY: source})
+        if context == MEMORY:
+            return Texts(model, source, vocabulary.labels(model, memory_text, memory=True))
+        if context is not None:
+            return Texts(model, context)
+    (tokens,) = embedded(model, vocabulary.ids(model, [text or ""], memory=False))
+    return Texts(model, tokens, vocabulary.labels(model, text or "", memory=False))
+
+
+def _vocabulary_of(model: Model, params: list[str] | None) -> Vocabulary:
+    from dia.models.text import Vocabulary, folder_of
 
     # A copy of model.dia that lies elsewhere finds the tokenizer beside its weights.
-    vocabulary = Vocabulary([folder_of(model._module), *[Path(path).expanduser().parent for path in params or ()]])
-    if memory_text is not None:
-        numbers, labels = vocabulary.split(model, memory_text, memory=True)
-        source = embedded(model, numbers)
-        model = model.bind(**{MEMORY: source})
-        if context is not None:
-            return Texts(model, source, labels) if context == MEMORY else Texts(model, context)
-    numbers, labels = vocabulary.split(model, text or "", memory=False)
-    return Texts(model, embedded(model, numbers), labels)
+    return Vocabulary([folder_of(model._module), *[Path(path).expanduser().parent for path in params or ()]])
+
+
+def check_generation(text: str | None, memory_text: str | None, others: Mapping[str, object]) -> None:
+    """`others` are the values of the flags that are about a run's points."""
+    if text is None and memory_text is None:
+        raise typer.BadParameter("it needs a text to go on from: give --text TEXT", param_hint="--generate")
+    for name, value in others.items():
+        if value is not None and value is not False:
+            raise typer.BadParameter(f"it prints a text, so leave out --{name}", param_hint="--generate")
+
+
+def generate(
+    model: Model,
+    text: str | None,
+    memory_text: str | None,
+    params: list[str] | None,
+    count: int,
+    main: str | None,
+    settings: Settings,
+    dtype: str | None,
+) -> None:
+    """Prints the new text as it comes. A model with a source takes --text as that, unless it is given another."""
+    from dia.models.generation import Sampling, generated, scoring_chain
+    from dia.models.text import takes_source
+
+    vocabulary, seed = _vocabulary_of(model, params), settings.noise_seed
+    if memory_text is None and takes_source(model) and not _is_source_set(model):
+        text, memory_text = "", text
+    maps = [options.map_of(model, each, settings) for each in scoring_chain(model, main)]
+    if seed is None and any(map._is_noisy for map in maps):
+        notify([seed_text(seed := fresh_seed())])
+        maps = [map.using(noise_seed=seed) for map in maps]
+    say_as_it_comes(generated(model, vocabulary, maps, text or "", memory_text, count, Sampling(), dtype))

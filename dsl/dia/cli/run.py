@@ -27,6 +27,7 @@ def command(
     memory: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A memory.")] = None,
     text: pretrained.TextOption = None,
     memory_text: pretrained.MemoryTextOption = None,
+    generate: pretrained.GenerateOption = None,
     sets: options.SetOption = None,
     params: options.ParamsOption = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Save the result: .npz, .csv, .tsv or .npy.")] = None,
@@ -42,6 +43,7 @@ def command(
     at: Annotated[str | None, typer.Option(metavar="DEPTHS", help="Draw snapshots at these depths.")] = None,
     log: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A log scale: depth or an observable.")] = None,
     backend: options.BackendOption = options.Backend.auto,
+    device: options.DeviceOption = options.Device.cpu,
     dtype: options.DtypeOption = None,
     threads: options.ThreadsOption = None,
     no_simplify: options.NoSimplifyOption = False,
@@ -50,7 +52,7 @@ def command(
     noise_seed: options.NoiseSeedOption = None,
 ) -> None:
     """Apply a file's main map to its context and query."""
-    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step, noise_seed)
+    settings = options.settings_of(backend, threads, no_simplify, rtol, max_step, noise_seed, device)
     memories, observed = options.assignments("--memory", memory), options.observables(observe)
     pretrained.check_texts(text, memory_text, context, memories + options.assignments("--set", sets))
     if out is not None:
@@ -65,6 +67,10 @@ def command(
         "times": times,
         "log": log or None,
     }
+    if generate is not None:
+        starts = {"context": context, "query": query, "query-positions": query_positions}
+        outputs = {"out": out, "json": json, "plot": plot, "observe": observe or None, "every": every}
+        pretrained.check_generation(text, memory_text, starts | outputs | drawing)
     for name, value in drawing.items():
         if value is not None and plot is None and not (name == "times" and observed):
             needed = "--plot FILE" + " or --observe EXPR" * (name == "times")
@@ -72,6 +78,9 @@ def command(
 
     model = options.model_of(file, [*(sets or ()), *(memory or ())], params, context, query)
     options.check_memories(model, memories)
+    if generate is not None:
+        pretrained.generate(model, text, memory_text, params, generate, map, settings, dtype and dtype.value)
+        return
     model, tokens, labels = pretrained.with_texts(model, text, memory_text, context, params)
     if tokens is None and "context" not in model:
         options.map_of(model, map, settings)  # whose errors come first

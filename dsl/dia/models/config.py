@@ -13,7 +13,7 @@ import attrs
 from dia.models.activations import ACTIVATIONS
 from dia_runtime.errors import InputError
 
-_LARGEST_SIZE = 2**24
+LARGEST_SIZE = 2**24
 
 # What changes the computation of any architecture.
 _FOREIGN = {
@@ -62,8 +62,8 @@ class Config:
         """An `alias` is another spelling of the key, which wins over it."""
         key = alias if alias in self.entries else key
         value = default if self.entries.get(key) is None else self.entries[key]
-        if type(value) is not int or not least <= value <= _LARGEST_SIZE:
-            raise self.refusal(key, f"it must be a whole number from {least} to {_LARGEST_SIZE:,}")
+        if type(value) is not int or not least <= value <= LARGEST_SIZE:
+            raise self.refusal(key, f"it must be a whole number from {least} to {LARGEST_SIZE:,}")
         return value
 
     def divisor(self, key: str, default: int, whole: int, called: str, alias: str = "") -> int:

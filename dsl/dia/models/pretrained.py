@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
 from dia import files
 from dia.api.arguments import expect
 from dia.api.expression import Unshared
-from dia.api.model import Model, bound
+from dia.api.map import Map
+from dia.api.model import Model, bound, map_in
 from dia.check import elaborate
 from dia.check.recipes import Module, file_of
+from dia.models.generation import Sampling, generated, scoring_chain
 from dia.models.importing import SOURCE, WEIGHTS
-from dia.models.text import Vocabulary, embedded, folder_of
+from dia.models.text import Vocabulary, as_ids, as_several, embedded, embedding_of, folder_of, takes_source
 from dia.syntax.parser import read_source
 from dia_runtime.errors import InputError
-from dia_runtime.state import Measure
 
 
 class Pretrained(Model):
@@ -25,13 +27,51 @@ class Pretrained(Model):
         super().__init__(module)
         self._vocabulary = vocabulary
 
-    def embed(self, text: str, *, memory: bool = False) -> Measure:
-        """The text's token embeddings, as a context for `main`; or, with `memory`, as T5's `source`."""
-        return embedded(self, self._vocabulary.split(self, text, memory)[0])
+    def ids(self, text: object, *, memory: bool = False) -> Any:
+        """The numbers of the text's tokens; or, with `memory`, those of T5's `source`. A list gives a list."""
+        texts = as_several(text)
+        rows = self._vocabulary.ids(self, [text] if texts is None else texts, memory)
+        return rows[0] if texts is None else rows
+
+    def embed(self, text: object, *, memory: bool = False) -> Any:
+        """The token embeddings of a text or of a list of ids, as a `Measure`. A list of either gives a list."""
+        texts = as_several(text)
+        given = [text] if texts is None else texts
+        rows = [self._vocabulary.split(self, each, memory) if isinstance(each, str) else as_ids(each) for each in given]
+        measures = embedded(self, rows)
+        return measures[0] if texts is None else measures
 
     def tokens(self, text: str, *, memory: bool = False) -> list[str]:
         """A label for each token that `embed` gives."""
-        return self._vocabulary.split(self, text, memory)[1]
+        return self._vocabulary.labels(self, text, memory)
+
+    def decode(self, ids: object) -> Any:
+        """The text of one id or of a list of them, special tokens included. A list of lists gives a list."""
+        if rows := as_several(ids):
+            return [self._decoded(as_ids(row)) for row in rows]
+        return self._decoded(as_ids(ids))
+
+    def _decoded(self, numbers: list[int]) -> str:
+        # An embedding may have spare rows, which stand for no text.
+        if (last := max(numbers, default=0)) >= len(self._vocabulary) and last >= len(embedding_of(self)):
+            raise InputError(f"the model has no token {last:,}")
+        return self._vocabulary.decoded(numbers)
+
+    def generate(self, text: str, tokens: int, temperature: float = 0, seed: int | None = None) -> str:
+        """What the model writes after the text, or for T5 in answer to it: so many tokens, or up to its end token.
+
+        At a temperature of 0 each token is the likeliest; above that it is drawn, and `seed` repeats the draws.
+        """
+        sampling = Sampling(temperature, seed)
+        maps = [self._map_for(name, sampling.seed) for name in scoring_chain(self)]
+        expect(text, str, "the text", "one string")
+        prompt, source = ("", text) if takes_source(self) else (text, None)
+        return "".join(generated(self, self._vocabulary, maps, prompt, source, tokens, sampling))
+
+    def _map_for(self, name: str, seed: int | None) -> Map:
+        """The model's own, where it can be, since that keeps what it has compiled."""
+        map: Map = self[name] if isinstance(self[name], Map) else map_in(self, name)
+        return map.using(noise_seed=seed) if seed is not None and map._is_noisy else map
 
     def __reduce__(self) -> tuple[object, ...]:
         return Pretrained, (self._module, self._vocabulary)

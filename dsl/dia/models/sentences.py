@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import attrs
 
 from dia.models.checkpoint import Checkpoint
-from dia.models.config import Config, read_json
+from dia.models.config import LARGEST_SIZE, Config, read_json
 from dia.models.family import Fields, Table
 from dia_runtime.errors import InputError
 
@@ -75,7 +75,7 @@ def sentence_of(checkpoint: Checkpoint) -> Sentence | None:
             "pools": _pools(_settings(checkpoint, f"{modules[0][1]}/config.json")),
             "steps": steps,
             "dense_layers": layers,
-            "max_tokens": settings.entries.get("max_seq_length") and settings.size("max_seq_length", 0),
+            "max_tokens": _max_tokens(checkpoint, settings),
         },
         tensors={f"{name} {name}_bias": f"{name}.linear" for name in files},
         files=files,
@@ -86,6 +86,14 @@ def sentence_of(checkpoint: Checkpoint) -> Sentence | None:
 
 def _settings(checkpoint: Checkpoint, file: str) -> Config:
     return Config(checkpoint.json(file), f"{file}'s ")
+
+
+def _max_tokens(checkpoint: Checkpoint, settings: Config) -> int | None:
+    """Newer checkpoints keep the limit with the tokenizer, where a huge number means that there is none."""
+    if settings.entries.get("max_seq_length"):
+        return settings.size("max_seq_length", 0)
+    length = checkpoint.json("tokenizer_config.json").get("model_max_length")
+    return length if type(length) is int and 0 < length <= LARGEST_SIZE else None
 
 
 def _modules(checkpoint: Checkpoint) -> list[tuple[str, str]]:

@@ -117,7 +117,7 @@ def text_of(token: Any) -> str:
     return str(token["content"] if isinstance(token, dict) else token)
 
 
-def _tokens(**roles: str) -> dict[str, object]:
+def _tokens(**roles: str | None) -> dict[str, object]:
     return {f"{role}_token": text for role, text in roles.items()}
 
 
@@ -139,7 +139,7 @@ CLASSES = (
         ("GPT2Tokenizer",),
         "BPE",
         ("vocab.json", "merges.txt"),
-        _tokens(bos="<|endoftext|>", eos="<|endoftext|>", unk="<|endoftext|>"),
+        _tokens(bos="<|endoftext|>", eos="<|endoftext|>", unk="<|endoftext|>", pad=None),
         build=_byte_pairs,
     ),
     TokenizerClass(

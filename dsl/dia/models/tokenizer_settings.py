@@ -7,7 +7,7 @@ from typing import Any
 
 from dia.models.checkpoint import Checkpoint
 from dia.models.config import Config
-from dia.models.tokenizer_classes import AS_SAVED, TokenizerClass, text_of, tokenizers
+from dia.models.tokenizer_classes import TokenizerClass, text_of, tokenizers
 
 _ROLES = "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"
 _EXTRA, _ADDITIONAL = "extra_special_tokens", "additional_special_tokens"  # the second is an older name
@@ -49,7 +49,7 @@ def settings_of(
             else:
                 settings[key] = _as_special(value)
         settings = _with_older_added_tokens(checkpoint, settings, saved)
-    if kind is AS_SAVED and saved.get("padding"):
+    if "pad_token" not in kind.defaults and saved.get("padding"):
         settings.setdefault("pad_token", saved["padding"]["pad_token"])
     settings = {**kind.defaults, **settings}
     if _EXTRA not in settings:

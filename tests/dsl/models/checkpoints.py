@@ -7,20 +7,26 @@ import tokenizers
 import torch
 import transformers
 
+import dia
+
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 WORDS = ["[PAD]", "</s>", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "cat", "sat", "on", "mat", "##s", ".", "$", "_"]
+USUAL = {"num_hidden_layers": 2, "hidden_size": 12, "num_attention_heads": 2, "intermediate_size": 20}
+ENCODER = USUAL | {"max_position_embeddings": 48}
+DECODER = ENCODER | {"num_key_value_heads": 2, "bos_token_id": 1, "eos_token_id": 1}
 SIZES = {
     "GPT2": {"n_layer": 2, "n_embd": 12, "n_head": 2, "n_positions": 48, "bos_token_id": 1, "eos_token_id": 1},
-    "Bert": {
-        "num_hidden_layers": 2,
-        "hidden_size": 12,
-        "num_attention_heads": 2,
-        "intermediate_size": 20,
-        "max_position_embeddings": 48,
-    },
+    "Bert": ENCODER,
+    "Roberta": ENCODER | {"pad_token_id": 0},
+    "DistilBert": {"n_layers": 2, "dim": 12, "n_heads": 2, "hidden_dim": 20, "max_position_embeddings": 48},
     "T5": {"num_layers": 2, "d_model": 12, "num_heads": 2, "d_kv": 5, "d_ff": 20, "decoder_start_token_id": 0},
+    "Llama": DECODER,
+    "Mistral": DECODER,
+    "Qwen2": DECODER,
+    "Qwen3": DECODER,
+    "GPTNeoX": ENCODER | {"hidden_size": 16, "bos_token_id": 1, "eos_token_id": 1},
 }
 
 
@@ -52,7 +58,14 @@ def saved(folder, class_name, **settings):
 
 
 def change_json(path, **entries):
-    path.write_text(json.dumps(json.loads(path.read_text()) | entries))
+    """An entry whose value is `...` is taken out."""
+    changed = json.loads(path.read_text()) | entries
+    path.write_text(json.dumps({key: value for key, value in changed.items() if value is not ...}))
+
+
+def imported(checkpoint):
+    dia.import_model(checkpoint, checkpoint / "imported")
+    return dia.load_pretrained(checkpoint / "imported")
 
 
 def their_layers(model, numbers, source=None):
@@ -61,7 +74,8 @@ def their_layers(model, numbers, source=None):
     if source is not None:
         encoded = model.encoder(input_ids=torch.tensor([source])).last_hidden_state
         model, inputs = model.decoder, inputs | {"encoder_hidden_states": encoded}
-    last_norm, before = getattr(model, "ln_f", None) or getattr(model, "final_layer_norm", None), []
+    norms = [getattr(model, name, None) for name in ("ln_f", "final_layer_norm", "norm")]
+    last_norm, before = next(filter(None, norms), None), []
     hook = last_norm and last_norm.register_forward_pre_hook(lambda _, arguments: before.append(arguments[0]))
     with torch.no_grad():
         *early, last = model(**inputs, output_hidden_states=True, use_cache=False).hidden_states

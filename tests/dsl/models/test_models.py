@@ -1,4 +1,4 @@
-"""Imported models against transformers, on small random configurations. Nothing is downloaded."""
+"""Checkpoints in their several forms, and edits of an imported model, against transformers. Nothing is downloaded."""
 
 import subprocess
 import sys
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from checkpoints import WORDS, assert_close, assert_same_layers, change_json, redrawn, saved, their_layers
+from checkpoints import WORDS, assert_close, assert_same_layers, change_json, imported, redrawn, saved, their_layers
 from safetensors.numpy import load_file, save_file
 from transformers.activations import ACT2FN
 from transformers.models.t5.modeling_t5 import T5Attention
@@ -21,11 +21,6 @@ SOURCE = np.random.default_rng(1).integers(len(WORDS), size=29).tolist()
 SHORT_REACH = {"relative_attention_num_buckets": 10, "relative_attention_max_distance": 20}
 
 
-def imported(checkpoint):
-    dia.import_model(checkpoint, checkpoint / "imported")
-    return dia.load_pretrained(checkpoint / "imported")
-
-
 def assert_reproduced(checkpoint, peer=None, backend="numpy", dtype=torch.float32, tolerance=2e-5):
     model = imported(checkpoint)
     peer = peer or transformers.AutoModel.from_pretrained(checkpoint, dtype=dtype)
@@ -35,34 +30,6 @@ def assert_reproduced(checkpoint, peer=None, backend="numpy", dtype=torch.float3
     state = dia.State(table[NUMBERS], memory={"source": table[source]} if source else None)
     assert_same_layers(model.main.using(backend=backend), state, their_layers(peer, NUMBERS, source), tolerance)
     return model
-
-
-@pytest.mark.parametrize(
-    ("class_name", "settings", "type"),
-    [
-        ("GPT2LMHeadModel", {"n_head": 3}, "causal R^12 ~> R^12"),
-        (
-            "GPT2ForTokenClassification",
-            {
-                "n_inner": 7,
-                "scale_attn_weights": False,
-                "scale_attn_by_inverse_layer_idx": True,
-                "layer_norm_epsilon": 0.3,
-            },
-            "causal R^12 ~> R^12",
-        ),
-        ("BertForPreTraining", {}, "R^12 ~> R^12 with position"),
-        ("BertModel", {"is_decoder": True, "hidden_act": "relu", "layer_norm_eps": 0.3}, "causal R^12 ~> R^12"),
-        ("T5ForConditionalGeneration", SHORT_REACH, "causal R^12 ~> R^12 with source"),
-        (
-            "T5Model",
-            {"feed_forward_proj": "gated-gelu", "num_decoder_layers": 3, "num_heads": 1, "layer_norm_epsilon": 0.3},
-            "causal R^12 ~> R^12 with source",
-        ),
-    ],
-)
-def test_every_layer_agrees_with_transformers(class_name, settings, type, tmp_path):
-    assert str(assert_reproduced(saved(tmp_path, class_name, **settings)).main.type) == type
 
 
 def test_native_kernels_agree_too(tmp_path):
@@ -166,7 +133,7 @@ import dia
 dia.import_model(*sys.argv[1:])
 model = dia.load_pretrained(sys.argv[2])
 print(model.main.push(model.embed("the cat")).points.shape)
-for mistake in lambda: dia.import_model(3, "out"), lambda: model.embed(["a", "b"]):
+for mistake in lambda: dia.import_model(3, "out"), lambda: model.tokens(["a", "b"]), lambda: model.generate("cat", 2.5):
     try:
         mistake()
     except dia.InputError as error:
@@ -180,4 +147,5 @@ def test_neither_torch_nor_transformers_is_needed_and_wrong_types_are_input_erro
         "(2, 12)",
         "the model must be a name or a path, not 3",
         "the text must be one string, not a list",
+        "the number of tokens must be a whole number, not 2.5",
     ], done.stderr

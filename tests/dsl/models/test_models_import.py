@@ -211,6 +211,22 @@ def test_offline_the_cache_needs_only_the_files_that_are_read(here, monkeypatch)
     assert dia.load_pretrained("out").tokens("cats") == ["[CLS]", "cat", "##s", "[SEP]"]
 
 
+def test_a_revision_is_imported_and_named_in_the_heading(here, command, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(here / "cache"))
+    cache = here / "cache/models--owner--model"
+    (cache / "refs").mkdir(parents=True)
+    for branch, commit, name in ("main", "a" * 40, "bert"), ("step1", "b" * 40, "gpt2"):
+        shutil.copytree(name, cache / "snapshots" / commit)
+        (cache / "refs" / branch).write_text(commit)
+    command("import owner/model out --revision step1")
+    heading = (here / "out/model.dia").read_text(encoding="utf-8").splitlines()[0]
+    assert heading == f"# GPT-2, from 'owner/model' at revision '{'b' * 40}'."
+    assert "at revision 'step2'" in command("import owner/model other --revision step2", 1).err
+    assert "no name of a branch" in command("import owner/model other --revision ''", 1).err
+    assert "only a model on the hub has revisions" in command("import bert other --revision step1", 1).err
+
+
 @pytest.mark.parametrize("file", ["model.dia", "weights.safetensors", "tokenizer.json"])
 def test_no_file_is_replaced(file, here):
     (here / "out").mkdir()
@@ -290,6 +306,12 @@ def test_the_command_that_import_suggests_runs(command, snapshot):
     printed = command("import bert out")
     snapshot(printed.err + printed.out)
     assert "points in R^12, float32" in command(printed.out.partition("try: dia ")[2]).out
+
+
+def test_for_a_language_model_it_suggests_to_generate(command):
+    suggested = command("import gpt2 out").out.partition("try: dia ")[2]
+    assert suggested.endswith(" --generate 20\n")
+    assert command(suggested).out == dia.load_pretrained("out").generate("Hello, world", 20) + "\n"
 
 
 def test_on_windows_the_suggested_command_has_double_quotes(command, monkeypatch):

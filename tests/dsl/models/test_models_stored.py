@@ -1,6 +1,7 @@
 """Folders that the first release imported give the hidden states of transformers."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -24,3 +25,14 @@ def test_a_stored_folder_opens_whole(family, capsys):
     printed = json.loads(capsys.readouterr().out)["points"]
     for states in printed, model.main.push(model.embed(theirs["text"]), memory=memory).points:
         np.testing.assert_allclose(states, theirs["states"], rtol=0, atol=2e-5)
+
+
+def test_a_stored_folder_generates_once_it_has_a_head(tmp_path):
+    theirs = THEIRS["gpt2"]
+    with pytest.raises(dia.InputError, match=r"(?s)no map unembed.*map unembed = linear\(embedding\)"):
+        dia.load_pretrained(MODELS / "gpt2").generate(theirs["text"], 1)
+    shutil.copytree(MODELS / "gpt2", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "headed.dia").write_text('import "model.dia"\nmap unembed = linear(embedding)')
+    model = dia.load_pretrained(tmp_path / "headed.dia")
+    likeliest = np.argmax(model["embedding"] @ theirs["states"][-1])
+    assert model.generate(theirs["text"], 1).strip() == model.decode(likeliest)

@@ -58,6 +58,43 @@ def test_a_text_is_never_cut_or_padded():
     np.testing.assert_array_equal(context.positions, range(6))
 
 
+def test_texts_and_ids_go_singly_or_in_lists():
+    model = dia.load_pretrained("toy")
+    assert model.keys() == ["max_positions", "embedding", "shift", "main"]
+    assert model.ids("cats") == [4, 5, 1]
+    assert model.ids(["cats", "the"]) == [[4, 5, 1], [3, 1]]
+    for ids in [4, 5], (4, 5), range(4, 6), np.array([4, 5]), [np.int32(4), np.uint8(5)]:
+        np.testing.assert_array_equal(model.embed(ids).points, TABLE[[4, 5]], strict=True)
+    for texts in ["cats", "the"], [[4, 5, 1], [3, 1]], ("cats", np.array([3, 1])):
+        assert [each.points.tolist() for each in model.embed(texts)] == [
+            TABLE[[4, 5, 1]].tolist(),
+            TABLE[[3, 1]].tolist(),
+        ]
+    assert model.embed([]) == []
+    assert (model.decode(np.int64(4)), model.decode([3, 4, 1]), model.decode([])) == ("cat", "the cat </s>", "")
+    assert model.decode(np.array([[3, 4], [4, 3]])) == ["the cat", "cat the"]
+
+
+@pytest.mark.parametrize(
+    ("method", "value", "message"),
+    [
+        ("embed", [3, -1], "a whole number, at least 0, not -1"),
+        ("embed", [3, 1.5], "not 1.5"),
+        ("embed", [True], "not True"),
+        ("embed", [3, "cat"], "not 'cat'"),
+        ("embed", [8], "has token 8, and embedding has 8 rows"),
+        ("embed", [3] * 7, "has 7 tokens, and the model has 6 positions"),
+        ("embed", ["cat", []], "the text at index 1 has no tokens"),
+        ("embed", [[3], "cat " * 6], "the text at index 1 has 7 tokens"),
+        ("decode", [3, 8], "the model has no token 8"),
+        ("decode", "cat", "not 'cat'"),
+    ],
+)
+def test_mistakes_with_ids(method, value, message):
+    with pytest.raises(dia.InputError, match=message):
+        getattr(dia.load_pretrained("toy"), method)(value)
+
+
 def test_a_model_still_takes_text_after_bind_and_pickle(monkeypatch):
     model = dia.load_pretrained("toy", embedding=2 * TABLE)
     monkeypatch.chdir("toy")

@@ -14,27 +14,56 @@ from dia.models.checkpoint import checkpoint_of
 from dia.models.tokenizer import read_tokenizer, tokenizer_text
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "the", "The", "cat", "##s", "thé", "[", "]", "sep", "<", ">", "x", "鳥"]
-BYTES = ["<|endoftext|>", *sorted(pre_tokenizers.ByteLevel.alphabet()), "Ġc", "at", "Ġcat", "he", "s.", "<s>", "</s>"]
-MERGES = [("Ġ", "c"), ("a", "t"), ("Ġc", "at"), ("h", "e"), ("s", ".")]
+BYTES = [
+    "<|endoftext|>",
+    *sorted(pre_tokenizers.ByteLevel.alphabet()),
+    "Ġc",
+    "at",
+    "Ġcat",
+    "he",
+    "s.",
+    "12",
+    "<s>",
+    "</s>",
+]
+MERGES = [("Ġ", "c"), ("a", "t"), ("Ġc", "at"), ("h", "e"), ("s", "."), ("1", "2")]
+SPACED = ["<unk>", "<s>", "</s>", *[f"<0x{byte:02X}>" for byte in range(200)], *"▁Thecatsx.", "▁c", "at", "▁cat", "▁▁"]
+SPACED_MERGES = [("▁", "c"), ("a", "t"), ("▁c", "at"), ("▁", "▁")]
 PIECES = ["<pad>", "</s>", "<unk>", "<s>", "▁", "▁the", "▁cat", "<extra_id_0>", *"Thecatsx<>/."]
 TEXTS = [
     "The cats. thé  CATS 鳥鳥 bobcats",
     " [SEP] <x> the</s>cat<|endoftext|> [MASK]<Y> ",
     "<extra_id_0> a<extra_id_1>  <pad> <y>cat [PAD]<mask>",
+    "the\N{COMBINING ACUTE ACCENT} 1212 cat'S\n\n<|padding|>",
 ]
 MODELS = {
     "bert": lambda **options: models.WordPiece({word: n for n, word in enumerate(WORDS)}, **options),
     "gpt2": lambda **options: models.BPE({piece: n for n, piece in enumerate(BYTES)}, MERGES, **options),
+    "llama": lambda **options: models.BPE({piece: n for n, piece in enumerate(SPACED)}, SPACED_MERGES, **options),
     "t5": lambda **options: models.Unigram([(piece, -1.0) for piece in PIECES], **{"unk_id": 2} | options),
 }
-SIZES = {"bert": len(WORDS), "gpt2": len(BYTES), "t5": len(PIECES)}
-OPTIONS = {"bert": {"max_input_chars_per_word": 3}, "gpt2": {"ignore_merges": True}, "t5": {"unk_id": 0}}
+SIZES = {"bert": len(WORDS), "gpt2": len(BYTES), "llama": len(SPACED), "t5": len(PIECES)}
+OPTIONS = {
+    "bert": {"max_input_chars_per_word": 3},
+    "gpt2": {"ignore_merges": True},
+    "llama": {"byte_fallback": True},
+    "t5": {"unk_id": 0},
+}
+# The types of model that come with each kind of vocabulary.
+TYPES = {
+    "bert": ["bert", "distilbert"],
+    "gpt2": ["gpt2", "roberta", "gpt_neox", "qwen2", "qwen3", "llama", "mistral"],
+    "llama": ["llama", "mistral"],
+    "t5": ["t5"],
+}
 CLASSES = {
     "bert": ["BertTokenizer", "BertTokenizerFast", "DistilBertTokenizer", "ElectraTokenizer"],
-    "gpt2": ["GPT2Tokenizer", "GPT2TokenizerFast", "RobertaTokenizer"],
+    "gpt2": ["GPT2Tokenizer", "GPT2TokenizerFast", "RobertaTokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer"],
+    "llama": ["LlamaTokenizer", "LlamaTokenizerFast"],
     "t5": ["T5Tokenizer", "XLMRobertaTokenizer"],
 }
 FLAGS = "do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space", "add_bos_token", "add_eos_token"
+FLAGS += ("legacy",)
 TRAITS = "lstrip", "rstrip", "single_word", "normalized"
 NEW = ["<x>", "<y>", "cats", "cat", "[SEP]", "</s>", "[MASK]", "<|endoftext|>"]
 
@@ -67,10 +96,11 @@ def drawn_files(family, draw):
     settings |= some({"added_tokens_decoder": {n: token((*TRAITS, "special"), text) for n, text in numbers()}})
     settings |= some({"split_special_tokens": True}, 0.15)
     files = some({"special_tokens_map.json": roles({}), "added_tokens.json": {text: n for n, text in numbers()}}, 0.5)
-    files |= {"config.json": {"model_type": family}, "tokenizer_config.json": settings}
+    model_type = draw.choice(TYPES[family])
+    files |= {"config.json": {"model_type": model_type}, "tokenizer_config.json": settings}
     if family == "bert" and draw.random() < 0.3:
         return files | {"vocab.txt": "\n".join(WORDS)}
-    if family == "gpt2" and draw.random() < 0.4:
+    if family == "gpt2" and model_type not in TYPES["llama"] and draw.random() < 0.4:
         merges = "#version: 0.2\n" + "".join(f"{a} {b}\n" for a, b in MERGES)
         return files | {"vocab.json": {piece: n for n, piece in enumerate(BYTES)}, "merges.txt": merges}
 
