@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import importlib.util
+import math
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import cache, partial
 from typing import Any
@@ -26,43 +27,57 @@ _FRAMEWORKS = ("PYTORCH", "JAX", "TENSORFLOW", "CUPY")
 _importing = threading.Lock()
 
 
-def cheapest_plan(supply: Array, demand: Array, costs: Array) -> Plan:
-    """For masses that each sum to 1, and costs up to 1. The solvers' tolerances are absolute."""
+def cheapest_plans(supply: Array, demand: Array, costs: Array) -> Iterator[tuple[Plan, float]]:
+    """Ever more exact plans, each with the mass that it misplaces. The last serves each point up to rounding.
+
+    The costs are up to 1. A solver's errors are relative to the whole mass, so they can be all of a light point. But
+    no flow of the exact plan is further from the solver's than the misplaced mass. So all but that much of each flow
+    is settled, and the little that is left is planned again.
+    """
+    slack = np.maximum(2.0**-52 * np.append(supply, demand), np.finfo(np.float64).tiny)
+    settled = np.zeros(0, int), np.zeros(0, int), np.zeros(0)
+    while True:
+        rows, columns, flows = _cheapest_plan(supply, demand, costs)
+        masses, ends = np.append(supply, demand), np.append(rows, len(supply) + columns)
+        missed = np.abs(masses - np.bincount(ends, np.tile(flows, 2), len(masses)))
+        yield _merged(settled, (rows, columns, flows), len(demand)), float(missed.sum())
+        if (missed <= slack).all():
+            return
+        # Multiples of a power of two, so that what is left is exact.
+        unit = 2.0 ** int(np.frexp(4 * missed.sum() + 2.0**-48 * masses.sum())[1])
+        flows = np.maximum(np.floor(flows / unit) - 1, 0) * unit
+        settled = _merged(settled, (rows, columns, flows), len(demand))
+        excess = math.fsum([*supply, *-demand]) * (demand / demand.sum())  # the totals differ by rounding
+        supply, demand = np.split(masses - np.bincount(ends, np.tile(flows, 2), len(masses)), [len(supply)])
+        demand += excess
+
+
+def _merged(first: Plan, second: Plan, targets: int) -> Plan:
+    rows, columns, flows = map(np.concatenate, zip(first, second, strict=True))
+    routes, places = np.unique((rows * targets + columns)[flows > 0], return_inverse=True)
+    return routes // targets, routes % targets, np.bincount(places, flows[flows > 0]).astype(np.float64)
+
+
+def _cheapest_plan(supply: Array, demand: Array, costs: Array) -> Plan:
     with _importing:
         emd = _emd() if importlib.util.find_spec("ot") else None
     solve = partial(_by_network_simplex, emd) if emd else _by_scipy
-    return solve(supply, demand, costs) if costs.size <= _QUICK_PAIRS else _interruptibly(solve, supply, demand, costs)
-
-
-def unserved(plan: Plan, supply: Array, demand: Array, share: float) -> float:
-    """The mass that a plan misses at the points where it is off by more than this share of their own."""
-    rows, columns, flows = plan
-    masses = np.append(supply, demand)
-    missed = np.abs(masses - np.append(np.bincount(rows, flows, len(supply)), np.bincount(columns, flows, len(demand))))
-    return float(missed[missed > share * masses].sum())
+    problem = supply / supply.sum(), demand / demand.sum(), costs  # the solvers' tolerances are absolute
+    rows, columns, shares = solve(*problem) if costs.size <= _QUICK_PAIRS else _interruptibly(solve, *problem)
+    return rows, columns, shares * supply.sum()
 
 
 def _by_network_simplex(emd: Any, supply: Array, demand: Array, costs: Array) -> Plan:
-    """The two totals differ by rounding, and the solver takes that from the last point that it serves.
-
-    It could be all of a light, far point. So a spare source and target, whose routes cost more than any, stand by to
-    be served last; they trade the difference with the heaviest points. If they don't, other masses are tried for them.
-    """
-    costs = np.pad(costs, (0, 1), constant_values=5)
-    costs[-1, -1], costs[-1, demand.argmax()], costs[supply.argmax(), -1] = 4.5, 3, 3
-    for spare in np.geomspace(1e-9, 1, 8):
-        masses = np.append(supply, spare), np.append(demand, spare)
-        try:
-            flows, log = emd(*masses, costs, numItermax=_PIVOTS_PER_PAIR * costs.size + 1, log=True, center_dual=False)
-        except UserWarning as warning:  # where the user has made warnings errors
-            raise _unsolved(warning) from None
-        if log["result_code"] != _OPTIMAL:
-            raise _unsolved(log["warning"])
-        rows, columns = np.nonzero(flows[:-1, :-1] > 0)
-        plan = rows, columns, flows[rows, columns]
-        if not unserved(plan, supply, demand, 1e-11):
-            break
-    return plan
+    try:
+        flows, log = emd(
+            supply, demand, costs, numItermax=_PIVOTS_PER_PAIR * costs.size + 1, log=True, center_dual=False
+        )
+    except UserWarning as warning:  # where the user has made warnings errors
+        raise _unsolved(warning) from None
+    if log["result_code"] != _OPTIMAL:
+        raise _unsolved(log["warning"])
+    rows, columns = np.nonzero(flows > 0)
+    return rows, columns, flows[rows, columns]
 
 
 def _by_scipy(supply: Array, demand: Array, costs: Array) -> Plan:

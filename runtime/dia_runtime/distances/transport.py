@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from numbers import Real
 
 import numpy as np
 
 from dia_runtime.distances.clusters import joined
-from dia_runtime.distances.plans import Plan, cheapest_plan, unserved
+from dia_runtime.distances.plans import Plan, cheapest_plans
 from dia_runtime.errors import InputError, RunError
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.wasserstein import MAX_ORDER, bad_order
@@ -92,18 +93,16 @@ def _scale_by_scale(sources: Array, supply: Array, targets: Array, demand: Array
     cutoff = float(_lengths(np.ptp(np.concatenate([sources, targets]), axis=0)))
     kept, weights, to_send, to_receive = np.zeros((2, 0)), np.append(supply, demand), supply, demand
     while cutoff > 0:
-        rows, columns, flows = plan = _plan(sources, to_send, targets, to_receive, cutoff, p)
-        flows = _without_rounding(
-            weights, np.append(to_send, -to_receive), np.stack([rows, len(supply) + columns]), flows
-        )
-        lengths = np.where(flows > 0, _lengths(sources[rows] - targets[columns]), 0)
-        order = np.argsort(lengths)
-        costs = (np.minimum(lengths[order], cutoff) / cutoff) ** p
-        short, long = np.split(order, [np.searchsorted(np.cumsum(costs), 1 / 200)])
-        total = _power_mean(np.hstack([kept, [flows, lengths]]), p)
-        if (1e6 * unserved(plan, to_send, to_receive, 1e-7)) ** (1 / p) * cutoff > total:
-            hints = ["the solver can't place the lightest points, and they may matter: leave them out if they don't"]
-            raise RunError("the weights differ too much for an exact Wasserstein distance", hints=hints)
+        for (rows, columns, flows), misplaced in _plans(sources, to_send, targets, to_receive, cutoff, p):
+            routes = np.stack([rows, len(supply) + columns])
+            flows = _without_rounding(weights, np.append(to_send, -to_receive), routes, flows)
+            lengths = np.where(flows > 0, _lengths(sources[rows] - targets[columns]), 0)
+            order = np.argsort(lengths)
+            costs = (np.minimum(lengths[order], cutoff) / cutoff) ** p
+            short, long = np.split(order, [np.searchsorted(np.cumsum(costs), 1 / 200)])
+            total = _power_mean(np.hstack([kept, [flows, lengths]]), p)
+            if (flows[short].sum() / 1e3 + 1e10 * misplaced) ** (1 / p) * cutoff <= total:
+                return total
         if (flows[short].sum() / 1e3) ** (1 / p) * cutoff <= total:
             return total
         kept = np.hstack([kept, [flows[long], lengths[long]]])
@@ -112,7 +111,10 @@ def _scale_by_scale(sources: Array, supply: Array, targets: Array, demand: Array
     return _power_mean(kept, p)
 
 
-def _plan(sources: Array, supply: Array, targets: Array, demand: Array, cutoff: float, p: float) -> Plan:
+def _plans(
+    sources: Array, supply: Array, targets: Array, demand: Array, cutoff: float, p: float
+) -> Iterator[tuple[Plan, float]]:
+    """`cheapest_plans` among the points that have mass left, with the lengths cut off."""
     from scipy.spatial.distance import cdist
 
     senders, receivers = np.flatnonzero(supply), np.flatnonzero(demand)
@@ -121,8 +123,8 @@ def _plan(sources: Array, supply: Array, targets: Array, demand: Array, cutoff: 
     np.minimum(costs, cutoff / unit, out=costs)
     costs /= cutoff / unit
     costs **= p
-    rows, columns, shares = cheapest_plan(supply[senders] / supply.sum(), demand[receivers] / demand.sum(), costs)
-    return senders[rows], receivers[columns], shares * supply.sum()
+    for (rows, columns, flows), misplaced in cheapest_plans(supply[senders], demand[receivers], costs):
+        yield (senders[rows], receivers[columns], flows), misplaced
 
 
 def _without_rounding(weights: Array, masses: Array, routes: Array, flows: Array) -> Array:
@@ -133,7 +135,8 @@ def _without_rounding(weights: Array, masses: Array, routes: Array, flows: Array
     groups = joined(len(masses), routes[:, ~trickles])[1]
     net = sum(np.bincount(groups, part) for part in _coarse_and_fine(masses))
     balanced = np.abs(net) <= _ROUNDING * np.bincount(groups, weights)
-    return np.where(trickles & balanced[groups[routes]].all(0), 0, flows)
+    ends = groups[routes]
+    return np.where((ends[0] != ends[1]) & balanced[ends].all(0), 0, flows)
 
 
 def _left(masses: Array, ends: Array, flows: Array, short: Array, long: Array) -> Array:

@@ -4,6 +4,8 @@ import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+from itertools import accumulate
 
 import numpy as np
 import pytest
@@ -107,20 +109,40 @@ def test_clouds_of_several_sizes_far_apart(either_solver):
 
 
 @pytest.mark.parametrize("d", [1, 2])
-@pytest.mark.parametrize("weight", [1e-6, 1e-12, 1e-16, 1e-30])
-def test_a_light_point_far_away_costs_its_weight_times_the_way(d, weight):
+@pytest.mark.parametrize("weight", [1e-6, 1e-12, 1e-16, 1e-30, 1e-200])
+def test_a_light_point_far_away_costs_its_weight_times_the_way(d, weight, either_solver):
     first, second = np.random.default_rng(0).random((2, 30, d))
     mu = dia.Measure(np.vstack([first, np.eye(d)[0] / weight]), [(1 - weight) / 30] * 30 + [weight])
     assert dia.wasserstein(mu, second) == pytest.approx(assignment(first, second) + 1, abs=4 * weight + 1e-10)
     assert dia.wasserstein(mu, mu) == 0
 
 
-def test_scipy_refuses_a_point_that_is_too_light_for_it_and_matters(monkeypatch):
-    monkeypatch.setitem(sys.modules, "ot", None)
-    square = [[0, 1], [1, 1]]
-    assert dia.wasserstein(dia.Measure([[0, 0], [1, 0], [2, 0]], [1, 1, 1e-30]), square) == pytest.approx(1)
-    with pytest.raises(dia.RunError, match="weights differ too much"):
-        dia.wasserstein(dia.Measure([[0, 0], [1, 0], [1e30, 0]], [1, 1, 1e-30]), square)
+def between_distribution_functions(first, supply, second, demand):
+    """W₁ on the line is ∫ |F − G|. In exact fractions."""
+    steps = []
+    for points, weights, sign in (first, supply, 1), (second, demand, -1):
+        total = sum(map(Fraction, weights))
+        steps += [(Fraction(x), sign * Fraction(w) / total) for x, w in zip(points, weights, strict=True)]
+    places, masses = zip(*sorted(steps), strict=True)
+    return float(sum(abs(gap) * (b - a) for gap, a, b in zip(accumulate(masses), places, places[1:], strict=False)))
+
+
+def test_weights_and_lengths_at_every_mix_of_scales(either_solver):
+    random = np.random.default_rng(0)
+    for _ in range(12):
+        weights = np.where(np.arange(8) < 3, random.random((2, 8)), 10 ** random.uniform(-30, -8, (2, 8)))
+        places = random.normal(size=(2, 8)) / weights ** random.uniform(0.8, 1)
+        mu, nu = (dia.Measure(np.outer(x, [0.6, 0.8]), w) for x, w in zip(places, weights, strict=True))
+        expected = between_distribution_functions(places[0], weights[0], places[1], weights[1])
+        assert dia.wasserstein(mu, nu) == pytest.approx(expected, rel=1e-9)
+
+
+def test_a_far_point_whose_weight_differs_in_its_thirteenth_digit(either_solver):
+    # The heavy points are far apart, and each gets its share of the light point's mass.
+    places, supply, demand = np.array([0, 1, 1e15, 1e28]), [1, 1e-12, 1, 1e-3], [1, 0, 1, 1e-3]
+    mu, nu = (dia.Measure(np.outer(places, [0, 1]), weights) for weights in (supply, demand))
+    expected = between_distribution_functions(places, supply, places, demand)
+    assert dia.wasserstein(mu, nu) == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize("action", ["ignore", "error"])
