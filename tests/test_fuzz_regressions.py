@@ -115,3 +115,54 @@ def test_a_name_declared_twice_is_refused_though_it_is_set(source):
 def test_an_if_keeps_its_shape_where_the_point_is_a_constant(main, number, backend):
     source = f"map f(μ, x) = let z = {number} in [sum(if z > 0 then x else 1)]\nmap main(μ, x) = {main}"
     np.testing.assert_array_equal(dia.loads(source).main.using(backend=backend).push([[-3.0, 5]]).points, [[2]])
+
+
+@pytest.mark.parametrize("way", ["numpy", "native", "torch"])
+@pytest.mark.parametrize(
+    ("integral", "expected"),
+    [
+        ("median(y + z for y in μ for z in μ if y[0] + z[0] < 9 else 0)", 4),
+        ("mean(y + z for y in μ for z in μ top 4 by -y[0] - z[0] else 0)", 3.5),
+        ("count(y for y in μ for z in μ for w in μ) * [1]", 27),
+    ],
+)
+def test_tuples_whose_weights_have_a_product_that_underflows(integral, expected, way):
+    # Among the light tokens, 1 has a quarter of the mass and 2 the rest.
+    points, weights, f = np.array([[1.0], [2], [9]]), np.array([1e-250, 3e-250, 1]), dia.expr(f"(μ, x) => {integral}")
+    if way == "torch":
+        moved = f.to_torch()(torch.tensor(points), weights=weights).numpy()
+    else:
+        moved = f.using(backend=way).push(dia.Measure(points, weights)).points
+    np.testing.assert_allclose(moved, expected, rtol=1e-12)
+
+
+def test_a_quantile_of_very_many_tuples_whose_weights_underflow(monkeypatch):
+    monkeypatch.setattr("dia_runtime.backends.numpy.joint.MOST_KEPT", 4)
+    mu = dia.Measure([1.0, 2, 9], [1e-250, 3e-250, 1])
+    assert dia.expr("median(y[0] + z[0] for y in μ for z in μ if y[0] + z[0] < 9)", μ=mu) == 4
+
+
+@pytest.mark.parametrize("way", ["numpy", "native", "torch"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("inner", "outer", "logarithms"),
+    [
+        ("z[0] / 3", "1e15 * x[0]", [1 / 3, 2 / 3, 4 / 3]),
+        ("z[0] / 3", "1e15 + t", [1 / 3, 5 / 3, 10 / 3]),
+        ("1e15 * min(z[0], 2)", "y[0] / 3", [-np.inf, 2 / 3, 4 / 3]),
+    ],
+)
+def test_a_large_score_leaves_the_digits_of_another_softmax(inner, outer, logarithms, dtype, way):
+    points = np.array([[1], [2], [4]], dtype)
+    f = dia.expr(f"(μ, x) => mean(y for (y, t) in cloud(z for z in μ softmax {inner}) softmax {outer})")
+    expected = np.average([1, 2, 4], weights=np.exp(logarithms))
+    np.testing.assert_allclose(pushed(f, points, way), expected, rtol=8 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("way", ["numpy", "native", "torch"])
+def test_a_long_mean_of_nearly_equal_terms_for_each_query_in_float32(way):
+    points = (6400 + np.linspace(0, 6, 1326)[:, None] + np.arange(3)).astype(np.float32)
+    exact = points.astype(float)
+    expected = np.cumsum(np.log(exact), 0) / np.arange(1, 1327)[:, None] - exact
+    moved = pushed(dia.expr("causal((μ, x) => mean(log(y) - x for y in μ))"), points, way)
+    np.testing.assert_allclose(moved, expected, rtol=2e-6)

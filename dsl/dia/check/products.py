@@ -9,7 +9,7 @@ from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import ABSENT, Integral, Joint, Node, Reduction
 from dia_runtime.ir.traits import Primitive
-from dia_runtime.ir.weights import as_softmax
+from dia_runtime.ir.weights import STACKED, as_softmax
 
 _ZERO, _ONE = build.constant(0), build.constant(1)
 
@@ -36,10 +36,11 @@ def within(measures: Sequence[Integral], parts: Integral) -> Integral:
         return parts._replace(condition=weighed[0].condition, weight=weighed[0].weight, score=weighed[0].score)
     weighed, own = [*map(as_softmax, weighed)], as_softmax(parts)
     weights = [each.weight for each in (*weighed, own) if each.weight is not ABSENT]
+    scores = [each.score for each in (*weighed, own) if each.score is not ABSENT]
     return parts._replace(
         condition=joined(ops.AND, [*map(counting, weighed), own.condition]),
         weight=reduce(_times, weights) if weights else ABSENT,
-        score=joined(ops.ADD, [each.score for each in (*weighed, own)]),
+        score=reduce(partial(build.apply, ops.ADD, attribute=STACKED), scores) if scores else ABSENT,
     )
 
 

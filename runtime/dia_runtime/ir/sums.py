@@ -6,7 +6,6 @@ mean of a million points near 1000 would be off by several units.
 
 from __future__ import annotations
 
-import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +14,7 @@ Array: TypeAlias = Any  # of NumPy or of PyTorch
 Namespace: TypeAlias = Any
 
 SHORT = 64  # terms that may be added in a row
-_SHORT_FOR_MATRICES = 4096  # BLAS cuts a product of two matrices into blocks by itself
+_SHORT_FOR_MATRICES = 4096  # BLAS cuts a product of two matrices into blocks by itself, but not one with a vector
 
 
 def may_look(xp: Namespace) -> bool:
@@ -40,10 +39,9 @@ def long_sum(xp: Namespace, terms: Array, axis: int) -> Array:
 def long_product(xp: Namespace, left: Array, right: Array) -> Array:
     """left @ right, where the axis that is summed over may be long."""
     length, columns = right.shape[-2:]
-    queries = math.prod(left.shape[1:-1])
     # Each stretch has a product of its own, and all of those take less memory than the operands.
     size = max(SHORT, 16 * min(left.shape[-2], columns))
-    if length <= (size if queries == 1 else max(size, _SHORT_FOR_MATRICES)):
+    if length <= (size if 1 in (left.shape[-2], columns) else max(size, _SHORT_FOR_MATRICES)):
         return left @ right
     count = length // size
     lefts = xp.swapaxes(left[..., : count * size].reshape(*left.shape[:-1], count, size), -2, -3)

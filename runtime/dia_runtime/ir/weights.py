@@ -9,6 +9,7 @@ from dia_runtime.ir.plan import product_of
 from dia_runtime.ir.traits import Function
 from dia_runtime.ir.walk import ordered
 
+STACKED = "stacked"  # the attribute of a sum of the scores of several softmax, such as a cloud's and its integral's
 _DEPTH = 6  # of a product that is taken apart, so that this costs the same on any graph
 _ZERO, _ONE = build.constant(0), build.constant(1)
 

@@ -17,7 +17,8 @@ from dia_runtime.values import Carrier
 class Clauses:
     """`weights`, `positions` and `horizon` are float64. A clause that isn't there is None.
 
-    `top` is part of the condition.
+    `top` is part of the condition. `log_weights` is the logarithm of a further factor of the weights, which is too
+    small for float64.
     """
 
     weights: Array
@@ -30,6 +31,7 @@ class Clauses:
     otherwise: Array | None
     fraction: Array | None = None
     order: Array | None = None
+    log_weights: Array | None = None
 
 
 def counting(clauses: Clauses) -> tuple[Array, Array]:
@@ -111,6 +113,8 @@ def _scaled(xp: Namespace, masses: Array) -> Array:
 def _logarithms(xp: Namespace, clauses: Clauses, counts: Array) -> Array:
     """The logarithm of each token's share, at most 0, and −∞ where it doesn't count."""
     logarithms = xp.log(_scaled(xp, clauses.weights))
+    if clauses.log_weights is not None:
+        logarithms = _shifted(xp, xp.where(counts, logarithms + clauses.log_weights, -math.inf))
     if clauses.weight is not None:  # the product w · W may underflow, and a score may make up for that
         logarithms = logarithms + xp.log(xp.asarray(clauses.weight, dtype=xp.float64))
         logarithms = _shifted(xp, xp.where(counts, logarithms, -math.inf))
@@ -130,7 +134,7 @@ def _largest(xp: Namespace, terms: Array, axis: int) -> Array:
 
 
 def shares_of(xp: Namespace, clauses: Clauses, counts: Array) -> Array:
-    if clauses.score is not None:
+    if clauses.score is not None or clauses.log_weights is not None:
         return xp.exp(_logarithms(xp, clauses, counts))
     return xp.asarray(_masses(xp, clauses, counts), dtype=clauses.body.dtype)
 

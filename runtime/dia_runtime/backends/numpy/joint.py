@@ -22,10 +22,11 @@ from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.block import block_of
 from dia_runtime.ir.node import ABSENT, Joint, Kind, Node, Reduction, carrier_of, level
 from dia_runtime.ir.size import known
-from dia_runtime.ir.sums import may_look
+from dia_runtime.ir.sums import may_look, surely
 from dia_runtime.values import Scope, converted, cut, deepened
 
 _TILE_ENTRIES = 2**18
+_LEAST_PRODUCT = 1e-280
 
 
 def joint(evaluator: Any, node: Node, scope: Scope) -> Array:
@@ -81,6 +82,12 @@ class _Tuples:
             if not self._is_mixed(inner):
                 scope[inner] = self.evaluator.compute(inner, scope)
         return scope
+
+    @functools.cached_property
+    def _may_underflow(self) -> bool:
+        """Whether the weights of a tuple's tokens may have a product that is too small for float64."""
+        least = _LEAST_PRODUCT ** (1 / len(self.carriers))
+        return not all(surely(self.xp, (each.weights == 0) | (each.weights > least)) for each in self.carriers)
 
     def integral(self) -> Array:
         if self.parts.key is not ABSENT:
@@ -145,8 +152,13 @@ class _Tuples:
             return None if part is ABSENT else self.evaluator.cast(clause(part), self.node.precision)
 
         weights: Array = 1.0
+        logarithms: Array = 0.0
         for k, (carrier, horizon) in enumerate(zip(self.carriers, self.joint.horizons, strict=True)):
-            weights = weights * of_carrier(carrier.weights / xp.amax(carrier.weights, axis=-1, keepdims=True), k)
+            factor = of_carrier(carrier.weights / xp.amax(carrier.weights, axis=-1, keepdims=True), k)
+            if self._may_underflow:
+                logarithms = logarithms + xp.log(xp.where(factor > 0, factor, 1))
+                factor = xp.where(factor > 0, 1, factor)
+            weights = weights * factor
             if horizon is not ABSENT:
                 limit, positions = by_token(horizon), of_carrier(carrier.positions, k)
                 weights = xp.where(limit == limit, xp.where(positions > limit, 0, weights), math.nan)
@@ -159,4 +171,6 @@ class _Tuples:
         clauses = Clauses(
             laid_out(weights), None, valued(parts.body), None, *weighing, otherwise, fraction, clause(parts.order)
         )
+        if self._may_underflow:
+            clauses = attrs.evolve(clauses, log_weights=laid_out(logarithms))
         return clauses, clause(parts.key)

@@ -37,7 +37,7 @@ class _Entry:
         self.tiles, self.first, self.entry, self.is_faulty = tiles, first, entry, False
         self.histogram, self.group = functools.cache(self._histogram), functools.cache(self._group)
         self.heaviest = None
-        if first.weight is not None or first.score is not None:
+        if any(part is not None for part in (first.weight, first.score, first.log_weights)):
             self.heaviest = max(_logarithms(each, counting(each)[0]).max(initial=-math.inf) for each in tiles())
 
     def quantile(self) -> float:
@@ -94,7 +94,7 @@ class _Entry:
 
 def _logarithms(clauses: Clauses, counts: Array) -> Array:
     factors = [np.log(part[counts], dtype=np.float64) for part in (clauses.weights, clauses.weight) if part is not None]
-    return sum(factors) + (0 if clauses.score is None else clauses.score[counts])
+    return sum(factors) + sum(part[counts] for part in (clauses.log_weights, clauses.score) if part is not None)
 
 
 def _crossing(masses: Array, mass: float) -> int:

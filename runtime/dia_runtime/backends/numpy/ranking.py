@@ -17,7 +17,8 @@ from dia_runtime.ir.size import known
 from dia_runtime.ir.sums import may_look
 
 RANKED = (Reduction.QUANTILE, Reduction.COUNT, Reduction.LIST)
-BY_TOKEN = ("weights", "positions", "body", "horizon", "condition", "weight", "score", "order")  # of the `Clauses`
+# The `Clauses` that have a value for each token.
+BY_TOKEN = ("weights", "positions", "body", "horizon", "condition", "weight", "score", "order", "log_weights")
 
 
 def with_top(xp: Namespace, clauses: Clauses, top: Array, key: Array) -> Clauses:
@@ -124,6 +125,7 @@ def _are_even(clauses: Clauses) -> bool:
     return (
         clauses.weight is None
         and clauses.score is None
+        and clauses.log_weights is None
         and bool(((weights == weights.max(-1, keepdims=True)) | (weights == 0)).all())
     )
 

@@ -53,6 +53,9 @@ def log_masses(clauses: Clauses, usable: Tensor) -> Tensor:
     weights = kept(clauses.weights > 0, clauses.weights, 1.0).log()
     largest = kept(clauses.weights > 0, weights.detach(), -1000.0).amax(-1, keepdim=True)
     masses = kept(clauses.weights > 0, weights - largest).to(clauses.body.dtype)
+    if clauses.log_weights is not None:
+        heaviest = kept(usable, clauses.log_weights.detach(), -math.inf).amax(-1, keepdim=True)
+        masses = masses + kept(usable, clauses.log_weights - heaviest).to(masses.dtype)
     if clauses.weight is not None:
         masses = masses + kept(usable, clauses.weight, 1.0).log().to(masses.dtype)
     return masses
@@ -71,9 +74,8 @@ def _logits(clauses: Clauses, usable: Tensor) -> Tensor:
     """The logarithms of the shares up to a constant: −∞ for a token that isn't usable, or all 0 if none is."""
     logits, score = log_masses(clauses, usable), clauses.score
     if score is not None:
-        if clauses.weight is not None or not surely(
-            logits == 0
-        ):  # shifted first, or a huge score would swallow the weight
+        # It is shifted first, or a huge score would swallow the weight.
+        if clauses.weight is not None or not surely(logits == 0):
             score = score - kept(usable, score.detach(), -math.inf).amax(-1, keepdim=True)
         logits = logits + score
     if surely(usable):
