@@ -105,6 +105,7 @@ def assembled(text):
     ptx = assembly(text, driver.TARGET)
     assert ".extern" not in ptx, "a card has no library to call"
     assert not re.search(r"\b(mul|add|sub)\.f(32|64)", ptx), "without .rn, the driver may fuse them"
+    assert not re.search(r"\b(div|sqrt|rcp)\.(approx|full)|(?<!approx)\.ftz", ptx), "it must round as IEEE 754 says"
     if not shutil.which("ptxas"):
         return ptx, None
     with tempfile.TemporaryDirectory() as folder:

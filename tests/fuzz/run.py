@@ -68,7 +68,7 @@ def try_programs(seeds, options):
     counts, seconds, reports = collections.Counter(), collections.Counter(), []
     for seed in seeds:
         family = family_of(seed, options.family or list(FAMILIES))
-        ways = ways_for(family, seed, options.one_in)
+        ways = options.way or ways_for(family, seed, options.one_in)
         if any(way.startswith("torch") for way in ways):
             importlib.import_module("torch")  # before the time limit starts
         start, verdicts = time.process_time(), []
@@ -149,6 +149,7 @@ def arguments():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--one-in", type=int, default=ONE_IN, help="how few programs run on more than NumPy")
     parser.add_argument("--every-way", action="store_const", const=0, dest="one_in", help="run each in every way")
+    parser.add_argument("--way", action="append", choices=WAYS, help="run each in this way only")
     parser.add_argument("--reduce", type=float, default=REDUCING_SECONDS, help="the seconds for cutting a program down")
     return parser.parse_args()
 
