@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Sequence
 from itertools import groupby
+from typing import TypeVar
 
 import attrs
 
@@ -103,6 +104,14 @@ class InputError(DiaError):
 
 class RunError(DiaError):
     """A run met a fault: a point that isn't finite, an index out of range, an empty integral."""
+
+
+_Error = TypeVar("_Error", bound=DiaError)
+
+
+def with_hints(error: _Error, *hints: str, first: bool = False) -> _Error:
+    """The same error with further hints, after its own or before them."""
+    return type(error)(error.message, error._labels, (*hints, *error._hints) if first else (*error._hints, *hints))
 
 
 def printable(text: str) -> str:

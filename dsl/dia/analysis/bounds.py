@@ -168,7 +168,7 @@ class Bound:
         return self.across is not None and bool(ratio_of(other, self.across))
 
     def handed(self, old: Owner, new: Owner) -> Bound:
-        """The same function of another token; or, handed to the MEAN, its mean, which no bound grows by."""
+        """The same function of another token. If `new` is MEAN, its mean over the tokens, which has the same bounds."""
         terms = _gathered((atom.handed(old, new), coefficient) for atom, coefficient in self.terms.items())
         if new is MEAN:
             return attrs.evolve(self, terms=terms, hole=0.0, across=None)

@@ -14,16 +14,19 @@ from dia.analysis.bounds import MEAN, ROW, Bound, Gap, Slopes, gain, handed, opa
 
 _CAREFUL_STRIDES = 100  # in each the ball grows by a twentieth; later ones let it grow ever faster
 _STRIDES_IN_DEPTH = 32
-_HOLES = 3  # that are tried
+_HOLES = 3  # tries at a radius that the states stay outside of
 _ROUNDING = 8 * sys.float_info.epsilon
 
 
 class _Rate(NamedTuple):
-    """What a state's length and its gap can grow by in a unit of depth: `drift`, and so much for each unit of…"""
+    """How fast a state's length and its gap can grow, per unit of depth.
 
-    linear: float  # its length
+    The length grows by at most linear · length + drift. Each other field is the gap's growth per unit of some gap.
+    """
+
+    linear: float
     drift: float
-    own: float  # a row's own part of the gap
+    own: float  # the row's own part of the gap
     shared: float  # the part that all rows share, or a point's whole gap
     mean: float  # the mean of the rows' own parts
     table: float  # for a point, the shared part of the table's gap

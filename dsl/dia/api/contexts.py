@@ -12,7 +12,7 @@ import numpy as np
 from dia.api.arguments import within_memory
 from dia.api.compiled import Compilable, Compiled, compiled_for
 from dia.check.recipes import Term
-from dia_runtime.errors import DiaError, InputError
+from dia_runtime.errors import DiaError, InputError, with_hints
 from dia_runtime.executor import Listener
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.walk import ordered
@@ -81,7 +81,7 @@ def _in_context(number: int) -> Iterator[None]:
     try:
         yield
     except DiaError as error:
-        raise type(error)(error.message, error._labels, [f"in context {number} of the list", *error._hints]) from None
+        raise with_hints(error, f"in context {number} of the list", first=True) from None
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from dia.check.statics import check_fits, value_if_known
 from dia.check.values import Builtin, Closure, Formula, MapValue, MeasureValue, Operand, Value, Variables, fresh_token
 from dia_runtime.derivatives import NoDerivative, forward, reverse
 from dia_runtime.derivatives.collecting import collected
-from dia_runtime.derivatives.dependence import Active, parts_of
+from dia_runtime.derivatives.dependence import Active
 from dia_runtime.derivatives.terms import ONE, Term, by_entries, hole_like, xp
 from dia_runtime.derivatives.unrolling import size_of_step, unrolled
 from dia_runtime.errors import Label, Span
@@ -222,7 +222,7 @@ def _check_smooth(checker: Checker, name: str, value: Node, carrier: Node, span:
         culprit = node.op.name if node.op in (ops.WASSERSTEIN, ops.CLUSTERS) and carrier in node.free else None
         if node.op in (ops.INTEGRAL, ops.JOINT) and carrier in map(carrier_of, bound(node)):
             names = {Reduction.QUANTILE: "a quantile or a median", Reduction.LIST: "[… for y in μ]"}
-            culprit = "top" if parts_of(node).key is not ABSENT else names.get(node.attribute, str(node.attribute))
+            culprit = "top" if Integral.of(node).key is not ABSENT else names.get(node.attribute, str(node.attribute))
         if culprit not in (None, Reduction.MEAN, Reduction.LOGMEANEXP):
             place = checker.places.get(node, span)
             labels = [Label(span)] + [Label(place, "is here")] * (not place.lies_in(span))

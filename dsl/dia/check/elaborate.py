@@ -26,7 +26,7 @@ from dia.check.statements import Elaborator, too_deep
 from dia.check.trail import Draw, Drawing
 from dia.check.values import Chain, Deferred, Iterated, MapValue
 from dia.syntax import tree
-from dia_runtime.errors import CheckError, DiaError, InputError, Label, Span
+from dia_runtime.errors import CheckError, DiaError, InputError, Label, Span, with_hints
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node
 from dia_runtime.ir.pipeline import Stage
@@ -163,7 +163,7 @@ def on_input(elaborator: Elaborator, map: MapValue, width: int, error: CheckErro
         return error
     if not elaborator.solver.unify(source, width):
         return InputError(f"the map takes points in {space((source,))}, but the context is in R^{width}")
-    return CheckError(error.message, error._labels, [*error._hints, f"the context is in R^{width}"])
+    return with_hints(error, f"the context is in R^{width}")
 
 
 def elaborated(elaborator: Elaborator, map: MapValue, width: Size, span: Span, addressed: bool = False) -> Elaborated:

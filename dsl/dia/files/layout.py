@@ -89,7 +89,7 @@ def _find_numbers(sheet: Sheet, head: list[Row]) -> None:
     if not rows:
         hints = ["cells are plain numbers, with commas, semicolons, tabs or spaces between them"]
         raise InputError(f"{sheet.file.path} has no rows of numbers", hints=hints)
-    # Each number has a vote, so a title that mentions one counts for little.
+    # Numbers are counted, and not rows, so a title that mentions one counts for little.
     width = Counter(len(row.cells) for row in rows for cell in row.cells if marks(cell)).most_common(1)[0][0]
     rows = [row for row in rows if len(row.cells) == width]
     counts = [sum(1 for row in rows if marks(row.cells[column])) for column in range(width)]

@@ -13,7 +13,7 @@ from dia.pictures.course import Outcome, course_of, followed
 from dia.pictures.design import EXPRESSIONS, Design
 from dia.pictures.film import record
 from dia.pictures.particles import drawn
-from dia_runtime.errors import InputError, RunError
+from dia_runtime.errors import InputError, RunError, with_hints
 from dia_runtime.noise import fresh_seed
 from dia_runtime.state import Measure, State
 
@@ -37,7 +37,7 @@ def experiment(
     try:
         outcome, draw = _run(model, map.using(noise_seed=seed), state, design, every)
     except RunError as error:
-        raise RunError(error.message, error._labels, [*error._hints, seed_text(seed)]) from None
+        raise with_hints(error, seed_text(seed)) from None
     outcome.noise_seed = seed
     return outcome, draw
 

@@ -34,7 +34,7 @@ def _differences(left: Array, right: Array, share: float) -> tuple[Array, Array]
     rank = max(left.ndim, right.ndim)
     left, right = (side.reshape(*side.shape, *[1] * (rank - side.ndim)) for side in (left, right))
     a, b = left[0], right[0]
-    # 1000000001 is not 1000000000 cut short.
+    # Whole numbers get no relative tolerance: 1000000001 is not 1000000000.
     room = np.where(is_short(a) & is_short(b), 0, share * np.maximum(np.abs(a), np.abs(b))) + TINY
     return np.abs(a - b) - room, error_of(left - right)
 

@@ -108,7 +108,7 @@ class Instances:
                 yield attrs.evolve(instance, fixed=instance.fixed | self.whole)
 
     def _negative(self, first: Instance) -> Iterator[Instance]:
-        """A whole param may be negative, though not at −1: so is h in f^(3 + h / 2)."""
+        """Negative values of the whole params. −1 may not do: in f^(3 + h / 2), the first that does is h = −2."""
         for key in sorted(self.whole)[:_MOST_ALONE]:
             attempts = (self._moved(first, [key], -k, 0, 0) for k in range(1, _LATER_ATTEMPTS + 1))
             for instance in itertools.islice(filter(None, attempts), 2):
@@ -118,7 +118,7 @@ class Instances:
         self, first: Instance, chosen: Collection[DimKey | str], start: float, direction: int, attempt: int
     ) -> Instance | None:
         def whole(before: float) -> int:
-            unit = max(round(abs(before)), 1) if attempt == 1 else 1  # a multiple of a size that did may do too
+            unit = max(round(abs(before)), 1) if attempt == 1 else 1  # a multiple of a valid size is often valid
             return (math.trunc(start) // unit + direction * max(attempt, 1)) * unit
 
         real = start + direction * min(abs(start), 1) / 2

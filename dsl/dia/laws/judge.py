@@ -25,7 +25,8 @@ def verdicts(module: Module) -> list[Verdict]:
         span = statement.span
         if end is None or end.source is not span.source:
             line, end = 1, Span(span.source, 0, 0)
-        line, end = line + span.source.text.count("\n", end.start, span.start), span  # not from the top each time
+        # Counting from the top for each assert would take quadratic time.
+        line, end = line + span.source.text.count("\n", end.start, span.start), span
         found.append(attrs.evolve(judged(claim), text=statement.claim.span.excerpt(100), line=line))
     return found
 

@@ -47,7 +47,7 @@ def is_on_maps(value: Value) -> bool:
 
 
 def _opened(value: Value) -> Value:
-    """A condition that the checker made a node of, as the claim that it states, so that it has an assert's care."""
+    """Turns a node of `and`, `or`, `not` or `!=` back into a claim, so that its comparisons allow for rounding."""
     if not isinstance(value, Node):
         return value
     if value.op in (ops.AND, ops.OR, ops.NOT):

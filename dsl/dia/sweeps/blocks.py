@@ -42,7 +42,7 @@ class Part:
 
 
 def run_block(sized: Sized, block: Block) -> Part:
-    # The work inside reports to no one: its tasks aren't units of the sweep's.
+    # The progress of the work inside is hidden, since the sweep's bar counts runs.
     with np.errstate(all="ignore"), progress.watching():
         runs = _Runs(sized, block)
         runs.run(np.arange(runs.size))

@@ -18,7 +18,7 @@ from dia.sweeps.sized import Sized, sized_at, steps_before, steps_up_to
 from dia.sweeps.study import Study
 from dia.syntax.builder import plain
 from dia_runtime import progress
-from dia_runtime.errors import DiaError, InputError
+from dia_runtime.errors import DiaError, InputError, with_hints
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.block import is_pairwise
@@ -201,7 +201,7 @@ def _naming(study: Study, point: Mapping[int, int]) -> Iterator[None]:
     except DiaError as error:
         if not point:
             raise
-        raise type(error)(error.message, error._labels, [*error._hints, f"with {_named(study, point)}"]) from None
+        raise with_hints(error, f"with {_named(study, point)}") from None
 
 
 def _check_alike(first: Group, other: Group) -> None:

@@ -21,7 +21,7 @@ from dia.passes.sequence import lowered, lowered_node
 from dia.sweeps.study import Study
 from dia.syntax.builder import plain
 from dia.syntax.parser import source_of
-from dia_runtime.errors import CheckError, InputError, Span
+from dia_runtime.errors import CheckError, InputError
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import CONTEXT, DEPTH, SEED, Loop, Node, carrier_of
@@ -40,7 +40,6 @@ class Sized:
 
     study: Study
     context: Node
-    context_span: Span
     stages: tuple[Stage, ...]
     observables: Mapping[int, Mapping[str, Node]]  # by the width of the points, those that fit it
     values: Mapping[str, Given]
@@ -114,7 +113,7 @@ class Sized:
 
     @functools.cached_property
     def watches(self) -> list[tuple[Watch, list[str], slice]]:
-        """Each with the names of its observables, and its place among the frames at `steps`."""
+        """What to observe at each stage, with the observables' names and the slice of the kept frames that it fills."""
         places: list[tuple[int, Node, list[float] | None]] = [(0, self.context, None)] if self.steps[0] == 0 else []
         for index, (stage, stops) in enumerate(zip(self.stages, self.stops, strict=True)):
             inside = np.array(self.moments[stage].fractions)[stops - 1] if is_ode(stage) else stops
@@ -168,7 +167,7 @@ def width_of(table: Node) -> int:
 
 
 def steps_before(last: int, study: Study) -> range:
-    """Those that a frame follows, but for the last."""
+    """The steps before the last one at which a frame is kept."""
     return range(-(-(study.from_step or 0) // study.every) * study.every, last, study.every)
 
 
@@ -216,10 +215,9 @@ def sized_at(study: Study, point: Mapping[int, int]) -> Sized:
     # Which times fall in an ode, and how far along it, depends on its ends.
     fixed = elaborator.size_keys | _params_in(() if study.times is None else _ends_of_odes(elaborated.stages))
     baked = frozenset(k for k, axis in enumerate(study.axes) if axis.kind in ("dim", "map") or keys.get(k) in fixed)
-    span = context.expression.span
     first, read = (elaborate.measures_read(elaborator.inputs, elaborator.values, part) for part in ([table], roots))
     given = {**elaborator.values, **all_matched(first | read)}
-    return Sized(study, table, span, elaborated.stages, observables, given, keys, baked)
+    return Sized(study, table, elaborated.stages, observables, given, keys, baked)
 
 
 def _elaborated(

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dia_runtime.derivatives.terms import Term, xp
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import Integral, Joint, Kind, Loop, Node, Reduction, bound, carrier_of, make, number_of
+from dia_runtime.ir.node import Integral, Kind, Loop, Node, Reduction, bound, carrier_of, make, number_of
 from dia_runtime.ir.pullbacks import flat
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.ir.walk import ordered
@@ -26,7 +26,7 @@ def operands(node: Node) -> Sequence[Node]:
         case ops.TABLE | ops.ROWS:
             return node.args[1:]
         case ops.INTEGRAL | ops.JOINT:
-            parts = parts_of(node)
+            parts = Integral.of(node)
             if node.attribute in (Reduction.MEAN, Reduction.LOGMEANEXP):
                 return parts.body, parts.otherwise, parts.weight, parts.score, *map(carrier_of, bound(node))
             return parts.body, parts.otherwise
@@ -35,10 +35,6 @@ def operands(node: Node) -> Sequence[Node]:
         case ops.PARAM | ops.MEMORY | ops.POINTS | ops.POSITION | ops.CLUSTERS:
             return ()
     return () if node.op.variable else node.args
-
-
-def parts_of(integral: Node) -> Integral:
-    return Joint.of(integral).parts if integral.op is ops.JOINT else Integral.of(integral)
 
 
 def smoother(node: Node) -> Node | None:

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from dia_runtime.derivatives.cotangents import transposed
-from dia_runtime.derivatives.dependence import operands, parts_of, smoother
+from dia_runtime.derivatives.dependence import operands, smoother
 from dia_runtime.derivatives.integrals import averages
-from dia_runtime.derivatives.terms import ZERO, Namespace, Term, hole_like, rows_like, zeros_like
+from dia_runtime.derivatives.terms import ZERO, Namespace, Term, hole_like, zeros_like
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import Kind, Loop, Node, Reduction, bound, make
+from dia_runtime.ir.node import Integral, Kind, Loop, Node, Reduction, bound, make
 from dia_runtime.ir.pullbacks import NoDerivative
 from dia_runtime.ir.size import Size, entries
 from dia_runtime.ir.traits import Linearity, Primitive
@@ -83,7 +83,7 @@ class _Tangents:
         raise NoDerivative(node.op.name)
 
     def _of_integral(self, node: Node) -> Node | None:
-        parts = parts_of(node)
+        parts = Integral.of(node)
         if node.attribute is Reduction.LIST:
             return build.rebuild(node, parts._replace(body=self._or_zeros(parts.body)))
         otherwise, terms = self.of(parts.otherwise), []
@@ -117,13 +117,13 @@ class _Tangents:
 
 def _joined(value: Node, tangent: Node) -> Node:
     if value.kind is Kind.TABLE:
-        return rows_like(value, lambda token: _joined(build.at(value, token), build.at(tangent, token)))
+        return build.table_like(value, lambda token: _joined(build.at(value, token), build.at(tangent, token)))
     return xp.concat(*[xp.reshape(part, (entries(value.shape),)) for part in (value, tangent)]).node
 
 
 def _half(joined: Node, like: Node, which: int) -> Node:
     if joined.kind is Kind.TABLE:
-        return rows_like(joined, lambda token: _half(build.at(joined, token), like, which))
+        return build.each_row(joined, lambda row: _half(row, like, which))
     count: Size = entries(like.shape)
     return xp.reshape(xp.slice(joined, count * which, shape=(count,), attribute=(0, 1)), like.shape).node
 

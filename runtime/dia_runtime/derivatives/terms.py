@@ -182,15 +182,9 @@ def is_zero(node: Node) -> bool:
     return _unfilled(Term(node)).number == 0
 
 
-def rows_like(node: Node, row: Callable[[Node], Node]) -> Node:
-    """The table on the node's carrier that has `row(token)` for each token."""
-    token = build.token(carrier_of(node), node.depth)
-    return build.table(token, row(token))
-
-
 def zeros_like(node: Node) -> Node:
     zeros = build.filled(ZERO, node.shape)
-    return rows_like(node, lambda _: zeros) if node.kind in (Kind.TABLE, Kind.CARRIER) else zeros
+    return build.table_like(node, lambda _: zeros) if node.kind in (Kind.TABLE, Kind.CARRIER) else zeros
 
 
 def hole_like(node: Node) -> Node:

@@ -97,6 +97,13 @@ def filled(node: Node, shape: Shape) -> Node:
     return apply(ops.FILL, node, shape=shape) if shape and not node.shape else node
 
 
+def rows(array: Node, start: Size, stop: Size) -> Node:
+    """array[start:stop], which must lie inside it."""
+    if stop - start == array.shape[0]:
+        return array
+    return apply(ops.SLICE, array, size(start), shape=(stop - start, *array.shape[1:]), attribute=(0, 1))
+
+
 def incoming(width: Size, carrier: Node = CONTEXT) -> Node:
     return make(ops.INCOMING, (carrier,), (width,), kind=Kind.TABLE)
 
@@ -120,6 +127,17 @@ def table(token: Node, body: Node) -> Node:
     if body.op is ops.AT and body.args[1] is token and token not in body.args[0].free:
         return body.args[0]
     return _closed(make(ops.TABLE, (token, body), body.shape, kind=Kind.TABLE))
+
+
+def table_like(node: Node, row: Callable[[Node], Node]) -> Node:
+    """The table on the node's carrier that has `row(token)` for each token."""
+    own = token(carrier_of(node), node.depth)
+    return table(own, row(own))
+
+
+def each_row(table: Node, change: Callable[[Node], Node]) -> Node:
+    """The table with `change` applied to each row. The change must not read another token."""
+    return table_like(table, lambda token: change(at(table, token)))
 
 
 def integral(reduction: Reduction, *parts: Node, shape: Shape | None = None, **clauses: Node) -> Node:

@@ -47,7 +47,7 @@ HINTS = {
 
 
 def cause(evaluator: Executor, node: Node, scope: Scope, row: int, explain: Explain) -> str:
-    """Why a row of an `ode` inside a stage is NaN. That may be the doing of another row."""
+    """Why a row of an `ode` inside a stage is NaN. The cause may lie in another row."""
     system = System(evaluator, node, scope)
     if not system.has_range.all():
         return BAD_RANGE

@@ -82,7 +82,7 @@ class Integration:
         self._budget = STEP_BUDGET + 2 / self._longest
 
     def advance(self) -> Failure | None:
-        """Takes a step, or loses some rows and says why. To lose padding is no failure."""
+        """Takes a step, or gives up on some rows and says why. Giving up on padding is no failure."""
         system = self.system
         if (system.idle | system.lost).all():
             self.fraction, self._last = 1.0, None

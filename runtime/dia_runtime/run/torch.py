@@ -29,7 +29,7 @@ from dia_runtime.backends.torch.modes import (
     surely,
 )
 from dia_runtime.backends.torch.state import TensorState, of_member
-from dia_runtime.errors import CheckError, Label, RunError
+from dia_runtime.errors import CheckError, Label, RunError, with_hints
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
 from dia_runtime.ir.node import CONTEXT, SEED, Node
@@ -183,7 +183,7 @@ class _TorchRun(Run):
                 raise RunError(f"the parameter {name} isn't finite", hints=["if training diverged, take smaller steps"])
         error = self._explained(self.plan.written[stage], start, member, row)
         batch = of_member(member, table).strip()
-        raise RunError(error.message, error._labels, [*error._hints, *[batch] * bool(batch)])
+        raise with_hints(error, batch) if batch else error
 
     def _explained(self, stage: Stage, start: Tensor, member: int, row: int) -> RunError:
         """The reference executor does the stage again for one member of the batch, and names the cause."""

@@ -81,8 +81,8 @@ def joined(root: Node) -> Node:
         done[node] = rebuilt(node, done)
         if node in spans and (projection := _projection(node)):
             (start, stop), vector = spans[node], done[projection.vector]
-            whole = build.apply(ops.MATMUL, _rows(_as_matrix(done[projection.array]), start, stop), vector)
-            done[node] = _rows(whole, projection.start - start, projection.stop - start)
+            whole = build.apply(ops.MATMUL, build.rows(_as_matrix(done[projection.array]), start, stop), vector)
+            done[node] = build.rows(whole, projection.start - start, projection.stop - start)
     return done[root]
 
 
@@ -91,9 +91,3 @@ def _as_matrix(array: Node) -> Node:
         return array
     count, height, width = known(array.shape)
     return build.apply(ops.RESHAPE, array, shape=(count * height, width))
-
-
-def _rows(array: Node, start: int, stop: int) -> Node:
-    if stop - start == array.shape[0]:
-        return array
-    return build.apply(ops.SLICE, array, build.size(start), shape=(stop - start, *array.shape[1:]), attribute=(0, 1))

@@ -204,12 +204,6 @@ def mean_of(table: Node) -> Node:
     return build.integral(Reduction.MEAN, token, build.at(table, token))
 
 
-def each_row(table: Node, change: Callable[[Node], Node]) -> Node:
-    """The table with `change` applied to each row. The change must not read another token."""
-    token = build.token(carrier_of(table), table.depth)
-    return build.table(token, change(build.at(table, token)))
-
-
 @attrs.frozen
 class Terms:
     """Terms to add up: each a vector, with its coefficient."""
@@ -248,7 +242,7 @@ def about_the_mean(
     `at_zero` is B·m + c, for the entries that are small beside m.
     """
     middle = mean_of(table)
-    residue = mean_of(each_row(table, lambda row: build.apply(ops.SUBTRACT, row, middle)))
+    residue = mean_of(build.each_row(table, lambda row: build.apply(ops.SUBTRACT, row, middle)))
     offset = at_mean
     for op, coefficient in ((ops.ADD, mean), (ops.SUBTRACT, deviation)):
         offset = offset if coefficient == ZERO else build.apply(op, offset, coefficient.times(residue))
@@ -259,4 +253,4 @@ def about_the_mean(
             return usual.value()
         return surer(usual, Terms.of((deviation, row), *at_zero.terms))
 
-    return each_row(table, moved) if point is None else moved(point)
+    return build.each_row(table, moved) if point is None else moved(point)

@@ -16,7 +16,6 @@ from dia.passes.simplify.affine import (
     Terms,
     about_the_mean,
     affine_form,
-    each_row,
     mean_of,
     surer,
 )
@@ -129,7 +128,7 @@ def _move(point: Node, moved: Node) -> Node:
 
 
 def _coupling(op: Operation, form: Affine, length: Node) -> Coefficient:
-    """What B becomes."""
+    """The coefficient B of the mean, in A·x + B·m + c, after that many steps or that much time."""
     parts = form.coupling, form.deviation, form.mean
     shape = max((part.node().shape for part in parts), key=len)
     if op is ops.ODE:
@@ -140,7 +139,7 @@ def _coupling(op: Operation, form: Affine, length: Node) -> Coefficient:
 
 
 def _each(start: Node, change: Callable[[Node], Node]) -> Node:
-    return each_row(start, change) if start.kind is Kind.TABLE else change(start)
+    return build.each_row(start, change) if start.kind is Kind.TABLE else change(start)
 
 
 def _repetition(coefficient: Coefficient, count: Node, part: str) -> Coefficient:

@@ -99,13 +99,10 @@ class _Order(_Everything):
         self.xp, self.count = xp, positions.shape[1]
         batch = max(len(positions), len(horizons))
         times = [xp.broadcast_to(part, (batch, part.shape[1])) for part in (positions, horizons)]
-        self.sequence = self._sorting(xp.concatenate(times, axis=1))
-        self.places = self._sorting(self.sequence)[:, self.count :]  # of the queries
+        self.sequence = xp.argsort(xp.concatenate(times, axis=1), stable=True)
+        self.places = xp.argsort(self.sequence, stable=True)[:, self.count :]  # of the queries
         self.seen = self._taken(xp.cumsum(self.sequence < self.count, 1), self.places)
-        self.tokens = None if surely(xp, positions[:, 1:] >= positions[:, :-1]) else self._sorting(positions)
-
-    def _sorting(self, keys: Array) -> Array:
-        return np.argsort(keys, kind="stable") if self.xp is np else self.xp.argsort(keys, stable=True)
+        self.tokens = None if surely(xp, positions[:, 1:] >= positions[:, :-1]) else xp.argsort(positions, stable=True)
 
     def _taken(self, values: Array, rows: Array) -> Array:
         if len(rows) == 1:

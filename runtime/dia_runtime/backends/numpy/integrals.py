@@ -101,18 +101,19 @@ def _masses(xp: Namespace, clauses: Clauses, counts: Array) -> Array:
     """w · W, with the largest that counts near 1, so that tiny weights survive float32."""
     masses = xp.where(counts, clauses.weights, 0)
     if clauses.weight is not None:
-        masses = xp.where(counts, _scaled(xp, masses) * clauses.weight, 0)
-    return _scaled(xp, masses)
+        masses = xp.where(counts, scaled(xp, masses) * clauses.weight, 0)
+    return scaled(xp, masses)
 
 
-def _scaled(xp: Namespace, masses: Array) -> Array:
+def scaled(xp: Namespace, masses: Array) -> Array:
+    """Divided by the largest along the last axis."""
     largest = xp.amax(masses, axis=-1)[..., None]
     return masses / xp.where(largest > 0, largest, 1)
 
 
 def _logarithms(xp: Namespace, clauses: Clauses, counts: Array) -> Array:
     """The logarithm of each token's share, at most 0, and −∞ where it doesn't count."""
-    logarithms = xp.log(_scaled(xp, clauses.weights))
+    logarithms = xp.log(scaled(xp, clauses.weights))
     if clauses.log_weights is not None:
         logarithms = _shifted(xp, xp.where(counts, logarithms + clauses.log_weights, -math.inf))
     if clauses.weight is not None:  # the product w · W may underflow, and a score may make up for that

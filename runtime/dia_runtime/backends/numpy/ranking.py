@@ -82,7 +82,7 @@ def _listed(xp: Namespace, body: Array, counts: Array, length: int) -> Array:
     body = xp.broadcast_to(body, (*body.shape[:axis], count, *body.shape[axis + 1 :]))
     if length == count:
         return body
-    rows = _sorting(xp, xp.where(counts, 0, 1))[..., xp.arange(length) % count]
+    rows = xp.argsort(xp.where(counts, 0, 1), stable=True)[..., xp.arange(length) % count]
     return _taken(xp, body, rows.reshape(*rows.shape, *[1] * (body.ndim - axis - 1)), axis)
 
 
@@ -104,7 +104,7 @@ def _quantile(xp: Namespace, clauses: Clauses, counts: Array) -> Array:
         body, rows = np.sort(keys), None
         places = [np.ceil(low * (last + 1)) - 1, np.floor(high * (last + 1))]
     else:
-        rows = _sorting(xp, keys)
+        rows = xp.argsort(keys, stable=True)
         shares = _fixed(xp, shares_of(xp, attrs.evolve(clauses, body=clauses.weights), counts))  # so in float64
         sums = xp.cumsum(_taken(xp, shares[..., None, :], rows), -1)
         places = [(sums < side * sums[..., -1:]).sum(-1)[..., None] for side in (low, high)]
@@ -132,10 +132,6 @@ def _are_even(clauses: Clauses) -> bool:
 
 def _fixed(xp: Namespace, values: Array) -> Array:
     return values if xp is np else values.detach()
-
-
-def _sorting(xp: Namespace, keys: Array) -> Array:
-    return np.argsort(keys, kind="stable") if xp is np else keys.argsort(stable=True)
 
 
 def _taken(xp: Namespace, values: Array, places: Array, axis: int = -1) -> Array:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 
 import attrs
 
-from dia_runtime.backends.numpy.integrals import Clauses, counting
+from dia_runtime.backends.numpy.integrals import Clauses, counting, scaled
 from dia_runtime.ir.array_forms import Array, Namespace
 from dia_runtime.ir.node import ABSENT, Integral, Node, carrier_of
 from dia_runtime.ir.plan import Reach, is_moment, plan_of
@@ -64,19 +64,14 @@ def masses_of(xp: Namespace, parts: Integral, carrier: Carrier, along: Callable[
     otherwise = None if parts.otherwise is ABSENT else math.nan  # only whether there is one matters
     counts, faulty = counting(Clauses(carrier.weights, None, None, None, condition, weight, score, otherwise))
     usable = counts & ~faulty
-    amounts = _scaled(xp, xp.where(usable, carrier.weights, 0))
+    amounts = scaled(xp, xp.where(usable, carrier.weights, 0))
     if weight is not None:
-        amounts = _scaled(xp, amounts * xp.where(usable, weight, 0))
+        amounts = scaled(xp, amounts * xp.where(usable, weight, 0))
     if score is not None:
         top = xp.amax(xp.where(usable, score, -math.inf), axis=-1, keepdims=True)
         shifted = xp.asarray(xp.where(usable, score - xp.where(xp.isfinite(top), top, 0), 0), dtype=xp.float64)
-        amounts = _scaled(xp, amounts * xp.exp(shifted))
+        amounts = scaled(xp, amounts * xp.exp(shifted))
     return Masses(amounts, counts, faulty)
-
-
-def _scaled(xp: Namespace, amounts: Array) -> Array:
-    largest = xp.amax(amounts, axis=-1, keepdims=True)
-    return amounts / xp.where(largest > 0, largest, 1)
 
 
 def sifted(xp: Namespace, values: Array, counts: Array | None) -> tuple[Array, Array | None]:

@@ -74,7 +74,7 @@ def attention(
 
 
 def _pays(q: Tensor, k: Tensor, v: Tensor, masked: int, lower: torch.dtype | None) -> bool:
-    """So many queries need a mask."""
+    """Whether PyTorch's attention is the better choice. `masked` is the number of queries that need a mask."""
     batch, width = batch_of([q, k, v]), max(q.shape[-1], v.shape[-1])
     if masked and batch * masked * k.shape[1] > 16 * tile_entries(q.device):
         return False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ import attrs
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import is_pairwise
+from dia_runtime.ir.grouping import in_groups
 from dia_runtime.ir.node import (
     ABSENT,
     CONTEXT,
@@ -46,26 +46,15 @@ class _Head(NamedTuple):
 
 
 def with_heads(root: Node) -> Node:
-    order = ordered([root])
-    # Integrals of one height don't depend on each other.
-    heights: dict[Node, int] = {}
-    groups: dict[Hashable, list[Node]] = defaultdict(list)
-    for node in order:
-        heights[node] = max((heights[argument] for argument in node.args), default=0) + is_pairwise(node)
-        if _is_attention(node):
-            parts, scale, q, _, v = _head(node)
-            rest = parts._replace(body=ABSENT, score=ABSENT)
-            is_alone = any(clause is not ABSENT for clause in (parts.condition, parts.weight, parts.otherwise))
-            groups[node if is_alone else (rest, scale, q.shape, v.shape, node.free, heights[node])].append(node)
-    group_of = {member: group for group in groups.values() for member in group}
-    done: dict[Node, Node] = {}
-    for node in sorted(order, key=heights.__getitem__):
-        if node in group_of and node not in done:
-            members = [build.rebuild(x, [done[argument] for argument in x.args]) for x in group_of[node]]
-            done.update(zip(group_of[node], _together(members), strict=True))
-        elif node not in done:
-            done[node] = build.rebuild(node, [done[argument] for argument in node.args])
-    return done[root]
+    return in_groups(root, _likeness, _together, least=1)
+
+
+def _likeness(node: Node) -> Hashable | None:
+    if not _is_attention(node):
+        return None
+    parts, scale, q, _, v = _head(node)
+    is_alone = any(clause is not ABSENT for clause in (parts.condition, parts.weight, parts.otherwise))
+    return node if is_alone else (parts._replace(body=ABSENT, score=ABSENT), scale, q.shape, v.shape, node.free)
 
 
 def _is_attention(node: Node) -> bool:
@@ -128,15 +117,9 @@ def _read(row: Node, token: Node) -> Node:
     return make(ops.AT, (build.table(build.token(carrier_of(token)), row), token), row.shape)
 
 
-def _rows(array: Node, start: int, stop: int) -> Node:
-    if stop - start == array.shape[0]:
-        return array
-    return build.apply(ops.SLICE, array, build.size(start), shape=(stop - start, *array.shape[1:]), attribute=(0, 1))
-
-
 def _cut(vector: Node, count: int) -> list[Node]:
     width = known(vector.shape)[0] // count
-    return [_rows(vector, k * width, (k + 1) * width) for k in range(count)]
+    return [build.rows(vector, k * width, (k + 1) * width) for k in range(count)]
 
 
 def apart(node: Node) -> Node:
@@ -184,5 +167,5 @@ def _once(arrays: Sequence[Node]) -> Node | None:
     stop = int(start) + count * step
     if start < 0 or stop > known(lefts[0].shape)[0] or [*map(number_of, rights)] != [*range(int(start), stop, step)]:
         return None
-    whole = _rows(lefts[0], int(start), stop)
+    whole = build.rows(lefts[0], int(start), stop)
     return build.apply(ops.RESHAPE, whole, shape=(count * height, *rest)) if first.op is ops.INDEX else whole
