@@ -24,12 +24,14 @@ Scope: TypeAlias = dict[Node, Any]
 class Carrier:
     """Normalised `weights` (batch, tokens) and `positions` (batch, rows), in float64. The last rows are queries.
 
-    `first` is the number of the first token, which is above 0 for a stream's new tokens.
+    `first` is the number of the first token, which is above 0 for a stream's new tokens. Queries that go on without
+    their context are the tokens of a carrier of their own, which says that they `are_queries`.
     """
 
     weights: Array
     positions: Array
     first: int = attrs.field(default=0, kw_only=True)
+    are_queries: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def count(self) -> int:
@@ -40,6 +42,8 @@ class Carrier:
         return self.positions.shape[1]  # type: ignore[no-any-return]
 
     def name_of(self, row: int) -> str:
+        if self.are_queries:
+            return f"query {row}"
         return f"token {self.first + row}" if row < self.count else f"query {row - self.count}"
 
     def faulty(self, table: Array) -> Array:
@@ -81,5 +85,7 @@ def cut(value: Any, node: Node, level: int, start: int, stop: int) -> Any:
 def converted(value: Any, convert: Callable[[Array], Array]) -> Any:
     """A value or an input, with each of its arrays converted."""
     if isinstance(value, Carrier):
-        return Carrier(convert(value.weights), convert(value.positions))
+        return Carrier(
+            convert(value.weights), convert(value.positions), first=value.first, are_queries=value.are_queries
+        )
     return tuple(converted(part, convert) for part in value) if isinstance(value, tuple) else convert(value)

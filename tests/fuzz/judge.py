@@ -127,7 +127,7 @@ class Runs:
                 return error
             except dia.DiaError as error:
                 # The checker meets a bad index first if it is constant.
-                if error.message.startswith("an index"):
+                if error.message.startswith(("an index", "index ")):
                     return dia.RunError(error.message)
                 raise
         if points.dtype != self.dtype or not np.isfinite(points).all():

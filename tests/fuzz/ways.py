@@ -1,5 +1,6 @@
 """The ways in which dia can run a map on a state. Each gives the moved tokens and the moved queries."""
 
+import contextlib
 import functools
 import random
 
@@ -7,6 +8,7 @@ import numpy as np
 
 import dia
 import mock_card
+from dia.api.model import names_of
 from dia_runtime.kernels.target import portable
 
 
@@ -21,6 +23,34 @@ def state_of(case):
 def lifted(f, state):
     after = f.lift(state)
     return after.context.points, after.query
+
+
+def called(f, state):
+    """The queries by themselves, which spares the context its last move."""
+    return None if state.query is None else f(state.context, state.query, state.query_positions, state.memory)
+
+
+def by_call(f, state):
+    return f.push(state.context, state.memory).points, called(f, state)
+
+
+def in_a_list(f, state):
+    """Beside a longer context, so that this one is padded."""
+    context = state.context
+    parts = context.points, context.weights, context.positions
+    longer = dia.Measure(*[np.concatenate([part, np.zeros_like(part[:2])]) for part in parts])
+    return f.push([longer, context], state.memory)[1].points, called(f, state)
+
+
+def by_watching(f, state):
+    """With a tap on each definition that is applied, and with `main` replaced by itself at one position."""
+    model = dia.Model(f._term.module)
+    for name in list(names_of(model))[-4:]:
+        with contextlib.suppress(dia.InputError, dia.CheckError):
+            f.watch(state.context, name, memory=state.memory)
+    replaced = model.replace("main", "1 * main", at=state.context.positions[0]).main
+    g = replaced.using(f._settings.backend, f._settings.simplify, noise_seed=f._settings.noise_seed)
+    return g.watch(state.context, "main", memory=state.memory)["main"][-1].output, called(g, state)
 
 
 def on_portable_kernels(f, state):
@@ -97,6 +127,10 @@ WAYS = {
     "native as written": (lifted, "native", False),
     "portable": (on_portable_kernels, "native", True),
     "portable as written": (on_portable_kernels, "native", False),
+    "call": (by_call, "numpy", True),
+    "native call": (by_call, "native", False),
+    "list": (in_a_list, "auto", True),
+    "watch": (by_watching, "auto", True),
     "stream": (by_stream, "numpy", True),
     "native stream": (by_stream, "native", True),
     "stream as written": (by_stream, "auto", False),

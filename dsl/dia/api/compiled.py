@@ -17,6 +17,7 @@ from dia.check.elaborate import Elaborated
 from dia.check.matching import check_positions
 from dia.check.names import suggestion
 from dia.check.recipes import Term
+from dia.passes.lower.queries import for_queries
 from dia.passes.lower.streaming import streamed
 from dia.passes.lower.watching import with_shares_deferred
 from dia.passes.sequence import lowered
@@ -27,8 +28,8 @@ from dia_runtime.executor import Listener
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.noise import fresh_seed
 from dia_runtime.run.program import Program
-from dia_runtime.run.single import lift
-from dia_runtime.state import Floats, Measure, State, all_matched
+from dia_runtime.run.single import last_table
+from dia_runtime.state import Floats, Measure, State, all_matched, moved
 
 _KEPT_PROGRAMS = 64
 Part: TypeAlias = tuple[int, int] | None
@@ -54,6 +55,14 @@ class Compiled:
     elaborated: Elaborated
     program: Program
     memories: tuple[str, ...]
+    form: Form
+
+    @functools.cached_property
+    def for_queries(self) -> Program:
+        """The program whose last table may have the queries alone."""
+        whole = self.program
+        pipeline = for_queries(whole.pipeline, counts_in(self.elaborated), self.form is not Form.WHOLE)
+        return whole if pipeline is whole.pipeline else Program(pipeline, self.elaborated.values, whole.settings)
 
     def memories_in(self, state: State) -> dict[str, Measure]:
         """What the program takes from the state, once the state is known to have all that it needs."""
@@ -98,16 +107,34 @@ class Compilable(Expression):
         seed: int | None = None,
         listener: Listener | None = None,
     ) -> State:
+        return moved(state, self._last_table(state, part, width, seed, listener))
+
+    def _moved_queries(self, state: State, query: Floats) -> Floats:
+        """As `_lift`, without the work that only the context's own rows need."""
+        count = query.size // query.shape[-1]
+        table = self._last_table(state, is_for_queries=count > 0)
+        return table[len(table) - count :].reshape(*query.shape[:-1], table.shape[1]).copy()
+
+    def _last_table(
+        self,
+        state: State,
+        part: Part = None,
+        width: int | None = None,
+        seed: int | None = None,
+        listener: Listener | None = None,
+        is_for_queries: bool = False,
+    ) -> Floats:
         try:
             compiled = compiled_for(self, state, part, width)
-            if seed is None and compiled.program.is_noisy:
+            program = compiled.for_queries if is_for_queries else compiled.program
+            if seed is None and program.is_noisy:
                 seed = fresh_seed()  # a second try must meet the same draws
             try:
-                return lift(compiled.program, state, compiled.memories_in(state), seed, listener)
+                return last_table(program, state, compiled.memories_in(state), seed, listener)
             except RunError:
-                if not is_worth_retracing(compiled.program.pipeline, compiled.elaborated):
+                if not is_worth_retracing(program.pipeline, compiled.elaborated):
                     raise
-            return self._stepwise._lift(state, part, width, seed)
+            return self._stepwise._last_table(state, part, width, seed, listener, is_for_queries)
         except MemoryError as error:
             raise out_of_memory(error) from None
 
@@ -134,7 +161,7 @@ def compiled_for(map: Compilable, state: State, part: Part = None, width: int | 
         measures = elaborate.measures_read(elaborated.inputs, elaborated.values, [stage.result for stage in stages])
         elaborated = attrs.evolve(elaborated, values={**elaborated.values, **all_matched(measures, state.context)})
         program = Program(lowering, elaborated.values, map._settings)
-        compiled = Compiled(elaborated, program, tuple(name for name in declared if name in widths))
+        compiled = Compiled(elaborated, program, tuple(name for name in declared if name in widths), map._form)
         if len(map._programs) >= _KEPT_PROGRAMS:
             map._programs.clear()
         map._programs[key] = compiled

@@ -62,10 +62,10 @@ class Map(Compilable, Operators["Map"]):
 
     def __call__(self, context: object, query: object, positions: object = None, memory: object = None) -> Floats:
         """f(μ, x): the moved queries."""
-        moved = self.lift(State(context, query, positions, memory)).query if query is not None else None
-        if moved is None:
+        state = None if query is None else State(context, query, positions, memory)
+        if state is None or state.query is None:
             raise InputError("a map needs a query", hints=["f.push(context) moves the context alone"])
-        return moved.copy()
+        return self._moved_queries(state, state.query)
 
     @overload
     def push(self, context: Sequence[Measure], memory: object = None) -> list[Measure]: ...  # type: ignore[overload-overlap]

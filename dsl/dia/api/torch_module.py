@@ -53,7 +53,8 @@ class _Lowering:
         self, state: TensorState, positioned: bool, parameters: Mapping[str, Tensor], keys: Tensor | None = None
     ) -> Tensor:
         widths = {name: table.shape[-1] for name, (_, table) in state.memory.items()}
-        compiled, program = self._program(state.table.shape[-1], widths, state.names)
+        is_for_queries = state.has_query and bool(state.carrier.rows > state.carrier.count)
+        compiled, program = self._program(state.table.shape[-1], widths, state.names, is_for_queries)
         if state.has_query and not positioned and compiled.elaborated.signature.position:
             hints = ["give query_positions=…; the context's are 0, 1, 2, … unless it was given others"]
             raise InputError("this map reads the query's position, and the query has none", hints=hints)
@@ -69,20 +70,23 @@ class _Lowering:
             return state.result(program(state, given))
         except RunError:
             # A closed form may overflow, or keep a NaN, where the steps don't. An ode has no steps here.
-            pipeline = compiled.program.pipeline
+            pipeline = program.reference.pipeline
             if not self.checks or FLOW in pipeline.rules or not is_worth_retracing(pipeline, compiled.elaborated):
                 raise
         self.stepwise = self.stepwise or _Lowering(self.map._stepwise, self.keys)
         return self.stepwise._moved(state, positioned, parameters, keys)
 
-    def _program(self, width: int, widths: Mapping[str, int], names: Names | None) -> tuple[Compiled, TorchProgram]:
-        key = (width, names, *widths.items())
+    def _program(
+        self, width: int, widths: Mapping[str, int], names: Names | None, is_for_queries: bool
+    ) -> tuple[Compiled, TorchProgram]:
+        key = (width, names, is_for_queries, *widths.items())
         if key not in self.programs:
             memory = {name: [[0] * size] for name, size in widths.items()}
             context = Measure([[0] * width])  # only the widths and the names matter
             compiled = compiled_for(self.map, State(with_points(context, context.points, names), memory=memory))
             check_no_size(self.keys, compiled.elaborated)
-            program = TorchProgram(compiled.program.pipeline, compiled.elaborated.values, self.map._settings)
+            pipeline = (compiled.for_queries if is_for_queries else compiled.program).pipeline
+            program = TorchProgram(pipeline, compiled.elaborated.values, self.map._settings)
             self.programs[key] = compiled, program
         return self.programs[key]
 

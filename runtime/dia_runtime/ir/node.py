@@ -256,5 +256,6 @@ CONTEXT = make(ops.CONTEXT, attribute=0, kind=Kind.CARRIER)
 # Only what is evaluated at a frame reads these: the frame's depth, which no loop binds, and points apart from μ's.
 DEPTH = make(ops.STEP, attribute=-1)
 SITES = make(ops.CONTEXT, attribute=1, kind=Kind.CARRIER)
-SEEN = make(ops.CONTEXT, attribute=-1, kind=Kind.CARRIER)  # all of a stream's tokens; `CONTEXT` has the new ones
+# The tokens that the integrals run over, where `CONTEXT` has only the rows that move: a stream's new ones, or queries.
+SEEN = make(ops.CONTEXT, attribute=-1, kind=Kind.CARRIER)
 SEED = make(ops.SEED)

@@ -24,6 +24,7 @@ class Stage:
     factors: tuple[int, int]
     pace: Node | None = None
     layer_label: tuple[str, ...] = ()  # for a `stack`: the texts between which a layer's number stands
+    leaves_context: bool = False  # from here on the tables have the queries alone, and `SEEN` has the context
 
     @property
     def loop(self) -> Loop | None:

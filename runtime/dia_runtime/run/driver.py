@@ -9,12 +9,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import attrs
+
 from dia_runtime import progress
 from dia_runtime.executor import Executor
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
-from dia_runtime.ir.node import CONTEXT, Loop, Node
+from dia_runtime.ir.node import CONTEXT, SEEN, Loop, Node
 from dia_runtime.ir.pipeline import Stage
 from dia_runtime.run.program import Program
 from dia_runtime.values import Carrier, Scope
@@ -48,8 +50,18 @@ class Run(ABC):
     def through(self, table: Array) -> Array:
         stages = self.program.pipeline.stages
         for stage in progress.counted("the stages", stages) if len(stages) >= _MANY_STAGES else stages:
-            table = self.stage(stage, table)
+            table = self.stage(stage, self.queries_of(table) if stage.leaves_context else table)
         return table
+
+    def queries_of(self, table: Array) -> Array:
+        """The queries' rows, with which the run goes on. The context stays as it is now, for the integrals."""
+        whole, count = self.carrier, self.carrier.count
+        places = whole.positions[:, count:]
+        weights = self.executor.xp.ones_like(places) / places.shape[1]
+        self.carrier = self.shared[CONTEXT] = Carrier(weights, places, first=count, are_queries=True)
+        self.shared[SEEN] = attrs.evolve(whole, positions=whole.positions[:, :count])
+        self.shared[build.incoming(table.shape[-1], SEEN)] = table[:, :count]
+        return table[:, count:]
 
     def stage(self, stage: Stage, table: Array) -> Array:
         (table,) = self.course(stage, table, [self.length(stage)])

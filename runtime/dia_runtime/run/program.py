@@ -42,6 +42,7 @@ class Program:
         self.pipeline, self.settings, self.inputs = pipeline, with_fatal(settings, results), batched(values)
         self.prologue = prologue([*results, *[node for group in observables for node in group]])
         given = {*self.prologue, CONTEXT, SEEN, *[stage.incoming for stage in pipeline.stages]}
+        given |= {variable for result in results for variable in result.free if variable.op is ops.INCOMING}
         # The driver takes the steps of a stage that is a loop, so its order ends before the loop.
         self.orders = {
             stage: running_order(needs(stage.result) if stage.loop else [stage.result], given)

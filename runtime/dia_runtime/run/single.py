@@ -18,7 +18,7 @@ from dia_runtime.ir.pipeline import Stage
 from dia_runtime.run.driver import Run
 from dia_runtime.run.faults import explain, traced
 from dia_runtime.run.program import Program, batched
-from dia_runtime.state import Measure, State, moved, stacked
+from dia_runtime.state import Floats, Measure, State, stacked
 from dia_runtime.values import Carrier, Scope
 
 if TYPE_CHECKING:
@@ -28,16 +28,12 @@ if TYPE_CHECKING:
 _OFTEN = 32  # calls, after which `auto` expects many more
 
 
-def lift(
-    program: Program,
-    state: State,
-    memories: Mapping[str, Measure],
-    seed: int | None = None,
-    listener: Listener | None = None,
-) -> State:
+def last_table(
+    program: Program, state: State, memories: Mapping[str, Measure], seed: int | None, listener: Listener | None
+) -> Floats:
     with np.errstate(all="ignore"):
         table = SingleRun.of(program, state, memories, seed, listener).through(stacked(state)[None])
-    return moved(state, np.ascontiguousarray(table[0]))
+    return np.ascontiguousarray(table[0])
 
 
 def inputs_for(

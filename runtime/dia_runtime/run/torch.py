@@ -32,7 +32,7 @@ from dia_runtime.backends.torch.state import TensorState, of_member
 from dia_runtime.errors import CheckError, Label, RunError, with_hints
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
-from dia_runtime.ir.node import CONTEXT, SEED, Node
+from dia_runtime.ir.node import CONTEXT, SEED, SEEN, Node
 from dia_runtime.ir.order import running_order
 from dia_runtime.ir.pipeline import Pipeline, Settings, Stage
 from dia_runtime.ir.walk import ordered
@@ -97,7 +97,7 @@ class _Plan:
         changing: set[Node] = set()
         for node in nodes:
             is_given = node.op in (ops.PARAM, ops.MEMORY, ops.POINTS) and node.attribute in given
-            if is_given or node in (CONTEXT, SEED) or changing.intersection(node.args):
+            if is_given or node in (CONTEXT, SEED, SEEN) or changing.intersection(node.args):
                 changing.add(node)
         # A loop's state is constant only where the whole loop is.
         constant = {node for node in nodes if node not in changing and all(x.op is not ops.STATE for x in node.free)}
@@ -141,6 +141,10 @@ class _TorchRun(Run):
         padding = (0, carrier.rows - carrier.count)
         self.real = None if is_full else torch.nn.functional.pad(carrier.weights != 0, padding, value=True)
 
+    def queries_of(self, table: Tensor) -> Tensor:
+        self.real = None
+        return super().queries_of(table)  # type: ignore[no-any-return]
+
     def stage(self, stage: Stage, table: Tensor) -> Tensor:
         loop = stage.loop
         if loop is None:
@@ -160,7 +164,7 @@ class _TorchRun(Run):
         executor, loop = self.executor, self.plan.written[stage].result
         if is_traced() or executor.lower is not None or executor.settings.backend == "numpy":
             return None
-        if (memory := card.memory_for(table.device)) is None or not card.takes_whole(loop):
+        if SEEN in loop.free or (memory := card.memory_for(table.device)) is None or not card.takes_whole(loop):
             return None
         tensors: list[Tensor] = []
         converted((table, self.carrier, *executor.inputs.values()), tensors.append)
@@ -198,7 +202,11 @@ class _TorchRun(Run):
         try:
             with np.errstate(all="ignore"):
                 program = self.plan.reference
-                SingleRun(program, carrier, table.dtype, {**program.inputs, **given}).stage(stage, table)
+                run = SingleRun(program, carrier, table.dtype, {**program.inputs, **given})
+                run.shared |= {
+                    node: converted(value, alone) for node, value in self.shared.items() if SEEN in node.free
+                }
+                run.stage(stage, table)
         except RunError as error:
             return error
         hints = [f"in {stage.label}", "it lies within rounding of a fault: on NumPy the stage is finite"]

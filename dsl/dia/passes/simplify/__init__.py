@@ -23,6 +23,7 @@ POWER = "affine power: k steps by squaring, in O(log k)"
 FLOW = "affine flow: exact, by the exponential"
 SOFTMAX = "softmax: a common factor exp(s) cancels from a ratio of integrals"
 SEPARATION = "separation: what belongs to the query comes out of the integral"
+LAST_STEP = "last step: a loop's last step moves the queries alone"
 
 _RETRACED_STEPS = 100_000
 
@@ -90,7 +91,7 @@ def separated_integrals(root: Node, notes: Notes) -> Node:
 
 def is_worth_retracing(pipeline: Pipeline, written: Elaborated) -> bool:
     """Whether a fault should be looked for again in the stages as written, which know its factor and its step."""
-    is_joined = not {AFFINE, POWER, FLOW}.isdisjoint(pipeline.rules)
+    is_joined = not {AFFINE, POWER, FLOW, LAST_STEP}.isdisjoint(pipeline.rules)
     return is_joined and is_short([stage.result for stage in written.stages], counts_in(written))
 
 

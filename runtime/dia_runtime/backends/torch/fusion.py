@@ -11,7 +11,7 @@ from dia_runtime.backends.torch.layers import GELU, LAYER_NORM, LINEAR, SOFT_NOR
 from dia_runtime.derivatives.terms import Term, xp
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
-from dia_runtime.ir.node import CONTEXT, Node, Precision, make, number_of
+from dia_runtime.ir.node import CONTEXT, SEEN, Node, Precision, make, number_of
 from dia_runtime.ir.size import known
 from dia_runtime.ir.walk import ordered
 
@@ -44,7 +44,7 @@ def _rewritten(root: Node, rule: Callable[[Node, set[Node]], Node | None]) -> No
     uses, done = Counter(argument for node in nodes for argument in node.args), dict[Node, Node]()
     for node in nodes:
         new = build.rebuild(node, [done[argument] for argument in node.args])
-        if node.depth < 2 and CONTEXT in node.free and node.precision is Precision.RUN:
+        if node.depth < 2 and {CONTEXT, SEEN} & node.free and node.precision is Precision.RUN:
             new = rule(new, {done[argument] for argument in node.args if uses[argument] == 1}) or new
         done[node] = new
     return done[root]

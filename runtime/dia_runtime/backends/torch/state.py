@@ -47,7 +47,8 @@ class TensorState:
     names: Names | None
 
     def result(self, table: Tensor) -> Tensor:
-        rows = table[:, self.carrier.count :] if self.has_query else table
+        """From the last table, which may have the queries alone."""
+        rows = table[:, table.shape[1] - (self.carrier.rows - self.carrier.count) :] if self.has_query else table
         result = rows.reshape(*self.form, table.shape[-1]).to(self.dtype, copy=True)
         if self.dtype in _HALVES and may_look() and not is_finite(result):
             raise RunError(f"a moved point is too large for {self.dtype}", hints=["give the points in float32"])
