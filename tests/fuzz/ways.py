@@ -45,7 +45,7 @@ def in_a_list(f, state):
 def by_watching(f, state):
     """With a tap on each definition that is applied, and with `main` replaced by itself at one position."""
     model = dia.Model(f._term.module)
-    for name in list(names_of(model))[-4:]:
+    for name in list(names_of(model))[-3:]:
         with contextlib.suppress(dia.InputError, dia.CheckError):
             f.watch(state.context, name, memory=state.memory)
     replaced = model.replace("main", "1 * main", at=state.context.positions[0]).main

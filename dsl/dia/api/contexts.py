@@ -22,8 +22,10 @@ from dia_runtime.state import Measure, State, as_memories
 
 
 def is_list(value: object) -> TypeGuard[Sequence[object]]:
-    """Whether it lists measures, and not points."""
-    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Measure)
+    """Whether it lists measures or tables of points, and not points."""
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    return isinstance(value[0], Measure) or len(getattr(value[0], "shape", ())) == 2
 
 
 def states_of(contexts: Sequence[object], memory: object) -> list[State]:

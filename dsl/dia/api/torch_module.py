@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, no_type_check
 
 import attrs
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -59,6 +60,8 @@ class _Lowering:
             hints = ["give query_positions=…; the context's are 0, 1, 2, … unless it was given others"]
             raise InputError("this map reads the query's position, and the query has none", hints=hints)
         given: dict[str, Any] = {name: state.memory[name] for name in compiled.memories}
+        if compiled.elaborated.uses and self.checks:
+            _check_positions(compiled, state)
         for name, parameter in parameters.items():
             shape = compiled.elaborated.inputs[self.keys[name]].node.shape
             if parameter.shape != shape:
@@ -92,6 +95,16 @@ class _Lowering:
 
     def __reduce__(self) -> tuple[object, ...]:
         return _Lowering, (self.map, self.keys, self.checks)
+
+
+def _check_positions(compiled: Compiled, state: TensorState) -> None:
+    """That each member of the batch has the positions that the replacements name."""
+    carriers = state.carrier, *[state.memory[name][0] for name in compiled.memories]
+    batches = [carrier.positions.tolist() for carrier in carriers]
+    for member in range(max(map(len, batches))):
+        own, *others = (np.array(batch[member % len(batch)]) for batch in batches)
+        memories = {name: Measure(x, positions=x) for name, x in zip(compiled.memories, others, strict=True)}
+        compiled.check_positions(own, memories, is_whole=True)
 
 
 _lowerings: weakref.WeakValueDictionary[str, _Lowering] = weakref.WeakValueDictionary()

@@ -229,7 +229,9 @@ class _Rule:
         scope = {**definition.scope, **{f" {name}": value for name, value in arguments.items()}}
 
         def same(scope: Scope, value: Value) -> Value:
-            return original if all(scope[name] is given for name, given in arguments.items()) else value
+            # The expression counts only where the call matches, and there an argument is the pattern's number.
+            is_same = all(scope[name] in (given, self.wanted.get(name)) for name, given in arguments.items())
+            return original if is_same else value
 
         return amended(attrs.evolve(definition, lists=lists, scope=scope, free=free_in(scope.values())), same)
 

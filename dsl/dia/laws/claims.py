@@ -9,7 +9,7 @@ from typing import TypeAlias
 import attrs
 
 from dia.check.names import sizes_in, used_by, uses
-from dia.check.recipes import File, Given, Module, Term, names_in
+from dia.check.recipes import File, Given, Module, Replacement, Term, names_in
 from dia.check.statements import DimKey, Elaborator, Place
 from dia.check.values import Scope, Value
 from dia.syntax import tree
@@ -23,7 +23,7 @@ Placed: TypeAlias = tuple[File, tree.Statement]
 class Claim:
     """`expression` stands in an assert, or is the whole of a term. It lies inside the `lets`, outermost first.
 
-    `needed` are the imports and the statements that it may depend on, in order; `names` is what it may read of them.
+    `needed` are its assert, with the imports and statements that it may depend on; `names` is what it may read of them.
     """
 
     expression: tree.Expression
@@ -111,11 +111,12 @@ class ClaimElaborator(Elaborator):
         for file, statement in self.claim.needed:
             if file is place.file and isinstance(statement, tree.Import):
                 self._import(place, statement)
+            elif file is place.file and statement is self.claim.home[1]:
+                self.checked.add(file)
+                self._statement(place, tree.Assert(statement.span, self.claim.whole))
+                self.checked.remove(file)
             elif file is place.file:
                 self._statement(place, statement)
-        if place.file.source is self.claim.home[1].span.source:
-            self.checked.add(place.file)
-            self._statement(place, tree.Assert(self.claim.home[1].span, self.claim.whole))
 
 
 def one_line(span: Span) -> str:
@@ -136,6 +137,9 @@ def names_read(statement: tree.Statement) -> set[str]:
 def asserts_in(module: Module) -> Iterator[tuple[tree.Assert, Claim]]:
     """Those of the module's own files. An import brings definitions alone."""
     placed, units = list(module.statements()), set(module.units)
+    # A replacement comes last, and may read any definition.
+    is_replaced = any(isinstance(unit, Replacement) for unit in units)
+    always = [k for k, (_, statement) in enumerate(placed) if is_replaced and not isinstance(statement, tree.Assert)]
     definers: dict[str, list[int]] = {}
     imports: list[int] = []
     for number, (file, statement) in enumerate(placed):
@@ -144,7 +148,7 @@ def asserts_in(module: Module) -> Iterator[tuple[tree.Assert, Claim]]:
             definers.setdefault(name.name, []).append(number)
         if isinstance(statement, tree.Assert) and file in units:
             waiting = list(uses(statement.claim))
-            seen, needed = set(waiting), set(imports)
+            seen, needed = set(waiting), {number, *imports, *always}
             while waiting:
                 for earlier in definers.get(waiting.pop(), ()):
                     needed.add(earlier)

@@ -39,7 +39,8 @@ def test_a_list_equals_the_loop(text):
 
 
 def test_widths_and_precisions_may_differ():
-    contexts = [dia.Measure(np.float32([1, 3])), dia.Measure([[0, 0], [2, 4]]), dia.Measure([0, 3, 6])]
+    contexts = [dia.Measure(np.float32([1, 3])), [[0, 0], [2, 4]], dia.Measure([0, 3, 6])]
+    assert len(dia.expr("center").push([np.ones((2, 3)), np.ones((1, 3))])) == 2
     moved = [each.points for each in dia.expr("center").push(contexts)]
     assert [each.tolist() for each in moved] == [[[-1], [1]], [[-1, -2], [1, 2]], [[-3], [0], [3]]]
     assert moved[0].dtype == np.float32

@@ -74,6 +74,24 @@ def test_the_values_train():
 
     slopes = [(total(MASK + step) - total(MASK - step)) / 2e-6 for step in 1e-6 * np.eye(6).reshape(6, 3, 2)]
     np.testing.assert_allclose(module.mask.grad.ravel(), slopes, atol=1e-6)
+    with pytest.raises(dia.InputError, match="that the run lacks: 5"):
+        MODEL.replace("head(1, 0)", "0", at=5).main.to_torch()(torch.tensor(POINTS))
+
+
+def test_a_scaled_head_is_computed_once_and_keeps_its_shares():
+    (record,) = MODEL.replace("head(1, 0)", "2 * head(1, 0)").main.watch(POINTS, "head(1, 0)")["head(1, 0)"]
+    _, shares, output = forward(POINTS)[1][1, 0]
+    assert_close(record.shares, shares)
+    assert_close(record.output, 2 * output)
+
+
+def test_asserts_sweeps_and_formulas_see_the_replacement():
+    model = dia.loads("map v = x => x\nassert v == 2 * id\nmap main = id + v").replace("v", "a * v", a=2)
+    assert [model.bind(a=a).check()[0].holds for a in (2, 3)] == [True, False]
+    assert dia.equal(model.main, model.eval("3 * id")).holds
+    result = dia.sweep(model, {"a": [0, 4]}, {"m": "mean(μ)[0]"}, context=[1, 3])
+    assert result["m"][:, -1].tolist() == [2, 10]
+    assert r"v &\leftarrow a" in model.main._repr_latex_()
 
 
 @pytest.mark.parametrize(
