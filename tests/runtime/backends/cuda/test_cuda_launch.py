@@ -123,10 +123,18 @@ def test_wrong_settings():
         flow(1).using(backend="numpy").push(POINTS)
 
 
-@pytest.fixture(params=[["sweep", "--over", "h=[0.1, 0.2]", "--observe", "mean(μ)"]], ids=["sweep"])
-def command(request, tmp_path):
+COMMANDS = {
+    "run": ["flow.dia"],
+    "sweep": ["flow.dia", "--over", "h=[0.1, 0.2]", "--observe", "mean(μ)"],
+    "eval": ["push(main, context)", "--file", "flow.dia"],
+}
+
+
+@pytest.fixture(params=COMMANDS)
+def command(request, tmp_path, monkeypatch):
     (tmp_path / "flow.dia").write_text(FLOW, encoding="utf-8")
-    return [request.param[0], str(tmp_path / "flow.dia"), *request.param[1:], "--device", "cuda"]
+    monkeypatch.chdir(tmp_path)
+    return [request.param, *COMMANDS[request.param], "--device", "cuda"]
 
 
 def test_the_flag(mock, command):
@@ -162,6 +170,17 @@ def test_a_missing_driver_is_named(command, capsys):
     assert "needs NVIDIA's driver, which isn't installed" in capsys.readouterr().err
 
 
+def test_an_ode_and_a_stream_send_their_integrals_to_the_card(mock):
+    # Two points draw together about their mean, and their gap g has g' = −tanh(g).
+    f = dia.expr("evolve((μ, x) => mean(tanh(y - x) for y in μ), 1)").using(device="cuda")
+    assert f.push([[-1.0], [1.0]]).points[1, 0] == pytest.approx(np.arcsinh(np.sinh(2) / np.e) / 2)
+    launches = len(mock.launches)
+    stream = dia.expr("causal((μ, x) => max(x * y for y in μ))").using(device="cuda").stream()
+    assert stream.append([[2.0], [5.0], [3.0]]).tolist() == [[4], [25], [15]]
+    assert 0 < launches < len(mock.launches)
+
+
+@pytest.mark.gpu
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="it builds a library")
 def test_the_calls_get_through_cuda_bindings(tmp_path):
     pytest.importorskip("cuda.bindings.driver")

@@ -23,7 +23,7 @@ def some(items, one_in):
     return [pytest.param(item, marks=[pytest.mark.gpu] * bool(k % one_in)) for k, item in enumerate(items)]
 
 
-@pytest.mark.parametrize("case", some([case for case in CASES if "context" in case], 9), ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", some([case for case in CASES if "context" in case], 16), ids=lambda case: case["name"])
 @pytest.mark.parametrize("is_split", [True, pytest.param(False, marks=pytest.mark.gpu)], ids=["in parts", "whole"])
 def test_conformance(card, case, is_split):
     with mock_card.in_parts() if is_split else contextlib.nullcontext():
@@ -37,7 +37,7 @@ def test_the_cases_kernels_assemble(case):
         runner.check(case, {"device": "cuda"})
 
 
-@pytest.mark.parametrize("seed", some(range(300), 75))
+@pytest.mark.parametrize("seed", some(range(300), 149))
 def test_generated_programs_agree_with_the_oracle(seed):
     trial = families.trial_of("language", seed)
     if trial is None:
@@ -59,7 +59,7 @@ MAPS = [
 ]
 
 
-@pytest.mark.parametrize("body", MAPS)
+@pytest.mark.parametrize("body", some(MAPS, 3))
 @pytest.mark.parametrize(
     ("dtype", "is_even"),
     [
