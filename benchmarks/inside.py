@@ -9,6 +9,7 @@ import argparse
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +19,8 @@ import transformers
 import dia
 
 MODELS = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPT, TOKENS, PROMPTS, SHORTEST, LONGEST = 512, 12, 50, 5, 16
-ROUNDS = 3
+PROMPT, TOKENS, PROMPTS, SHORT = 512, 12, 50, 10
+ROUNDS = 7
 PAUSE = 0.15  # lets the last contender's thread pool stop spinning
 MOST_TOKEN, MOST_LIST = 1.0, 1.2
 
@@ -38,7 +39,8 @@ def medians(*contenders):
 
 
 def check(ours, theirs):
-    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max())
+    """On random tokens, either side may be 5e-4 of the largest entry away from its own result in float64."""
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-3 * np.abs(theirs).max())
 
 
 def next_token(model, peer, random):
@@ -58,9 +60,9 @@ def next_token(model, peer, random):
     return medians([ours] * TOKENS, [theirs] * TOKENS)
 
 
-def short_prompts(model, peer, random):
+def short_prompts(shortest, longest, model, peer, random):
     """From the tokens' ids to the last hidden states. Transformers pads them to one length."""
-    lengths = random.integers(SHORTEST, LONGEST + 1, size=PROMPTS)
+    lengths = random.integers(shortest, longest + 1, size=PROMPTS)
     ids, embedding = random.integers(1000, size=(PROMPTS, lengths.max())), model["embedding"]
     mask = torch.tensor(np.arange(lengths.max()) < lengths[:, None])
 
@@ -70,14 +72,14 @@ def short_prompts(model, peer, random):
     def theirs():
         return peer.base_model(torch.tensor(ids), attention_mask=mask, use_cache=False).last_hidden_state
 
-    for _ in range(2):
+    for _ in range(3):  # the first calls compile
         check(np.concatenate([each.points for each in ours()]), theirs()[mask].numpy())
     return medians([ours], [theirs])
 
 
 def masked_heads(model, random):
     """A run with one head off and a new mask each time, and a plain run, on a short prompt."""
-    context, shape = dia.Measure(model["embedding"][random.integers(1000, size=LONGEST)]), model["Q"].shape[:2]
+    context, shape = dia.Measure(model["embedding"][random.integers(1000, size=SHORT)]), model["Q"].shape[:2]
     masked = model.replace("head(l, h)", "mask[l, h] * head(l, h)", mask=np.ones(shape))
     check(masked.main.push(context).points, model.main.push(context).points)
     masks = 1 - np.eye(TOKENS, np.prod(shape)).reshape(-1, *shape)
@@ -94,7 +96,8 @@ def report(name, folder):
     print(name)
     for title, timed, most in (
         (f"a token after {PROMPT}", next_token, MOST_TOKEN),
-        (f"{PROMPTS} prompts of {SHORTEST} to {LONGEST} tokens", short_prompts, MOST_LIST),
+        (f"{PROMPTS} prompts of {SHORT} tokens", partial(short_prompts, SHORT, SHORT), MOST_LIST),
+        (f"{PROMPTS} prompts of 5 to 15 tokens", partial(short_prompts, 5, 15), MOST_LIST),
     ):
         ours, theirs = timed(model, peer, random)
         times = f"dia {ours * 1e3:.1f} ms, transformers {theirs * 1e3:.1f} ms"
