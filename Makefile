@@ -29,6 +29,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/further.py
 	$(BIN)/python benchmarks/gpt2.py
+	$(BIN)/python benchmarks/inside.py
 	$(BIN)/python benchmarks/editor.py
 
 fuzz: .venv/installed-test

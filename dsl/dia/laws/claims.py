@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 import attrs
 
-from dia.check.names import sizes_in, used_by, uses
+from dia.check.definitions import uses_for
+from dia.check.names import uses
 from dia.check.recipes import File, Given, Module, Replacement, Term, names_in
 from dia.check.statements import DimKey, Elaborator, Place
 from dia.check.values import Scope, Value
@@ -123,17 +124,6 @@ def one_line(span: Span) -> str:
     return " ".join(word for line in span.text.split("\n") for word in line.partition("#")[0].split())
 
 
-def names_read(statement: tree.Statement) -> set[str]:
-    match statement:
-        case tree.Definition():
-            return set(uses(statement.binding))
-        case tree.Dim():
-            return set(used_by(default for _, default in statement.entries))
-        case tree.Param() | tree.Memory():
-            return set(used_by([*sizes_in(statement.type), statement.default]))
-    return set()
-
-
 def asserts_in(module: Module) -> Iterator[tuple[tree.Assert, Claim]]:
     """Those of the module's own files. An import brings definitions alone."""
     placed, units = list(module.statements()), set(module.units)
@@ -152,7 +142,7 @@ def asserts_in(module: Module) -> Iterator[tuple[tree.Assert, Claim]]:
             while waiting:
                 for earlier in definers.get(waiting.pop(), ()):
                     needed.add(earlier)
-                    waiting += (new := names_read(placed[earlier][1]) - seen)
+                    waiting += (new := uses_for(placed[earlier][1]).keys() - seen)
                     seen |= new
             statements = tuple(placed[k] for k in sorted(needed))
             yield statement, Claim(statement.claim, (module, statement), statements, frozenset(seen))

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from dia.check.definitions import uses_for
 from dia.check.recipes import Term, names_in
 from dia.check.statements import unique
 from dia.check.values import Equality
-from dia.laws.claims import Claim, names_read, one_line
+from dia.laws.claims import Claim, one_line
 from dia.laws.comparisons import Outcome, Result
 from dia.laws.samples import CONTEXT, POSITION, QUERY, Cloud
 from dia.laws.trials import Failure, unwrapped
@@ -71,7 +72,7 @@ def _definitions(claim: Claim, dims: dict[str, int], drawn: dict[Span, tuple[str
         return
     changed, given = set[str](), claim.home[0].values
     for file, statement in claim.needed:
-        is_stale = not changed.isdisjoint(names_read(statement))
+        is_stale = not changed.isdisjoint(uses_for(statement))
         for name in names_in(statement):
             default = dict(statement.entries)[name] if isinstance(statement, tree.Dim) else None
             default = statement.default if isinstance(statement, tree.Param | tree.Memory) else default
