@@ -17,7 +17,7 @@ COMMANDS = {
     "eval": "dia.cli.evaluate",
     "repl": "dia.cli.repl",
     "sweep": "dia.cli.sweep",
-    "import": "dia.cli.pretrained",
+    "import": "dia.cli.importing",
     "lsp": "dia.cli.lsp",
 }
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from dia import files
-from dia.cli import options, overwriting, pretrained, results
+from dia.cli import options, overwriting, results, texts
 from dia.cli.console import noticing, notify, say
 from dia.cli.progress import progress_bar
 from dia.interactive.experiment import experiment, seed_text, texts_of
@@ -25,9 +25,9 @@ def command(
     query: Annotated[str | None, typer.Option(metavar="VALUE", help="One query, or a row for each.")] = None,
     query_positions: Annotated[str | None, typer.Option(metavar="VALUE", help="A position for each query.")] = None,
     memory: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A memory.")] = None,
-    text: pretrained.TextOption = None,
-    memory_text: pretrained.MemoryTextOption = None,
-    generate: pretrained.GenerateOption = None,
+    text: texts.TextOption = None,
+    memory_text: texts.MemoryTextOption = None,
+    generate: texts.GenerateOption = None,
     sets: options.SetOption = None,
     params: options.ParamsOption = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Save the result: .npz, .csv, .tsv or .npy.")] = None,
@@ -54,7 +54,7 @@ def command(
     """Apply a file's main map to its context and query."""
     settings = options.settings_of(backend, threads, no_simplify, rtol, max_step, noise_seed, device)
     memories, observed = options.assignments("--memory", memory), options.observables(observe)
-    pretrained.check_texts(text, memory_text, context, memories + options.assignments("--set", sets))
+    texts.check_texts(text, memory_text, context, memories + options.assignments("--set", sets))
     if out is not None:
         files.check_result_path(out)
     if plot is not None:
@@ -70,7 +70,7 @@ def command(
     if generate is not None:
         starts = {"context": context, "query": query, "query-positions": query_positions}
         outputs = {"out": out, "json": json, "plot": plot, "observe": observe or None, "every": every}
-        pretrained.check_generation(text, memory_text, starts | outputs | drawing)
+        texts.check_generation(text, memory_text, starts | outputs | drawing)
     for name, value in drawing.items():
         if value is not None and plot is None and not (name == "times" and observed):
             needed = "--plot FILE" + " or --observe EXPR" * (name == "times")
@@ -79,21 +79,21 @@ def command(
     model = options.model_of(file, [*(sets or ()), *(memory or ())], params, context, query)
     options.check_memories(model, memories)
     if generate is not None:
-        pretrained.generate(model, text, memory_text, params, generate, map, settings, dtype and dtype.value)
+        texts.generate(model, text, memory_text, params, generate, map, settings, dtype and dtype.value)
         return
-    model, tokens, labels = pretrained.with_texts(model, text, memory_text, context, params)
+    model, tokens, labels = texts.with_texts(model, text, memory_text, context, params)
     if tokens is None and "context" not in model:
         options.map_of(model, map, settings)  # whose errors come first
         hints = ["give --context FILE or --context 'gaussian(100, 2)', or write in the file: let context = …"]
         raise InputError("there is no context to move", hints=hints)
     with noticing() as notices, progress_bar():
-        texts = texts_of(map or "main", observed, drawing)
+        expressions = texts_of(map or "main", observed, drawing)
         model, start = Inputs(model, settings, dtype and dtype.value, notices).run_of(
-            texts, tokens, query, query_positions
+            expressions, tokens, query, query_positions
         )
     chosen = options.map_of(model, map, settings)
     if text is not None:
-        pretrained.check_source(model, chosen)
+        texts.check_source(model, chosen)
     if out is not None:
         files.check_result_path(out, start)
     if not force:

@@ -315,7 +315,7 @@ def test_for_a_language_model_it_suggests_to_generate(command):
 
 
 def test_on_windows_the_suggested_command_has_double_quotes(command, monkeypatch):
-    monkeypatch.setattr("dia.cli.pretrained.sys", mock.Mock(platform="win32"))
+    monkeypatch.setattr("dia.cli.importing.sys", mock.Mock(platform="win32"))
     suggested = command("import bert R&D").out.partition("try: ")[2]
     assert suggested == 'dia run "R&D/model.dia" --params "R&D/weights.safetensors" --text "Hello, world"\n'
 

@@ -1,10 +1,7 @@
-"""`dia import`, and the texts that `dia run` gives to an imported model."""
+"""The texts that `dia run` gives to an imported model, and the one that it has the model write."""
 
 from __future__ import annotations
 
-import re
-import shlex
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
@@ -14,7 +11,7 @@ import typer
 from dia.api.map import Map
 from dia.api.model import Model
 from dia.cli import options
-from dia.cli.console import notify, say, say_as_it_comes
+from dia.cli.console import notify, say_as_it_comes
 from dia.interactive.experiment import seed_text
 from dia.syntax import tree
 from dia_runtime.errors import InputError
@@ -34,40 +31,6 @@ TextOption = Annotated[
 MemoryTextOption = Annotated[
     str | None, typer.Option("--memory-text", metavar="TEXT", help="A text as the source of an imported T5.")
 ]
-
-
-def command(
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A Hugging Face name or a local folder.", show_default=False)
-    ],
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="Where to write it.", show_default=False)],
-    revision: Annotated[str | None, typer.Option(metavar="NAME", help="A branch, tag or commit on the hub.")] = None,
-) -> None:
-    """Write a pretrained transformer as a dia model."""
-    from dia.models.importing import SOURCE, WEIGHTS, import_model
-    from dia.models.tokenizer import TOKENIZER
-
-    notify(import_model(model, folder, revision=revision))
-    source, weights, tokenizer = (Path(folder).expanduser() / name for name in (SOURCE, WEIGHTS, TOKENIZER))
-    for path in filter(Path.exists, (source, weights, tokenizer)):
-        say(f"wrote {path}")
-    if tokenizer.exists():
-        flags = _flags_to_try(source.read_text(encoding="utf-8"))
-        say("try: " + _command_line(["dia", "run", str(source), "--params", str(weights), *flags]))
-
-
-def _flags_to_try(source: str) -> list[str]:
-    text = "Hello, world"
-    if "\nlet end_tokens " in source:
-        return ["--text", text, "--generate", "20"]
-    return ["--memory-text" if "\nmemory " in source else "--text", text]
-
-
-def _command_line(words: list[str]) -> str:
-    if sys.platform != "win32":
-        return shlex.join(words)
-    # Both cmd and PowerShell take double quotes. subprocess.list2cmdline would leave & and ( bare.
-    return " ".join(word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"' for word in words)
 
 
 class Texts(NamedTuple):
