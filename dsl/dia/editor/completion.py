@@ -31,7 +31,8 @@ def choices(analysis: Analysis, offset: int) -> list[Choice]:
     line = source.text[source.text.rfind("\n", 0, offset) + 1 : offset]
     if typed := re.search(r"\\[A-Za-z]*$", line):
         span = Span(source, offset - len(typed[0]), offset)
-        return [Choice(f"\\{name}", symbol, span, "symbol") for name, symbol in SYMBOLS.items()]
+        names = dict.fromkeys(["mu", "diamond", *SYMBOLS])
+        return [Choice(f"\\{name}", SYMBOLS[name], span, "symbol") for name in names]
     if typed := re.fullmatch(r'\s*import\s*"([^"]*/)?([^"/]*)', line):
         span = Span(source, offset - len(typed[2]), offset)
         return [Choice(name, name, span, "file") for name in _files(analysis, typed[1] or "")]

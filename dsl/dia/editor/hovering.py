@@ -9,7 +9,6 @@ from dia.api.entries import comment_above, declaration_text, entry_in, parameter
 from dia.check import elaborate
 from dia.check.builtins import BUILTINS
 from dia.check.names import sizes_in, used_by
-from dia.check.recipes import prelude
 from dia.check.values import UNKNOWN, Builtin, Unchecked, Value
 from dia.editor.analysis import Analysis
 from dia.editor.references import Reference, Symbol, references
@@ -25,7 +24,13 @@ def hover(analysis: Analysis, reference: Reference) -> str:
     if symbol is None or (symbol.place is None and symbol.kind != "built-in"):
         return ""
     notes = [f"# {line}".rstrip() for line in comment_of(symbol).splitlines()]
-    return "\n".join([*notes, _typed(analysis, symbol), *_sizes(analysis, symbol)])
+    typed = _typed(analysis, symbol)
+    if symbol.is_library and symbol.origin:  # the prelude's formulas say what its names mean
+        formula = symbol.origin.span.text
+        return "\n".join([*notes, *[typed] * (not formula.startswith(typed)), formula])
+    if isinstance(symbol.origin, tree.Param | tree.Memory) and symbol.origin.default:
+        typed += f" = {symbol.origin.default.span.excerpt()}"
+    return "\n".join([*notes, typed, *_sizes(analysis, symbol)])
 
 
 def comment_of(symbol: Symbol) -> str:
@@ -96,7 +101,7 @@ def _with_number(name: str, values: list[Value]) -> str:
 
 def _sizes(analysis: Analysis, symbol: Symbol) -> list[str]:
     """The dims in its annotations, with their values."""
-    if not isinstance(symbol.origin, tree.Statement) or symbol.origin is prelude().get(symbol.name):
+    if not isinstance(symbol.origin, tree.Statement):
         return []
     lists, own = symbol.binding.lists if symbol.binding else (), written_type(symbol)
     types = [*[parameter.type for parameters in lists for parameter in parameters], own]

@@ -93,7 +93,7 @@ def _item(choice: Choice, typed: types.Range, rank: str) -> types.CompletionItem
         kind=_KINDS.get(colouring.type_of(symbol) if symbol else choice.kind, _Kind.Variable),
         detail=heading(symbol) if symbol else choice.text,
         documentation=(symbol and comment_of(symbol)) or None,
-        sort_text=choice.label if choice.kind == "symbol" else rank,
+        sort_text=rank,
         text_edit=types.TextEdit(typed, choice.text),
     )
 

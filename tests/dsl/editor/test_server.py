@@ -249,7 +249,9 @@ def test_hover(editor, place, expected):
 def test_hover_in_a_text_with_errors(editor):
     assert editor.hover("let a = [1, 2]\nlet b = (a‸ + ") == "let a : R^2"
     assert editor.hover("map f : R^2 -> R^2 = foo\nmap g = f‸") == "map f : R^2 -> R^2"
-    assert editor.hover("map g = center‸ ◇ foo") == "map center : R^d ~> R^d"
+    assert editor.hover("map g = center‸ ◇ foo") == "map center : R^d ~> R^d\nmap center(μ, x) = x - mean(μ)"
+    assert editor.hover("map g = residual‸(foo") == "map residual(v, h: R = 1) = id + h * v"
+    assert editor.hover("param h = [1, 2]\nlet a = h‸ +") == "param h : R^2 = [1, 2]"
 
 
 def test_definitions(editor):
