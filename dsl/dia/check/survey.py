@@ -56,11 +56,11 @@ class Survey(Elaborator):
         self._library |= FOR_THE_PRELUDE if is_prelude else {}
         self.errors: list[DiaError] = []
         self.defined: dict[tree.Name, Value] = {}
-        self.read: dict[tree.Name, dict[tree.Statement, Value]] = {}
+        self.read: dict[tree.Name, dict[tree.Statement | None, Value]] = {}
         self._outcomes: list[_Outcome] = []
         self._twins: set[tree.Name] = set()
         self._undefined: set[tree.Name] = set()
-        self._current: tree.Statement
+        self._current: tree.Statement | None = None
         self._files: dict[Source, int] = {}
         with elaborate.checking():
             self.inferred = elaborate.with_inferred(module)

@@ -91,18 +91,18 @@ def _is_rest_of_let(broken: tree.Broken) -> bool:
 
 
 def _broken(span: Span, error: DiaError) -> tree.Broken:
-    """Its names are the words that stand where a statement's own would: before `=` or `:`, and in no bracket."""
-    names, depth, is_heading, is_import = [], 0, True, False
+    """Its names are the words that stand where a statement's own would: first, or before `=` or `:` in no bracket."""
+    names, depth, is_heading, is_import = dict[str, tree.Name](), 0, True, False
     for match in grammar.scanner().finditer(span.source.text, span.start, span.end):
         kind, word, place = match.lastgroup, plain(match[0][:1000]), Span(span.source, *match.span())
         if kind == "NAME" and word in STATEMENTS and (word != "let" or place.column == 1):
             depth, is_heading = 0, True
-        elif kind == "NAME" and is_heading and not depth and word not in RESERVED:
-            names.append(tree.Name(place, word))
+        elif kind == "NAME" and word not in RESERVED and (not names or (is_heading and not depth)):
+            names.setdefault(word, tree.Name(place, word))
         elif kind in ("_EQUALS", "_COLON", "_COMMA") and not depth:
             is_heading = kind == "_COMMA"
         elif kind == "_BLANK" and "\n" in word and not depth:
             is_heading |= word.endswith("\n") or bool(_WITHOUT_KEYWORD.match(span.source.text, match.end()))
         depth += (kind in ("OPEN", "OPEN_SQUARE")) - (kind in ("CLOSE", "CLOSE_SQUARE") and depth > 0)
         is_import |= word == "import" or kind == "STRING"
-    return tree.Broken(span, error, tuple(names), is_import)
+    return tree.Broken(span, error, tuple(names.values()), is_import)

@@ -36,6 +36,7 @@ MARKED = {
     "syntax and types": f"let a = (1 + ) ⚠\nparam h : R\nlet b = 2 ** 3 ⚠\nlet c = a + b\nlet e = {BAD} ⚠",
     "an open bracket": "let a = [1, 2 ⚠\nlet b = a\nlet c = foo ⚠",
     "a misspelt keyword": f"let a = {BAD} ⚠\nlett b = 1 ⚠\nc = 2\nlet e = b + c",
+    "a mark before the name": "let : a = 1 ⚠\nparam ( b : R ⚠\nlet c = a + b",
     "no keyword": "let a = 1\n  f(x) = x ⚠\nlet b = f(a)",
     "a broken declaration": "dim d = , r = 2 ⚠\nparam A, B : R^(d ⚠\nlet a = A @ B @ ones(r)",
     "a broken let in a map": "map f(μ, x) =\n    let a = x + * in ⚠\n    let b = a in\n    b\nmap g = f ◇ foo ⚠",

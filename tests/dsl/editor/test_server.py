@@ -250,6 +250,7 @@ def test_hover_in_a_text_with_errors(editor):
     assert editor.hover("let a = [1, 2]\nlet b = (a‸ + ") == "let a : R^2"
     assert editor.hover("map f : R^2 -> R^2 = foo\nmap g = f‸") == "map f : R^2 -> R^2"
     assert editor.hover("map g = center‸ ◇ foo") == "map center : R^d ~> R^d\nmap center(μ, x) = x - mean(μ)"
+    assert editor.hover("map g = (center‸ ◇").startswith("map center : R^d ~> R^d")
     assert editor.hover("map g = residual‸(foo") == "map residual(v, h: R = 1) = id + h * v"
     assert editor.hover("param h = [1, 2]\nlet a = h‸ +") == "param h : R^2 = [1, 2]"
 
@@ -344,4 +345,4 @@ def test_every_request_is_answered_while_a_model_is_typed(editor):
 def test_without_pygls_the_command_says_what_to_install(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "pygls", None)
     assert main(["lsp"]) == 1
-    assert "pip install" in capsys.readouterr().err
+    assert 'pip install ".[lsp]"' in capsys.readouterr().err
