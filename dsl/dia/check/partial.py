@@ -65,6 +65,7 @@ class _Parts:
         self.checker, self.library = checker, library
         self.bodies, self.branches = bodies_in(statement), has_branch(statement)
         self.errors: list[CheckError] = []
+        self.stand_ins: dict[tree.Expression, tree.Expression] = {}  # `1 + v` has the shape of an unknown `x + v`
         self.has_passed = False  # the walk is inside something that was evaluated whole, on its way to a function
 
     def value(self, node: tree.Expression, scope: Scope) -> Value:
@@ -152,12 +153,25 @@ class _Parts:
                 unknown = self._unknown_among(tree.subexpressions(node), scope)
                 for part in _known_parts(node, unknown) if unknown else ():
                     self._check_part(part, scope)
+                if unknown:
+                    self._check_entrywise(node, unknown, scope)
+
+    def _check_entrywise(self, node: tree.Expression, unknown: set[tree.Expression], scope: Scope) -> None:
+        def known(part: tree.Expression) -> tree.Expression:
+            return self.stand_ins.get(part, _one(part)) if part in unknown else part
+
+        if isinstance(node, tree.Parenthesised):
+            self.stand_ins[node] = attrs.evolve(node, inner=known(node.inner))
+        elif isinstance(node, tree.Operation) and {*node.operators} <= {"+", "-", "*", "/", "%"}:
+            whole = attrs.evolve(node, operands=tuple(map(known, node.operands)))
+            if self._check_part(whole, scope) is not UNKNOWN:
+                self.stand_ins[node] = whole
 
     def _unknown_among(self, parts: Sequence[tree.Expression | None], scope: Scope) -> set[tree.Expression]:
         return {part for part in parts if part and number_in(part) is None and self.value(part, scope) is UNKNOWN}
 
-    def _check_part(self, part: tree.Expression, scope: Scope) -> None:
-        self._checked(lambda: self._evaluated(part, scope))
+    def _check_part(self, part: tree.Expression, scope: Scope) -> Value:
+        return self._checked(lambda: self._evaluated(part, scope))
 
     def _literal(self, node: tree.Lambda, scope: Scope, is_spared: bool) -> None:
         parameters = tuple(tree.Parameter(name, None, None) for name in node.parameters)
@@ -275,11 +289,7 @@ def _known_parts(node: tree.Expression, unknown: set[tree.Expression]) -> Iterat
     """Expressions without the unknown operands, which are wrong only if the whole is."""
     if isinstance(node, tree.Array) and (known := tuple(each for each in node.entries if each not in unknown)):
         yield attrs.evolve(node, entries=known)
-    if not isinstance(node, tree.Operation):
-        return
-    if {*node.operators} <= {"+", "-", "*", "/", "%"}:
-        yield attrs.evolve(node, operands=tuple(_one(each) if each in unknown else each for each in node.operands))
-    elif "◇" in node.operators or "@" in node.operators:
+    if isinstance(node, tree.Operation) and ("◇" in node.operators or "@" in node.operators):
         for is_unknown, group in groupby(node.operands, unknown.__contains__):
             run = tuple(group)
             if not is_unknown and len(run) > 1 and ("◇" in node.operators or run[0] is node.operands[0]):

@@ -92,17 +92,21 @@ def _is_rest_of_let(broken: tree.Broken) -> bool:
 
 def _broken(span: Span, error: DiaError) -> tree.Broken:
     """Its names are the words that stand where a statement's own would: first, or before `=` or `:` in no bracket."""
-    names, depth, is_heading, is_import = dict[str, tree.Name](), 0, True, False
+    names, depth, is_heading, is_import, keyword = dict[str, tree.Name](), 0, True, False, ""
     for match in grammar.scanner().finditer(span.source.text, span.start, span.end):
         kind, word, place = match.lastgroup, plain(match[0][:1000]), Span(span.source, *match.span())
         if kind == "NAME" and word in STATEMENTS and (word != "let" or place.column == 1):
-            depth, is_heading = 0, True
-        elif kind == "NAME" and word not in RESERVED and (not names or (is_heading and not depth)):
+            depth, is_heading, keyword = 0, word != "assert", word
+        elif (
+            kind == "NAME"
+            and word not in RESERVED
+            and ((is_heading and not depth) or (not names and keyword != "assert"))
+        ):
             names.setdefault(word, tree.Name(place, word))
         elif kind in ("_EQUALS", "_COLON", "_COMMA") and not depth:
-            is_heading = kind == "_COMMA"
+            is_heading = kind == "_COMMA" and keyword != "assert"
         elif kind == "_BLANK" and "\n" in word and not depth:
             is_heading |= word.endswith("\n") or bool(_WITHOUT_KEYWORD.match(span.source.text, match.end()))
         depth += (kind in ("OPEN", "OPEN_SQUARE")) - (kind in ("CLOSE", "CLOSE_SQUARE") and depth > 0)
-        is_import |= word == "import" or kind == "STRING"
+        is_import |= word == "import" or (kind == "STRING" and is_heading)
     return tree.Broken(span, error, tuple(names.values()), is_import)
