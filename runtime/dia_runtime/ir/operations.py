@@ -12,13 +12,14 @@ from typing import Any, TypeVar
 import attrs
 
 from dia_runtime.ir import array_forms as forms
-from dia_runtime.ir import linear_algebra, matrix_pullbacks, philox, powers, pullbacks
+from dia_runtime.ir import intervals, linear_algebra, matrix_pullbacks, philox, powers, pullbacks
 from dia_runtime.ir.array_forms import Array, Namespace, Shaped
 from dia_runtime.ir.pullbacks import Pullback, flat, refused
 from dia_runtime.ir.size import Shape
 from dia_runtime.ir.traits import (
     GENERAL,
     REALS,
+    Bounds,
     Domain,
     Function,
     Jump,
@@ -102,13 +103,13 @@ def _entry_by_entry(form: Callable[..., Array]) -> Callable[..., Array]:
 
 def _entrywise(
     name: str, form: Callable[..., Array] | None, *operands: Operand,
-    total: bool, commutes: bool, scales_gradient: bool, library: str | None, pullback: Pullback,
+    total: bool, commutes: bool, scales_gradient: bool, library: str | None, pullback: Pullback, bounds: Bounds | None,
 ) -> Primitive:
     """Without a `form`, it is NumPy's function of that name."""
     return Primitive(
         name=name, operands=operands, shape=_widest, array=_entry_by_entry(form or _of_numpy(name)), kind=Kind.ARRAY,
         entrywise=True, total=total, commutes=commutes, drops_faults=False, scales_gradient=scales_gradient,
-        rounds=True, folds=True, native=True, library=library, pullback=pullback,
+        rounds=True, folds=True, native=True, library=library, pullback=pullback, bounds=bounds,
     )
 
 
@@ -118,55 +119,57 @@ def _exact(op: _Described) -> _Described:
 
 ADD = _entrywise(
     "add", None, _SUMMAND, _SUMMAND, total=True, commutes=True, scales_gradient=False, library=None,
-    pullback=lambda xp, g, r, a, b: (g, g),
+    pullback=lambda xp, g, r, a, b: (g, g), bounds=intervals.linear,
 )
 SUBTRACT = attrs.evolve(
     ADD, name="subtract", array=_entry_by_entry(_of_numpy("subtract")), commutes=False,
-    pullback=lambda xp, g, r, a, b: (g, -g),
+    pullback=lambda xp, g, r, a, b: (g, -g), bounds=intervals.subtract,
 )
 NEGATIVE = _exact(_entrywise(
     "negative", None, _FACTOR, total=True, commutes=False, scales_gradient=False, library=None,
-    pullback=lambda xp, g, r, a: (-g,),
+    pullback=lambda xp, g, r, a: (-g,), bounds=intervals.falling,
 ))
 MULTIPLY = _entrywise(
     "multiply", None, _FACTOR, _FACTOR, total=True, commutes=True, scales_gradient=True, library=None,
-    pullback=pullbacks.multiply,
+    pullback=pullbacks.multiply, bounds=intervals.multiply,
 )
 DIVIDE = _entrywise(
     "divide", None, _FACTOR, _ODD, total=False, commutes=False, scales_gradient=True, library=None,
-    pullback=lambda xp, g, r, a, b: (g / b, -(g / b) * r),
+    pullback=lambda xp, g, r, a, b: (g / b, -(g / b) * r), bounds=intervals.divide,
 )
 REMAINDER = _entrywise(
     "remainder", None, _ROUNDED, _ROUNDED, total=False, commutes=False, scales_gradient=True, library=None,
-    pullback=lambda xp, g, r, a, b: (g, -g * ((a - r) / b)),
+    pullback=lambda xp, g, r, a, b: (g, -g * ((a - r) / b)), bounds=intervals.remainder,
 )
 POWER = _entrywise(
     "power", forms.power, GENERAL, GENERAL, total=False, commutes=False, scales_gradient=True, library="pow",
-    pullback=pullbacks.power,
+    pullback=pullbacks.power, bounds=intervals.power,
 )
 MAXIMUM = _exact(_entrywise(
     "maximum", None, GENERAL, GENERAL, total=True, commutes=True, scales_gradient=False, library=None,
-    pullback=pullbacks.maximum,
+    pullback=pullbacks.maximum, bounds=intervals.rising,
 ))
 MINIMUM = _exact(_entrywise(
     "minimum", None, GENERAL, GENERAL, total=True, commutes=True, scales_gradient=False, library=None,
-    pullback=pullbacks.minimum,
+    pullback=pullbacks.minimum, bounds=intervals.rising,
 ))
 FLOOR = _exact(_entrywise(
-    "floor", None, _ROUNDED, total=True, commutes=False, scales_gradient=False, library=None, pullback=flat
+    "floor", None, _ROUNDED, total=True, commutes=False, scales_gradient=False, library=None, pullback=flat,
+    bounds=intervals.floor,
 ))
 SIGN = _exact(_entrywise(
     "sign", None, attrs.evolve(_COMPARED, parity=Parity.ODD),
-    total=True, commutes=False, scales_gradient=True, library=None, pullback=flat,
+    total=True, commutes=False, scales_gradient=True, library=None, pullback=flat, bounds=intervals.rising,
 ))
 ATAN2 = _entrywise(
     "atan2", _of_numpy("arctan2"), GENERAL, GENERAL, total=True, commutes=False, scales_gradient=True, library="atan2",
-    pullback=pullbacks.atan2,
+    pullback=pullbacks.atan2, bounds=None,
 )
 SELECT = attrs.evolve(
     _entrywise(
         "select", forms.select, _CONDITION, GENERAL, GENERAL,
         total=True, commutes=False, scales_gradient=False, library=None, pullback=pullbacks.select,
+        bounds=intervals.select,
     ),
     drops_faults=True, rounds=False,
 )
@@ -174,26 +177,26 @@ SELECT = attrs.evolve(
 OR_ZERO = attrs.evolve(
     _entrywise(
         "or_zero", lambda xp, a: xp.where(a == a, a, 0), GENERAL,
-        total=True, commutes=False, scales_gradient=False, library=None, pullback=refused,
+        total=True, commutes=False, scales_gradient=False, library=None, pullback=refused, bounds=None,
     ),
     drops_faults=True,
 )
 # Passes make these two; no program names them.
 SOFTENED = _entrywise(
     "softened", forms.softened, GENERAL, GENERAL, total=False, commutes=False, scales_gradient=True, library=None,
-    pullback=pullbacks.softened,
+    pullback=pullbacks.softened, bounds=None,
 )
 # surer(a, b, margin), of two ways to compute one value: b where the margin is positive, and else a.
 SURER = _exact(_entrywise(
     "surer", lambda xp, a, b, margin: xp.where(margin > 0, b, a), GENERAL, GENERAL, _CONDITION,
-    total=True, commutes=False, scales_gradient=False, library=None, pullback=pullbacks.surer,
+    total=True, commutes=False, scales_gradient=False, library=None, pullback=pullbacks.surer, bounds=None,
 ))
 
 
 def _function(
     name: str, value: str | Callable[[Namespace, Array], Array], derivative: Callable[[Namespace, Array], Array], *,
     parity: Parity, domain: Domain, turns: Points | None, poles: Points | None, costly: bool,
-    pullback: Pullback | None = None,
+    pullback: Pullback | None = None, bounds: Bounds = intervals.function,
 ) -> Function:
     """`value` may be the name that NumPy and PyTorch have for it. A `costly` one is the C library's `name`.
 
@@ -204,7 +207,7 @@ def _function(
         name=name, operands=(attrs.evolve(GENERAL, parity=parity),), shape=_first, array=_entry_by_entry(form),
         kind=Kind.ARRAY, entrywise=True, total=domain == REALS and poles is None, commutes=False, drops_faults=False,
         scales_gradient=True, rounds=True, folds=True, native=True, library=name if costly else None,
-        value=form, derivative=derivative, domain=domain, turns=turns, poles=poles,
+        value=form, derivative=derivative, domain=domain, turns=turns, poles=poles, bounds=bounds,
         pullback=pullback or pullbacks.of_function(derivative, [domain.low, domain.high]),
     )
 
@@ -214,7 +217,7 @@ _UNIT, _ZERO, _QUARTERS = Domain(-1, 1, closed=True), Points(0), Points(0, math.
 ABS = _exact(_function(
     "abs", "abs", lambda xp, x: xp.where(x == 0, math.nan, xp.sign(x)),
     parity=Parity.EVEN, domain=REALS, turns=_ZERO, poles=None, costly=False,
-    pullback=lambda xp, g, r, x: (g * xp.sign(x),),
+    pullback=lambda xp, g, r, x: (g * xp.sign(x),), bounds=intervals.absolute,
 ))
 SQRT = _function(
     "sqrt", "sqrt", lambda xp, x: 0.5 / xp.sqrt(xp.abs(x)),
@@ -282,74 +285,85 @@ ERF = _function(
 )
 
 
-def _truth(name: str, form: Callable[..., Array], *operands: Operand, commutes: bool, drops_faults: bool) -> Primitive:
+def _truth(
+    name: str, form: Callable[..., Array], *operands: Operand, commutes: bool, drops_faults: bool, bounds: Bounds
+) -> Primitive:
     numbers = _entrywise(
-        name, form, *operands, total=True, commutes=commutes, scales_gradient=False, library=None, pullback=flat
+        name, form, *operands, total=True, commutes=commutes, scales_gradient=False, library=None, pullback=flat,
+        bounds=bounds,
     )
     return attrs.evolve(numbers, kind=Kind.TRUTH, rounds=False, drops_faults=drops_faults)
 
 
-def _comparison(name: str, side: Operand, *, commutes: bool) -> Primitive:
+def _comparison(name: str, side: Operand, *, commutes: bool, bounds: Bounds) -> Primitive:
     def form(xp: Namespace, a: Array, b: Array) -> Array:
         return forms.decided(xp, getattr(xp, name)(a, b), a, b)
 
-    return _truth(name, form, side, side, commutes=commutes, drops_faults=False)
+    return _truth(name, form, side, side, commutes=commutes, drops_faults=False, bounds=bounds)
 
 
-LESS = _comparison("less", _COMPARED, commutes=False)
-LESS_EQUAL = _comparison("less_equal", _COMPARED, commutes=False)
-EQUAL = _comparison("equal", _ROUNDED, commutes=True)
-NOT_EQUAL = _comparison("not_equal", _ROUNDED, commutes=True)
+LESS = _comparison("less", _COMPARED, commutes=False, bounds=intervals.ordering)
+LESS_EQUAL = _comparison("less_equal", _COMPARED, commutes=False, bounds=intervals.ordering)
+EQUAL = _comparison("equal", _ROUNDED, commutes=True, bounds=intervals.equal)
+NOT_EQUAL = _comparison("not_equal", _ROUNDED, commutes=True, bounds=intervals.not_equal)
 AND = _truth(
-    "and", lambda xp, a, b: xp.where((a == 0) | (b == 0), 0, a * b), GENERAL, GENERAL, commutes=True, drops_faults=True
+    "and", lambda xp, a, b: xp.where((a == 0) | (b == 0), 0, a * b), GENERAL, GENERAL,
+    commutes=True, drops_faults=True, bounds=intervals.logical,
 )
 OR = _truth(
-    "or", lambda xp, a, b: xp.where((a == 1) | (b == 1), 1, a + b), GENERAL, GENERAL, commutes=True, drops_faults=True
+    "or", lambda xp, a, b: xp.where((a == 1) | (b == 1), 1, a + b), GENERAL, GENERAL,
+    commutes=True, drops_faults=True, bounds=intervals.logical,
 )
-NOT = _truth("not", lambda xp, a: 1 - a, GENERAL, commutes=False, drops_faults=False)
+NOT = _truth("not", lambda xp, a: 1 - a, GENERAL, commutes=False, drops_faults=False, bounds=intervals.falling)
 
 
 def _mixing(
     name: str, shape: ShapeRule | None, array: Callable[..., Array], *operands: Operand,
-    total: bool, scales_gradient: bool, native: bool, pullback: Pullback,
+    total: bool, scales_gradient: bool, native: bool, pullback: Pullback, bounds: Bounds | None = None,
 ) -> Primitive:
     """An entry of its result may come from many of an operand's. One that no kernel holds is too costly to fold."""
     return Primitive(
         name=name, operands=operands, shape=shape, array=array, kind=Kind.ARRAY, entrywise=False, total=total,
         commutes=False, drops_faults=False, scales_gradient=scales_gradient, rounds=True, folds=native, native=native,
-        library=None, pullback=pullback,
+        library=None, pullback=pullback, bounds=bounds,
     )
 
 
 def _reduction(
-    name: str, form: Callable[..., Array], operand: Operand, *, scales_gradient: bool, pullback: Pullback
+    name: str, form: Callable[..., Array], operand: Operand, *, scales_gradient: bool, pullback: Pullback,
+    bounds: Bounds,
 ) -> Primitive:
     def array(xp: Namespace, node: Shaped, a: Array) -> Array:
         return form(xp, node, forms.flat(a, node.args[0].shape))
 
     return _mixing(
-        name, _number, array, operand, total=True, scales_gradient=scales_gradient, native=True, pullback=pullback
+        name, _number, array, operand, total=True, scales_gradient=scales_gradient, native=True, pullback=pullback,
+        bounds=bounds,
     )
 
 
 SUM = _reduction(
-    "sum", forms.total, _FACTOR, scales_gradient=False, pullback=lambda xp, g, r, a: (xp.fill(g, a.shape),)
+    "sum", forms.total, _FACTOR, scales_gradient=False, pullback=lambda xp, g, r, a: (xp.fill(g, a.shape),),
+    bounds=intervals.total,
 )
 LARGEST = _exact(_reduction(
-    "largest", lambda xp, node, a: xp.amax(a, axis=-1), GENERAL, scales_gradient=False, pullback=pullbacks.extreme
+    "largest", lambda xp, node, a: xp.amax(a, axis=-1), GENERAL, scales_gradient=False, pullback=pullbacks.extreme,
+    bounds=intervals.rising,
 ))
 SMALLEST = _exact(_reduction(
-    "smallest", lambda xp, node, a: xp.amin(a, axis=-1), GENERAL, scales_gradient=False, pullback=pullbacks.extreme
+    "smallest", lambda xp, node, a: xp.amin(a, axis=-1), GENERAL, scales_gradient=False, pullback=pullbacks.extreme,
+    bounds=intervals.rising,
 ))
-NORM = _reduction("norm", forms.norm, _EVEN, scales_gradient=True, pullback=pullbacks.norm)
+NORM = _reduction("norm", forms.norm, _EVEN, scales_gradient=True, pullback=pullbacks.norm, bounds=intervals.length)
 # With a vector on both sides it is `dot`.
 MATMUL = _mixing(
     "matmul", lambda shapes, _: (*shapes[0][:-1], *shapes[1][1:]), forms.matmul, _FACTOR, _FACTOR,
-    total=True, scales_gradient=True, native=True, pullback=pullbacks.matmul,
+    total=True, scales_gradient=True, native=True, pullback=pullbacks.matmul, bounds=intervals.bilinear,
 )
 OUTER = _mixing(
     "outer", lambda shapes, _: (*shapes[0], *shapes[1]), forms.outer, _FACTOR, _FACTOR,
     total=True, scales_gradient=True, native=True, pullback=lambda xp, g, r, a, b: (g @ b, a @ g),
+    bounds=intervals.bilinear,
 )
 SOLVE = _mixing(
     "solve", lambda shapes, _: shapes[1], linear_algebra.solve, GENERAL, GENERAL,
@@ -392,7 +406,7 @@ EPSILON = _exact(_mixing(
 ))
 CUMSUM = _mixing(
     "cumsum", _first, forms.cumsum, _FACTOR,
-    total=True, scales_gradient=False, native=True, pullback=matrix_pullbacks.cumsum,
+    total=True, scales_gradient=False, native=True, pullback=matrix_pullbacks.cumsum, bounds=intervals.total,
 )
 SORT = _exact(_mixing(
     "sort", _first, forms.sort, GENERAL, total=True, scales_gradient=False, native=True, pullback=matrix_pullbacks.sort
@@ -444,7 +458,7 @@ def _moving(
 ) -> Primitive:
     """It only picks and arranges entries."""
     mixing = _mixing(name, shape, array, *operands, total=total, scales_gradient=False, native=True, pullback=pullback)
-    return attrs.evolve(mixing, rounds=False, drops_faults=drops_faults)
+    return attrs.evolve(mixing, rounds=False, drops_faults=drops_faults, bounds=intervals.linear)
 
 
 def _diagonal(shapes: list[Shape], _: object) -> Shape:

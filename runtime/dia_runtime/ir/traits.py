@@ -19,6 +19,9 @@ from dia_runtime.ir.size import Shape
 ShapeRule: TypeAlias = Callable[[list[Shape], Any], Shape]
 """From the operands' shapes and the node's attribute."""
 
+Bounds: TypeAlias = Callable[..., list[Any]]
+"""A rule of `intervals.py`."""
+
 
 class Kind(Enum):
     ARRAY = "array"
@@ -102,6 +105,7 @@ class Primitive(Operation):
     shape: ShapeRule | None  # None where the caller gives the shape
     array: Callable[..., Array]
     pullback: Pullback  # its derivative: see `pullbacks.py`
+    bounds: Bounds | None  # without them, its value can rule out no pair of an integral
     kind: Kind
     entrywise: bool  # on equal shapes, or on a number and an array
     commutes: bool

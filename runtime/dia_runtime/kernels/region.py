@@ -6,6 +6,8 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from dia_runtime.ir import operations as ops
@@ -15,6 +17,7 @@ from dia_runtime.ir.node import ABSENT, Kind, Loop, Node, Precision, Reduction, 
 from dia_runtime.ir.plan import Plan, is_moment, is_separable, plan_of
 from dia_runtime.ir.size import known
 from dia_runtime.ir.walk import ordered
+from dia_runtime.kernels.reasons import Reason, reasons_of
 from dia_runtime.kernels.support import row_carriers, within
 from dia_runtime.kernels.symmetry import parity
 from dia_runtime.state import Floats
@@ -33,12 +36,25 @@ def has_rows(node: Node) -> bool:
     return node.depth > 0 or node.kind is Kind.TABLE
 
 
+LEAST_TOKENS, LEAST_ROWS = 2000, 1000  # with fewer, sorting costs more than skipping pairs can gain
+
+
+class Skipping(Enum):
+    """What a kernel does about the pairs that can't count. Skipping them takes longer to compile."""
+
+    NEVER = auto()
+    PROBES = auto()  # it visits them, but leaves if skipping may gain, to be run again as the next
+    CHOOSES = auto()
+    ALWAYS = auto()  # for tests
+
+
 class Variant(NamedTuple):
     """What else a kernel is made for: float32, equal weights, and `mutual` means, which need all rows to be tokens."""
 
     single: bool
     even: bool
     mutual: bool
+    skipping: Skipping = Skipping.NEVER
 
 
 class Port(NamedTuple):
@@ -85,6 +101,12 @@ class Region:
         # A weight that is flushed to zero would leave its token out.
         plans = [plan_of(node) for node in within([*self.nodes, *self.observing]) if node.op is ops.INTEGRAL]
         self.may_flush = all(plan.parts.weight is ABSENT or _shows_an_empty_sum(plan) for plan in plans)
+
+    @cached_property
+    def reasons(self) -> dict[Node, list[Reason]]:
+        """For each integral that can skip pairs."""
+        integrals = filter(is_pairwise, within([*self.nodes, *self.observing]))
+        return {node: reasons for node in integrals if (reasons := reasons_of(plan_of(node)))}
 
     def _port(self, node: Node) -> Port:
         source = self.carriers.get(carrier_of(node)) if node.kind is Kind.TABLE else None

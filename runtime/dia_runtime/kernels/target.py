@@ -74,3 +74,16 @@ def portable() -> Iterator[None]:
         yield
     finally:
         is_portable.reset(reset)
+
+
+always_skips: ContextVar[bool] = ContextVar("always skips", default=False)
+
+
+@contextmanager
+def always_skipping() -> Iterator[None]:
+    """For tests: within it, this thread's integrals skip pairs wherever they can, however little that gains."""
+    reset = always_skips.set(True)
+    try:
+        yield
+    finally:
+        always_skips.reset(reset)

@@ -15,7 +15,8 @@ from dia_runtime.backends.native.call import Call
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.kernels.chains import Chain
 from dia_runtime.kernels.cpu import cache, cores, header
-from dia_runtime.kernels.region import Region, Variant
+from dia_runtime.kernels.region import LEAST_ROWS, LEAST_TOKENS, Region, Skipping, Variant
+from dia_runtime.kernels.target import always_skips
 from dia_runtime.progress import Task
 from dia_runtime.values import Scope
 
@@ -24,6 +25,7 @@ _WORTH_A_THREAD = 3e6
 _WORTH_A_PHASE = 3e5
 _WORTH_A_TICKET = 1e4
 _WATCHED = 4e8
+_WORTH_A_SEARCH = 3e10  # beside these, compiling the search for pairs is quick, even if it turns out to gain nothing
 
 _FLOAT64 = np.dtype(np.float64)
 _LINE = 128  # bytes that no two threads should share
@@ -37,9 +39,22 @@ class Launch(Call):
         self.flushes = flushes
         even = all(_is_even(carrier.weights) for carrier in self.carriers)
         mutual = even and bool(region.parities) and all(carrier.rows == carrier.count for carrier in self.carriers)
-        self.key = region.signature, Variant(dtype.itemsize == 4, even, mutual)
-        self.kernel = cache.found(self.key)
         self.operations = region.total(region.operations, scope, self.rows)
+        self.tokens = max([carrier.count for carrier in self.carriers], default=self.rows)
+        for skipping in self._ways_to_skip():
+            self.key = region.signature, Variant(dtype.itemsize == 4, even, mutual, skipping)
+            self.kernel = cache.found(self.key)
+            if self.kernel:
+                break
+
+    def _ways_to_skip(self) -> list[Skipping]:
+        """Any that is compiled will do, since they give the same numbers. If none is, the last is taken."""
+        is_large = self.rows >= LEAST_ROWS and self.tokens >= LEAST_TOKENS and max(self.rows, self.tokens) < 2**31
+        if not (is_large or always_skips.get()) or not self.region.reasons:
+            return [Skipping.NEVER]
+        if always_skips.get():
+            return [Skipping.ALWAYS]
+        return [Skipping.CHOOSES] + [Skipping.PROBES] * (self.operations * self.batch < _WORTH_A_SEARCH)
 
     def has_waited(self) -> bool:
         """Counts what this call would take on arrays, and says whether the calls of all regions that would
@@ -79,7 +94,7 @@ class Launch(Call):
 
     def run(self, threads: int | None, task: Task | None = None) -> None:
         assert self.kernel is not None
-        needs, batch = self.kernel.needs, self.batch
+        needs, batch, wanted = self.kernel.needs, self.batch, threads
         tiles = -(-self.rows // needs.width)
         threads, team = self._threads(threads, tiles) if self.operations * batch >= _WORTH_A_THREAD else (1, False)
 
@@ -87,12 +102,13 @@ class Launch(Call):
         words = self._words()
         stops = header.HEADER + len(words)
         faults = stops + len(self.stops) + 1
-        shared, private = _lines(needs.uniform + needs.per_tile * tiles), _lines(needs.private)
+        spare, points = _lines(needs.per_tile * tiles), _lines(max(self.rows, self.tokens))
+        shared, private = _lines(needs.uniform + spare + needs.per_point * points), _lines(needs.private)
         head, members = _lines(8 * (faults + batch)), 1 if team else threads
         memory = np.empty(_LINE + head + shared * members + private * threads, np.uint8)
         start = _lines(base := ctypes.addressof(ctypes.c_char.from_buffer(memory.data)))
         flushes = self.flushes and self.region.may_flush
-        leading = batch, self.rows, team, start + 8 * faults, start + 8 * stops, cores.nap(), flushes
+        leading = batch, self.rows, team, start + 8 * faults, start + 8 * stops, cores.nap(), flushes, spare, points
         form = f"{8 * header.BATCH}x{faults - header.BATCH}q{8 * batch}x"
         struct.pack_into(form, memory.data, start - base, *leading, *words, *self.stops, -1)
         self._arguments = arguments = memory.data[start - base : start - base + head].cast("q")
@@ -103,7 +119,11 @@ class Launch(Call):
         else:
             places = [(start, first + shared * (k % members), second + private * k) for k in range(threads)]
             self._carry_out([partial(self._call, *addresses) for addresses in places], task)
-        if arguments[header.FAULTED]:
+        if arguments[header.WOULD_SKIP]:
+            self.key, self.outputs = (self.key[0], self.key[1]._replace(skipping=Skipping.CHOOSES)), []
+            self.compile()
+            self.run(wanted, task)
+        elif arguments[header.FAULTED]:
             self.faults = np.array(arguments[faults : faults + batch])
 
     def _threads(self, wanted: int | None, tiles: int) -> tuple[int, bool]:

@@ -9,8 +9,9 @@ from dia_runtime.ir.block import block_of, has_block, is_pairwise
 from dia_runtime.ir.node import ABSENT, Integral, Node
 from dia_runtime.ir.order import running_order
 from dia_runtime.ir.pipeline import Settings, Stage
-from dia_runtime.ir.plan import is_separable
+from dia_runtime.ir.plan import is_separable, plan_of
 from dia_runtime.ir.size import space
+from dia_runtime.kernels.reasons import reasons_of
 from dia_runtime.kernels.support import loop_obstacle, pairwise_obstacle
 from dia_runtime.kernels.target import has_llvm
 
@@ -44,7 +45,8 @@ def _lines(nodes: Sequence[Node], ruled_out: str | None) -> Iterator[str]:
             continue
         if is_pairwise(node):
             reason = ruled_out or pairwise_obstacle(node)
-            yield f"{_described(node)} runs on arrays: {reason}" if reason else f"native kernel for {_described(node)}"
+            native = f"native kernel for {_described(node)}{_skipped(node)}"
+            yield f"{_described(node)} runs on arrays: {reason}" if reason else native
             continue
         if node.op is ops.LOOP:
             reason = ruled_out or loop_obstacle(node)
@@ -56,3 +58,8 @@ def _described(integral: Node) -> str:
     parts = Integral.of(integral)
     clauses = [word for name, word in _CLAUSES.items() if getattr(parts, name) is not ABSENT]
     return f"a pairwise {integral.attribute} in {space(integral.shape)}" + f" ({', '.join(clauses)})" * bool(clauses)
+
+
+def _skipped(integral: Node) -> str:
+    names = dict.fromkeys(reason.name for reason in reasons_of(plan_of(integral)))
+    return f", which can skip pairs by its {' and '.join(names)}" if names else ""

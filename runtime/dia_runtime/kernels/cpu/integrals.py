@@ -6,15 +6,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TypeAlias
 
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import ABSENT, Node
 from dia_runtime.ir.plan import Piece
 from dia_runtime.ir.size import known
 from dia_runtime.kernels.cpu.blocking import Blocking
-from dia_runtime.kernels.cpu.top import Top
+from dia_runtime.kernels.cpu.top import Top, no_least_key
 from dia_runtime.kernels.emit import primitives
 from dia_runtime.kernels.emit.accumulators import Share
 from dia_runtime.kernels.emit.arrays import Stored, Tensor, buffer, flattened, places
@@ -29,15 +30,21 @@ BLOCK = 64  # tokens
 _GROUP = 6  # tokens of a contraction, or entries of a wide piece, whose sums are in registers together
 
 
-def integrate(lanes: Lanes, node: Node) -> Tensor:
+Narrowing: TypeAlias = Callable[[Traversal, Summation, Variable], Traversal]
+"""Leaves out of a traversal what can't matter, given the sums so far and the least key that `top` may keep."""
+
+
+def integrate(lanes: Lanes, node: Node, narrowed: Narrowing | None = None) -> Tensor:
     summand = Summand(node)
     lanes.settle([*summand.outside, summand.parts.horizon, summand.parts.otherwise, summand.parts.top])
     blocking, traversal = Blocking(summand), traversal_for(summand.plan, lanes)
     size = 8 * _GROUP if blocking.is_wide else BLOCK
+    summation, least = Summation(summand, lanes, traversal.tokens), no_least_key(summand, lanes)
+    if narrowed:
+        traversal = narrowed(traversal, summation, least)
     if summand.choosing:
         pairs = partial(_Pairs, summand, lanes, blocking.choosing, size)
-        traversal = Top(traversal, summand, lanes, lambda visit: pairs(visit).token, size)
-    summation = Summation(summand, lanes, traversal.tokens)
+        traversal = Top(traversal, summand, lanes, lambda visit: pairs(visit).token, size, least)
     with traversal.blocks(size) as visit:
         lanes.setting.poll()
         _Block(summation, traversal, blocking, visit, size).write()
@@ -95,9 +102,8 @@ class _Block(_Pairs):
             self._wide(piece, shares, shrink)
         self.summation.end_block(shrink)
 
-    def _weighed(self, token: Lanes) -> tuple[Share, Value | None]:
-        assert token.row is not None
-        return self.summation.weighed(token, self.traversal.sees(token.row))
+    def _weighed(self, j: Value, token: Lanes) -> tuple[Share, Value | None]:
+        return self.summation.weighed(token, self.traversal.sees(self.visit, j))
 
     def _scores(self) -> Value:
         """Computes a block's scores. Returns the factor by which the sums so far shrink under the new maximum."""
@@ -106,7 +112,7 @@ class _Block(_Pairs):
         carried = {node: self._per_token(self.lanes.setting.element_of(node)) for node in self.blocking.carried}
         with self.code.loop(self.visit.length) as j:
             token = self.token(j)
-            share, score = self._weighed(token)
+            share, score = self._weighed(j, token)
             assert score is not None
             self.scores[j,] = score = share.updated(self.number(-math.inf), score)
             top.set(top.get().at_least(score))
@@ -140,7 +146,7 @@ class _Block(_Pairs):
         mass = Variable(self.number(0))
         with code.loop(count) as j:
             token = self.token(j)
-            share = self._scored_share(j, token) if self.summand.scored else self._weighed(token)[0]
+            share = self._scored_share(j, token) if self.summand.scored else self._weighed(j, token)[0]
             amount = self.number(1) if share.amount is None else share.amount
             mass.set(share.updated(mass.get(), mass.get() + amount))
             for piece, sums in narrow.items():

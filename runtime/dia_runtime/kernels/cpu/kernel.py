@@ -1,7 +1,7 @@
 """Writes a region's kernel.
 
 Its nodes are sorted into phases: serial ones for what is the same for all rows, parallel ones over tiles of rows,
-and compound ones, for a loop that moves a table or for a mutual mean.
+and compound ones, for a loop that moves a table, for a mutual mean, or for an integral that may skip pairs.
 A phase ends only where the next needs all the rows, or what another kind made.
 """
 
@@ -23,14 +23,16 @@ from dia_runtime.kernels.cpu.blocking import Blocking
 from dia_runtime.kernels.cpu.function import KernelFunction
 from dia_runtime.kernels.cpu.integrals import integrate
 from dia_runtime.kernels.cpu.mutual import Mutual
+from dia_runtime.kernels.cpu.scratch import Scratch
+from dia_runtime.kernels.cpu.skipping.integral import SkippingIntegral
 from dia_runtime.kernels.cpu.team import Team
-from dia_runtime.kernels.emit.arrays import Shape, Tensor, fold
+from dia_runtime.kernels.emit.arrays import Tensor, fold
 from dia_runtime.kernels.emit.code import Pointer, Value, Variable
 from dia_runtime.kernels.emit.elements import FLOAT32, FLOAT64, INT64, Type, bytes_of
 from dia_runtime.kernels.emit.lanes import Lanes, Setting, strict_nodes
 from dia_runtime.kernels.emit.storage import Home, RowMajor, Tiled, Tokens, Uniform
 from dia_runtime.kernels.emit.summand import Summand
-from dia_runtime.kernels.region import Region, Variant, has_rows
+from dia_runtime.kernels.region import Region, Skipping, Variant, has_rows
 from dia_runtime.kernels.support import within
 from dia_runtime.kernels.target import Vectors
 
@@ -42,13 +44,14 @@ Homes: TypeAlias = dict[Node, Home]
 @attrs.frozen
 class Written:
     """A kernel's text, and the bytes that it needs: `private` for each thread, and for each member at work
-    `uniform` below its second argument and `per_tile` above it, for tiles of `width` rows."""
+    `uniform` below its second argument and above it `per_tile`, for tiles of `width` rows, and `per_point`."""
 
     text: str
     width: int = 1
     private: int = 0
     uniform: int = 0
     per_tile: int = 0
+    per_point: int = 0
 
 
 @attrs.frozen
@@ -79,12 +82,13 @@ class _Kernel:
     def __init__(self, region: Region, variant: Variant, vectors: Vectors) -> None:
         element = FLOAT32 if variant.single else FLOAT64
         self.parities = region.parities if variant.mutual else {}
+        self.skipping, self.reasons = variant.skipping, {} if variant.skipping is Skipping.NEVER else region.reasons
         self.region, self.element, self.width = region, element, _tile_width(region, element, vectors)
         self.code = code = KernelFunction(vectors)
         self.team = team = Team(code)
-        self.uniform_bytes = self.tile_bytes = 0
         self.rows = team.word(header.ROWS)
         self.tiles = (self.rows + (self.width - 1)) // self.width
+        self.scratch = scratch = Scratch(team, self.tiles, self.width)
         with team.members():
             counts = {carrier: team.next_word() for carrier in region.carriers}
             homes: Homes = {node: self._outside(node) for node in region.arrays}
@@ -97,7 +101,8 @@ class _Kernel:
             strict = strict_nodes(within([*region.nodes, *region.observing]))
             self.setting = Setting(code, element, set(homes), carriers, self.rows, strict, team.poll, integrate)
             self._sequence(region.nodes, stores, homes)
-        self.written = Written(code.finished(), self.width, code.private_bytes, self.uniform_bytes, self.tile_bytes)
+        sizes = code.private_bytes, scratch.uniform_bytes, scratch.tile_bytes, scratch.point_bytes
+        self.written = Written(code.finished(), self.width, *sizes)
 
     def _element(self, node: Node) -> Type:
         return self.element if node.precision is Precision.RUN else FLOAT64
@@ -107,16 +112,13 @@ class _Kernel:
         return RowMajor(pointer, shape, self.rows) if has_rows(node) else Uniform(pointer, shape)
 
     def _scratch(self, node: Node) -> Tiled | Uniform:
-        element, shape = self._element(node), known(node.shape)
-        if has_rows(node):
-            return self._tiled(shape, element)
-        self.uniform_bytes += -(-math.prod(shape) * bytes_of(element) // 64) * 64
-        return Uniform((self.code.shared + -self.uniform_bytes).of(element), shape)
+        return (self.scratch.tiled if has_rows(node) else self.scratch.uniform)(known(node.shape), self._element(node))
 
-    def _tiled(self, shape: Shape, element: Type) -> Tiled:
-        start = self.tile_bytes
-        self.tile_bytes += math.prod(shape) * bytes_of(element) * self.width
-        return Tiled((self.code.shared + self.tiles * start).of(element), shape, self.width)
+    def _is_compound(self, node: Node) -> bool:
+        """A loop that moves a point is one only if its points must be sorted at each step."""
+        if node.op is ops.LOOP:
+            return node.kind is Kind.TABLE or any(inner in self.reasons for inner in within([node]))
+        return node in self.parities or node in self.reasons
 
     def _sequence(self, nodes: Sequence[Node], stores: Sequence[_Store], homes: Homes) -> None:
         """Computes the nodes and makes the stores. Phases are numbered so that their kinds take turns."""
@@ -136,8 +138,7 @@ class _Kernel:
 
         for node in nodes:
             if source(node) is node:
-                is_compound = node in self.parities or (node.op is ops.LOOP and node.kind is Kind.TABLE)
-                kind = COMPOUND if is_compound else PARALLEL if has_rows(node) else SERIAL
+                kind = COMPOUND if self._is_compound(node) else PARALLEL if has_rows(node) else SERIAL
                 phase_of[node] = place(kind, needs(node), reads_across=True)
                 computed[phase_of[node]].append(node)
         for store in stores:
@@ -146,7 +147,7 @@ class _Kernel:
         for phase in sorted({*computed, *stored}):
             if phase % len(KINDS) == COMPOUND:
                 for node in computed[phase]:
-                    homes[node] = self._mutual(node, homes) if node in self.parities else self._loop(node, homes)
+                    homes[node] = self._loop(node, homes) if node.op is ops.LOOP else self._integral(node, homes)
             else:
                 kept = [_Store(node, self._scratch(node)) for node in computed[phase] if node in lasting]
                 self._phase(phase % len(KINDS), computed[phase], kept + stored[phase], homes)
@@ -180,19 +181,33 @@ class _Kernel:
             with code.when(matters):
                 fault()
 
-    def _mutual(self, node: Node, homes: Homes) -> Home:
+    def _integral(self, node: Node, homes: Homes) -> Home:
+        result = self.scratch.tiled(known(node.shape), self._element(node))
+
+        def densely() -> None:
+            if node in self.parities:
+                self._mutual(node, homes, result)
+            else:
+                self._phase(PARALLEL, [node], [_Store(node, result)], homes)
+
+        if node in self.reasons:
+            skipping = SkippingIntegral(node, self.reasons[node], self.setting, homes, self.team, self.scratch)
+            skipping.write(self.skipping, result, densely, 0.55 if node in self.parities else 1)
+        else:
+            densely()
+        return result
+
+    def _mutual(self, node: Node, homes: Homes, result: Tiled) -> None:
         """A symmetric mean, in which each pair is computed once. Its inputs are read many times, so are tiled first."""
         inputs = [other for other in map(self.setting.source, needs(node)) if isinstance(homes.get(other), RowMajor)]
         stores = [_Store(other, self._scratch(other)) for other in dict.fromkeys(inputs)]
         self._sequence([], stores, homes)
         lanes = Lanes(self.setting, homes | {store.node: store.home for store in stores}, self.code.integer(0))
-        own, met = (self._tiled((math.prod(known(node.shape)),), FLOAT64) for _ in range(2))
-        result = self._tiled(known(node.shape), self._element(node))
+        own, met = (self.scratch.tiled((math.prod(known(node.shape)),), FLOAT64) for _ in range(2))
         Mutual(node, self.parities[node], self.team, lanes, own, met).write(self.tiles, result)
-        return result
 
     def _loop(self, node: Node, outer: Homes) -> Home:
-        """A loop that moves a table. Each step reads one of two scratch tables and writes the other."""
+        """A loop over all the rows. Each step reads one of two scratch tables and writes the other."""
         code, team, loop = self.code, self.team, Loop.of(node)
         is_stage = self.region.is_stage and node is self.region.roots[0]
         tables = self._scratch(loop.states[0]), self._scratch(loop.states[0])

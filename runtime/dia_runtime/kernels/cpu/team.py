@@ -7,8 +7,8 @@ and one thread can do it all. Threads that work alone draw whole members of the 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 from llvmlite import ir
 
@@ -26,6 +26,7 @@ class Team:
         self.code, self.words = code, code.arguments.of(INT64)
         self.unread = header.HEADER
         self.loops = 0  # around the code being written
+        self._gate: Callable[[], Value] | None = None
         code.flush_denormals(self.word(header.FLUSHES))
         self.together = self.word(header.TEAM).differs(0)
         self.ticket, self.finished = Variable(code.integer(0)), Variable(code.integer(0))
@@ -77,12 +78,27 @@ class Team:
             with code.when(self.together):
                 self._wait(start)
             self.poll()
-            yield self.ticket.get() - start
+            with code.when(self._gate()) if self._gate else nullcontext():
+                yield self.ticket.get() - start
             self.ticket.set(self.ticket.get() + 1)
             with code.when(self.together):
                 (self.words + header.DONE).increment()
                 self.ticket.set((self.words + header.TICKET).increment())
         self.finished.set(start + items)
+
+    @contextmanager
+    def only_if(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """Around phases that an earlier one may call off. Their items are still drawn, and each asks for itself:
+        a thread without a ticket runs ahead, and can't know the answer yet."""
+        self._gate = condition
+        yield
+        self._gate = None
+
+    def leave_for(self, cause: int) -> None:
+        """Sets that word of the header, and makes all threads leave."""
+        (self.words + cause).publish(1)
+        (self.words + header.HALT).publish(1)
+        self.code.builder.branch(self.code.exit)
 
     def _wait(self, done: Value) -> None:
         code, spins = self.code, Variable(self.code.integer(0))

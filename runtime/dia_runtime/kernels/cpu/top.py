@@ -26,22 +26,36 @@ Pairs: TypeAlias = Callable[[Visit], Callable[[Value], Lanes]]
 """Prepares some tokens, and gives what computes the key and the condition for the j-th of them."""
 
 
-class Top(Traversal):
-    """Of the tokens that `among` visits, in blocks of `size`, those that a query keeps."""
+def no_least_key(summand: Summand, lanes: Lanes) -> Variable:
+    code = lanes.setting.code
+    return Variable(code.constant(-math.inf, lanes.setting.element_of(summand.parts.key), code.lanes))
 
-    def __init__(self, among: Traversal, summand: Summand, lanes: Lanes, pairs: Pairs, size: int) -> None:
+
+class Top(Traversal):
+    """Of the tokens that `among` visits, in blocks of `size`, those that a query keeps.
+
+    It keeps `least` at the lowest key that may still be kept, so that `among` can pass over lower ones.
+    """
+
+    def __init__(
+        self, among: Traversal, summand: Summand, lanes: Lanes, pairs: Pairs, size: int, least: Variable
+    ) -> None:
         super().__init__(among.tokens)
         self.among, self.parts, self.lanes, self.pairs, self.size = among, summand.parts, lanes, pairs, size
         code, self.element = self.code, lanes.setting.element_of(self.parts.key)
-        self.keys = buffer(code, (size,), self.element)  # of a block, by row; NaN where a token doesn't count
+        self.keys = buffer(
+            code, (size + 1,), self.element
+        )  # of the tokens being visited; NaN where a token doesn't count
         self.poison = Variable(code.constant(0, self.element, code.lanes))
         top = lanes.number(self.parts.top).to(FLOAT64).lane(0)
         is_count, is_all = is_whole(top) & (top > 0.5), top >= self.tokens.count.to(FLOAT64)
         self.is_covered = is_count & (is_all | (top < MOST_TOP + 0.5))  # else the arrays take over
-        self.least = self._least((self.is_covered & ~is_all).where(top.call("rint"), 1).to(INT64), is_all)
+        self._rank((self.is_covered & ~is_all).where(top.call("rint"), 1).to(INT64), least)
+        least.set(is_all.where(least.initial, least.get()))
+        self.least = least.get()
 
-    def _least(self, top: Value, is_all: Value) -> Value:
-        """The K-th highest key. `best` has the K highest so far, in order, and most tokens are below them all."""
+    def _rank(self, top: Value, least: Variable) -> None:
+        """Finds the K-th highest key. `best` has the K highest so far, in order, and most tokens are below them all."""
         code, literal = self.code, number_of(self.parts.top)
         in_registers = literal in range(1, UNROLLED + 1)
         best = buffer(code, (int(literal or 0) if in_registers else MOST_TOP,), self.element)
@@ -54,7 +68,6 @@ class Top(Traversal):
                     yield (rank,)
 
         lowest = code.constant(-math.inf, self.element, code.lanes)
-        least = Variable(lowest)
         for rank in ranks():
             best[rank] = lowest
         with self.among.blocks(self.size) as visit:
@@ -62,7 +75,6 @@ class Top(Traversal):
             for _, key in self._keys(visit, notes_faults=True):
                 with code.when((key > least.get()).across("or")):
                     self._insert(best, ranks(), key.equals(key).where(key, lowest), least)
-        return is_all.where(lowest, least.get())
 
     def _insert(self, best: Stored, ranks: Iterator[tuple[Value | int, ...]], key: Value, least: Variable) -> None:
         falling = Variable(key)
@@ -77,7 +89,7 @@ class Top(Traversal):
         pair = self.pairs(visit)
         with self.code.loop(visit.length) as j:
             token, row = pair(j), visit.row(j)
-            key, counts = token.number(self.parts.key).to(self.element), self.among.sees(row)
+            key, counts = token.number(self.parts.key).to(self.element), self.among.sees(visit, j)
             faulty = key.differs(key)
             if self.parts.condition is not ABSENT:
                 holds, fails = verdict(token.number(self.parts.condition))
@@ -86,8 +98,8 @@ class Top(Traversal):
                 self.poison.set((faulty if counts is None else faulty & counts).where(math.nan, self.poison.get()))
             yield row, key if counts is None else counts.where(key, math.nan)
 
-    def sees(self, row: Value) -> Value:
-        return self.keys[row % self.size,] >= self.least
+    def sees(self, visit: Visit, j: Value) -> Value:
+        return self.keys[j,] >= self.least
 
     def is_sound(self) -> Value:
         sound, others = self.poison.get().equals(0) & self.is_covered, self.among.is_sound()
@@ -100,7 +112,7 @@ class Top(Traversal):
         with self.among.blocks(size) as visit:
             rows, found = code.stack(INT64, size + 1), Variable(code.integer(0))
             for row, key in self._keys(visit, notes_faults=False):
-                self.keys[row % size,] = key
+                self.keys[found.get(),] = key
                 (rows + found.get()).store(row)
                 found.set(found.get() + (key >= self.least).across("or").to(INT64))
             with code.when(found.get() > 0):

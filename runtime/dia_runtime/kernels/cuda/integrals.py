@@ -16,7 +16,7 @@ from dia_runtime.ir.cost import entry_count, is_costly, operations
 from dia_runtime.ir.node import ABSENT, Node
 from dia_runtime.ir.plan import Piece
 from dia_runtime.ir.size import known
-from dia_runtime.kernels.cpu.top import Top
+from dia_runtime.kernels.cpu.top import Top, no_least_key
 from dia_runtime.kernels.cuda.schedule import BLOCK, WARP
 from dia_runtime.kernels.emit.accumulators import Share, joined
 from dia_runtime.kernels.emit.arrays import Stored, Tensor, buffer, flattened, places
@@ -25,7 +25,7 @@ from dia_runtime.kernels.emit.elements import FLOAT64, Type, bytes_of
 from dia_runtime.kernels.emit.lanes import Lanes
 from dia_runtime.kernels.emit.summand import Summand
 from dia_runtime.kernels.emit.summation import Summation
-from dia_runtime.kernels.emit.traversal import Traversal, traversal_for
+from dia_runtime.kernels.emit.traversal import Traversal, Visit, traversal_for
 
 _GROUP_REGISTERS = 100  # that a group's scores and tokens may take while their maximum is found
 _GROUP_OPERATIONS = 400
@@ -74,7 +74,8 @@ def integrate(lanes: Lanes, node: Node) -> Tensor:
     if not summation.summand.choosing:
         _sum(summation, traversal, summation.code.integer(0), traversal.tokens.count)
         return summation.result(traversal.is_sound())
-    traversal = Top(traversal, summation.summand, lanes, lambda visit: lambda j: lanes.at(node, visit.row(j)), 1)
+    summand, least = summation.summand, no_least_key(summation.summand, lanes)
+    traversal = Top(traversal, summand, lanes, lambda visit: lambda j: lanes.at(node, visit.row(j)), 1, least)
     with traversal.blocks(1) as visit:
         block = _Block(summation, traversal)
         block.add([visit.row(summation.code.integer(0))])
@@ -118,7 +119,8 @@ class _Block:
                 self._add(token, share)
 
     def _visible(self, row: Value) -> Value | None:
-        tokens, sees = self.traversal.tokens, self.traversal.sees(row)
+        tokens, alone = self.traversal.tokens, Visit(self.code.integer(1), lambda _: row)
+        sees = self.traversal.sees(alone, self.code.integer(0))
         if tokens.even:
             return sees
         counts = (tokens.weights + row).load().differs(0).spread(self.code.lanes)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeAlias
@@ -233,6 +233,18 @@ class Pointer:
         assert value.element is self.element, (value.element, self.element)
         self.code.builder.store(value.raw, self.raw, align=bytes_of(self.element))
 
+    def prefetch(self) -> None:
+        """Starts bringing it into the cache."""
+        how = [self.code.constant(flag, INT32) for flag in (0, 3, 1)]  # to read, soon, as data
+        self.code.call("llvm.prefetch.p0", VOID, Value(self.code, self.raw), *how)
+
+    def copy_from(self, source: Pointer, count: Value) -> None:
+        """The two don't overlap."""
+        code, size = self.code, count * bytes_of(self.element)
+        code.call(
+            "llvm.memcpy.p0.p0.i64", VOID, Value(code, self.raw), Value(code, source.raw), size, code.constant(0, BIT)
+        )
+
     def gather(self, offsets: Value) -> Value:
         code, result = self.code, shaped(self.element, offsets.lanes)
         places = code.builder.gep(self.raw, [offsets.raw], source_etype=self.element)
@@ -348,6 +360,17 @@ class Code(ABC):
     def when(self, condition: Value) -> Iterator[None]:
         with self.builder.if_then(condition.raw):
             yield
+
+    def unless(self, condition: Value, usual: Sequence[Value], other: Callable[[], Sequence[Value]]) -> list[Value]:
+        """The `usual` values if the condition holds, as it mostly does. The others are computed only if not."""
+        before = self.builder.block
+        with self.builder.if_then((~condition).raw, likely=False):
+            values, last = other(), self.builder.block
+        merged = [self.builder.phi(value.raw.type) for value in usual]
+        for phi, ours, theirs in zip(merged, usual, values, strict=True):
+            phi.add_incoming(ours.raw, before)
+            phi.add_incoming(theirs.raw, last)
+        return [Value(self, phi) for phi in merged]
 
     @contextmanager
     def repeat(self) -> Iterator[Any]:

@@ -19,14 +19,14 @@ def verdict(truth: Value) -> tuple[Value, Value]:
     return truth.verdict or (truth.equals(1), truth.equals(0))
 
 
-def _truth(like: Value, holds: Value, fails: Value) -> Value:
+def truth_of(like: Value, holds: Value, fails: Value) -> Value:
     truth = holds.where(1, fails.where(like.like(0), math.nan))
     truth.verdict = holds, fails
     return truth
 
 
 def _compared(a: Value, b: Value, holds: Value, fails: Value) -> Value:
-    return _truth(a, holds, ~holds if a.is_sound and b.is_sound else fails)
+    return truth_of(a, holds, ~holds if a.is_sound and b.is_sound else fails)
 
 
 def _select(condition: Value, yes: Value, no: Value) -> Value:
@@ -65,9 +65,9 @@ _FORMS: dict[Primitive, Callable[..., Value]] = {
     ops.LESS_EQUAL: lambda a, b: _compared(a, b, a <= b, a > b),
     ops.EQUAL: lambda a, b: _compared(a, b, a.equals(b), (a < b) | (a > b)),
     ops.NOT_EQUAL: lambda a, b: _compared(a, b, (a < b) | (a > b), a.equals(b)),
-    ops.AND: lambda a, b: _truth(a, verdict(a)[0] & verdict(b)[0], verdict(a)[1] | verdict(b)[1]),
-    ops.OR: lambda a, b: _truth(a, verdict(a)[0] | verdict(b)[0], verdict(a)[1] & verdict(b)[1]),
-    ops.NOT: lambda a: _truth(a, *reversed(verdict(a))),
+    ops.AND: lambda a, b: truth_of(a, verdict(a)[0] & verdict(b)[0], verdict(a)[1] | verdict(b)[1]),
+    ops.OR: lambda a, b: truth_of(a, verdict(a)[0] | verdict(b)[0], verdict(a)[1] & verdict(b)[1]),
+    ops.NOT: lambda a: truth_of(a, *reversed(verdict(a))),
     ops.SELECT: _select,
     ops.OR_ZERO: lambda a: a.equals(a).where(a, 0),
     ops.SOFTENED: _softened,

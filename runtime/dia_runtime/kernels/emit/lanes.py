@@ -13,11 +13,11 @@ from dia_runtime.ir.node import ABSENT, Integral, Kind, Loop, Node, Precision, b
 from dia_runtime.ir.size import known
 from dia_runtime.ir.traits import Jump, Primitive
 from dia_runtime.ir.walk import ordered
-from dia_runtime.kernels.emit import entrywise, primitives
+from dia_runtime.kernels.emit import entrywise, primitives, radii
 from dia_runtime.kernels.emit.arrays import COSTLY, Place, Tensor, buffer
 from dia_runtime.kernels.emit.code import Code, Value
 from dia_runtime.kernels.emit.elements import FLOAT64, INT64, Type
-from dia_runtime.kernels.emit.storage import Home, RowMajor, Tokens
+from dia_runtime.kernels.emit.storage import Gathered, Home, RowMajor, Tokens
 from dia_runtime.kernels.support import UNROLLED
 
 _RECOMPUTED = 3  # operations for an entry of a wide array that are not worth a store and a load
@@ -63,7 +63,7 @@ class Lanes:
     """
 
     setting: Setting
-    homes: Mapping[Node, Home]
+    homes: Mapping[Node, Home | Gathered]
     tile: Value
     tensors: dict[Node, Tensor] = attrs.Factory(dict)
     row: Value | None = None
@@ -103,7 +103,9 @@ class Lanes:
     def _operands(self, node: Node) -> list[Node]:
         if node in self.tensors or node in self.homes or node.op in (ops.INTEGRAL, ops.LOOP):
             return []
-        return [self.setting.source(operand) for operand in needs(node) if _is_array(operand)]
+        ball = radii.compared_norm(node)
+        operands = (ball[0].args[0], ball[1]) if ball else needs(node)
+        return [self.setting.source(operand) for operand in operands if _is_array(operand)]
 
     def _computed(self, node: Node) -> Tensor:
         setting, code = self.setting, self.setting.code
@@ -126,6 +128,9 @@ class Lanes:
                 return setting.integrate(self, node)
             case ops.LOOP:
                 return self._loop(node)
+        if ball := radii.compared_norm(node):
+            vector = self[ball[0].args[0]].to(setting.element_of(ball[0]))
+            return Tensor.of(radii.compare(node, ball[0], vector, self.number(ball[1])))
         tensor = self._primitive(node)
         if tensor.shape and (self.lazy or (math.prod(tensor.shape) > UNROLLED and tensor.cost <= _RECOMPUTED)):
             return tensor

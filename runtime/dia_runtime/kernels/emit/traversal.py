@@ -27,15 +27,15 @@ class Traversal:
     def __init__(self, tokens: Tokens) -> None:
         self.tokens, self.code, self.skips = tokens, tokens.count.code, not tokens.even
 
-    def sees(self, row: Value) -> Value | None:
-        """Which queries of the tile see a token that is visited. None stands for all."""
+    def sees(self, visit: Visit, j: Value) -> Value | None:
+        """Which queries of the tile see the j-th token of a visit. None stands for all."""
         return None
 
     def is_sound(self) -> Value | None:
         """For which queries that has an answer. None stands for all."""
         return None
 
-    def _is_visited(self, row: Value) -> Value:
+    def is_visited(self, row: Value) -> Value:
         return (self.tokens.weights + row).load().differs(0)
 
     @contextmanager
@@ -53,7 +53,7 @@ class Traversal:
         with self.code.loop(block.length) as offset:
             row = block.row(offset)
             (rows + found.get()).store(row)
-            found.set(found.get() + self._is_visited(row).to(INT64))
+            found.set(found.get() + self.is_visited(row).to(INT64))
         return Visit(found.get(), lambda j: (rows + j).load())
 
 
@@ -64,14 +64,14 @@ class Causal(Traversal):
         super().__init__(tokens)
         self.skips, self.horizon, self.furthest = True, horizon, horizon.across("fmax")
 
-    def sees(self, row: Value) -> Value:
-        return self.horizon >= (self.tokens.positions + row).load()
+    def sees(self, visit: Visit, j: Value) -> Value:
+        return self.horizon >= (self.tokens.positions + visit.row(j)).load()
 
     def is_sound(self) -> Value:
         return self.horizon.equals(self.horizon)
 
-    def _is_visited(self, row: Value) -> Value:
-        return super()._is_visited(row) & ((self.tokens.positions + row).load() <= self.furthest)
+    def is_visited(self, row: Value) -> Value:
+        return super().is_visited(row) & ((self.tokens.positions + row).load() <= self.furthest)
 
 
 def traversal_for(plan: Plan, lanes: Lanes) -> Traversal:

@@ -1,0 +1,1 @@
+"""Skips the pairs that can't count. `integral.py` puts the other modules together."""
