@@ -121,13 +121,15 @@ class Sorter:
             first, rest = low.get(), high.get() - low.get()
             code.jump_if(first >= half, after)
             self.team.poll()
-            chance.set((chance.get() * 1664525 + 1013904223) & _ROW)
-            middle = first + 1 + ((chance.get() * (rest - 1)) >> 32)
-            a, b, c = ((entries + place).load() for place in (first, middle, first + rest - 1))
-            # The one of the three that is likeliest to be near the place sought. It passes some, but not all.
+            samples = []
+            for _ in range(3):
+                chance.set((chance.get() * 1664525 + 1013904223) & _ROW)
+                samples.append((entries + (first + ((chance.get() * rest) >> 32))).load())
+            a, b, c = samples
+            # The one of the three that is likeliest to be near the place sought.
             least, greatest = a.at_most(b).at_most(c), a.at_least(b).at_least(c)
             median, place = a.at_most(b).at_least(a.at_least(b).at_most(c)), (half - first) * 3
-            pivot = (place <= rest).where(least + 1, (place >= rest * 2).where(greatest, median.at_least(least + 1)))
+            pivot = (place <= rest).where(least + 1, (place >= rest * 2).where(greatest, median))
             below = first + self._partition(entries + first, spare, rest, pivot)
             low.set((below <= half).where(below, first))
             high.set((below <= half).where(high.get(), below))

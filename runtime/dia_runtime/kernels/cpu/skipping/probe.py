@@ -18,9 +18,9 @@ from dia_runtime.kernels.reasons import Reason, Role
 _TOKENS = 64
 
 
-def scattered(k: Value, count: Value) -> Value:
-    """The k-th of a sequence of rows that fills the range evenly, by the golden ratio."""
-    return ((((k + 1) * 2654435769) & (2**32 - 1)) * count) >> 32
+def scattered(k: Value, count: Value, stride: float = (5**0.5 - 1) / 2) -> Value:
+    """The k-th of a sequence of rows that fills the range evenly. Two irrational strides give unrelated ones."""
+    return ((((k + 1) * int(stride * 2**32)) & (2**32 - 1)) * count) >> 32
 
 
 class Probe:
@@ -50,7 +50,7 @@ class Probe:
         return self.code.constant(number, self.element, self.code.lanes)
 
     def _row(self, j: Value) -> Value:
-        return scattered(j + 1000, self.tokens.count)
+        return scattered(j, self.tokens.count, 2**0.5 - 1)
 
     def _part(self, tally: Variable) -> Value:
         return tally.get().reduced(Value.__add__).to(FLOAT64) / (_TOKENS * self.code.lanes)

@@ -103,7 +103,7 @@ class Sieve:
             self.allowed[place] = allowed(before, summation.accumulator.totals[place])
 
     def passes_over(self, cell: Value) -> Value:
-        """Whether no query needs the cell. It has no branch, so that the processor can work on several cells at once."""
+        """Whether no query needs the cell. It has no branch, so a processor can work on several cells at once."""
         code, parts, box, mass = self.code, self.parts, _Box(self, cell), self.tree.mass(cell).load()
         # For each query: whether no token counts, whether all do, and whether it is sure that no clause has a fault.
         none, every, sound = (code.constant(truth, BIT, code.lanes) for truth in (0, 1, 1))
