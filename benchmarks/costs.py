@@ -1,6 +1,6 @@
 """Measures what dia costs by itself: compiling, a small call, growth with n, the floor, and a busy machine.
 
-python costs.py [compile] [call] [growth] [floor] [busy [WORKLOAD ...]]
+python costs.py [compile] [call] [growth] [neighbours] [floor] [busy [WORKLOAD ...]]
 """
 
 import ctypes
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -52,8 +53,11 @@ def fresh(*arguments):
 def child(n, d, source, calls):
     run = attention(n, d, source=source)
     times = [once(run) for _ in range(calls)]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps([times[-1], peak]))
+    print(json.dumps([times[-1], peak_bytes()]))
+
+
+def peak_bytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def compiling():
@@ -71,6 +75,19 @@ def growth():
     for n, calls in (20_000, 2), (200_000, 1):
         seconds, peak = fresh(n, 3, ATTENTION, calls)
         print(f"attention on {n} points in R^3: {seconds:.2f} s, {peak / 1e6:.0f} MB for the whole process")
+
+
+def neighbours():
+    """At one density, so that each point has about 30 neighbours. The two sizes take turns."""
+    import dia
+
+    f = dia.expr("(μ, x) => mean(y - x for y in μ if norm(x - y) <= 0.01)")
+    clouds = [np.random.default_rng(0).random((n, 2)) * (n / 100_000) ** 0.5 for n in (100_000, 1_000_000)]
+    few, many = np.median([[median(partial(f.push, x)) for x in clouds] for _ in range(5)], axis=0)
+    print(
+        f"a ball on 100,000 points: {few * 1e3:.0f} ms; on a million: {many * 1e3:.0f} ms, {many / few:.1f} times as long"
+    )
+    print(f"{peak_bytes() / 1e6:.0f} MB for the whole process")
 
 
 def ceiling(dtype, step, chains=12, rounds=100_000):
@@ -141,7 +158,14 @@ def busy(*names):
 
 
 if __name__ == "__main__":
-    measurements = {"compile": compiling, "call": small_call, "growth": growth, "floor": floor, "busy": busy}
+    measurements = {
+        "compile": compiling,
+        "call": small_call,
+        "growth": growth,
+        "neighbours": neighbours,
+        "floor": floor,
+        "busy": busy,
+    }
     match sys.argv[1:]:
         case ["child", arguments]:
             child(*json.loads(arguments))

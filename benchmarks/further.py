@@ -1,10 +1,11 @@
-"""Times gradients and noise beside their peers, as compare.py does for plain runs.
+"""Times local interactions, gradients and noise beside their peers, as compare.py does for plain runs.
 
     python further.py [WORKLOAD ...] [--peers-only] [--goal RATIO]
 
 Needs torch, jax and numba. Exits 1 where best peer / dia is under the workload's goal.
 """
 
+import local
 import numpy as np
 import torch
 from compare import Workload, load_jax, main, normal, pushing, sdpa, unit
@@ -88,7 +89,7 @@ def energy_flow(n=2048):
     return Workload({"by hand": lambda: by_hand.push(x).points}, pushing(source, x), 1e-11)
 
 
-WORKLOADS = {
+WORKLOADS = local.WORKLOADS | {
     "gradient-student": (8.0, student_gradient),
     "gradient-attention": (3.5, attention_gradient),
     "energy-flow": (1 / 1.3, energy_flow),

@@ -5,10 +5,11 @@ import random
 from fuzz import judge
 from fuzz.answers import AnswerTrial, BoundTrial, ClaimTrial, FlowTrial, RefusalTrial
 from fuzz.derivatives import DerivativeTrial
-from fuzz.generate import cases, claims, derivatives, extremes, facts, flows, noise, refusals
+from fuzz.generate import cases, claims, derivatives, extremes, facts, flows, neighbours, noise, refusals
+from fuzz.skipping import SkippingTrial
 from fuzz.twins import twin_trial
 
-# For each, how many programs of a hundred it has, and what makes the trial of one.
+# For each, its share of the programs, and what makes the trial of one.
 FAMILIES = {
     "language": (39, lambda random: judge.affordable(cases.some_case(random))),
     "streams": (6, lambda random: judge.affordable(cases.some_case(random, is_causal=True))),
@@ -24,6 +25,7 @@ FAMILIES = {
     "time-stamps": (1, lambda random: AnswerTrial(*facts.time_stamps(random))),
     "outliers": (2, lambda random: AnswerTrial(*facts.outlier(random))),
     "derivatives": (6, lambda random: DerivativeTrial(derivatives.some_derivative(random))),
+    "neighbours": (3, lambda random: SkippingTrial(neighbours.some_local(random))),
     "claims": (8, lambda random: ClaimTrial(claims.some_claim(random))),
     "refusals": (2, lambda random: RefusalTrial(refusals.some_refusal(random))),
 }

@@ -33,6 +33,7 @@ ONE_IN = 3
 FURTHER = [way for way in WAYS if not way.startswith("numpy")]
 SECONDS = 5  # of the processor's time, for a program in up to three ways
 REDUCING_SECONDS = 3
+COMPILING = ["neighbours"]  # several large kernels for each program
 
 
 @attrs.frozen
@@ -84,7 +85,7 @@ def try_program(family, seed, ways, verdicts, reducing_seconds):
     """Adds to `verdicts`. Gives the kind and the text of a report, or None."""
     trial = None
     try:
-        with damage.in_time(SECONDS * max(1, len(ways) / 3)):
+        with damage.in_time(SECONDS * max(1, len(ways) / 3) * (6 if family in COMPILING else 1)):
             trial = trial_of(family, seed)
             verdicts.extend(trial.verdicts(ways) if trial else [("none", judge.COSTLY)])
     except judge.Disagreement as failure:

@@ -9,7 +9,7 @@ import numpy as np
 import dia
 import mock_card
 from dia.api.model import names_of
-from dia_runtime.kernels.target import portable
+from dia_runtime.kernels.target import always_skipping, portable
 
 
 def state_of(case):
@@ -55,6 +55,11 @@ def by_watching(f, state):
 
 def on_portable_kernels(f, state):
     with portable():
+        return lifted(f, state)
+
+
+def skipping_pairs(f, state):
+    with always_skipping():
         return lifted(f, state)
 
 
@@ -131,6 +136,8 @@ WAYS = {
     "native call": (by_call, "native", False),
     "list": (in_a_list, "auto", True),
     "watch": (by_watching, "auto", True),
+    "skipping": (skipping_pairs, "native", True),
+    "skipping as written": (skipping_pairs, "native", False),
     "stream": (by_stream, "numpy", True),
     "native stream": (by_stream, "native", True),
     "stream as written": (by_stream, "auto", False),

@@ -10,9 +10,9 @@ from dia_runtime.ir.node import ABSENT, Integral, Node
 from dia_runtime.ir.order import running_order
 from dia_runtime.ir.pipeline import Settings, Stage
 from dia_runtime.ir.plan import is_separable, plan_of
-from dia_runtime.ir.size import space
+from dia_runtime.ir.size import entries, space
 from dia_runtime.kernels.reasons import reasons_of
-from dia_runtime.kernels.support import loop_obstacle, pairwise_obstacle
+from dia_runtime.kernels.support import UNROLLED, loop_obstacle, pairwise_obstacle
 from dia_runtime.kernels.target import has_llvm
 
 _CLAUSES = {
@@ -61,5 +61,9 @@ def _described(integral: Node) -> str:
 
 
 def _skipped(integral: Node) -> str:
-    names = dict.fromkeys(reason.name for reason in reasons_of(plan_of(integral)))
-    return f", which can skip pairs by its {' and '.join(names)}" if names else ""
+    reasons = reasons_of(plan_of(integral))
+    if not reasons:
+        return ""
+    sizes = [entries(each.of_token.shape) for reason in reasons for each in reason.meetings if each.entries is None]
+    limit = "" if all(isinstance(size, int) for size in sizes) else f" in up to {UNROLLED} dimensions"
+    return f", which can skip pairs by its {' and '.join(dict.fromkeys(reason.name for reason in reasons))}{limit}"
