@@ -84,10 +84,8 @@ def neighbours():
     f = dia.expr("(μ, x) => mean(y - x for y in μ if norm(x - y) <= 0.01)")
     clouds = [np.random.default_rng(0).random((n, 2)) * (n / 100_000) ** 0.5 for n in (100_000, 1_000_000)]
     few, many = np.median([[median(partial(f.push, x)) for x in clouds] for _ in range(5)], axis=0)
-    print(
-        f"a ball on 100,000 points: {few * 1e3:.0f} ms; on a million: {many * 1e3:.0f} ms, {many / few:.1f} times as long"
-    )
-    print(f"{peak_bytes() / 1e6:.0f} MB for the whole process")
+    print(f"a ball on 100,000 points: {few * 1e3:.0f} ms, and on a million: {many * 1e3:.0f} ms")
+    print(f"{many / few:.1f} times as long, and {peak_bytes() / 1e6:.0f} MB for the whole process")
 
 
 def ceiling(dtype, step, chains=12, rounds=100_000):

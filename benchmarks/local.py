@@ -1,4 +1,4 @@
-"""The workloads of further.py in which few pairs count. Their peers are told the structure; dia has only the formula."""
+"""The workloads of further.py in which few pairs count. The peers are told which; dia has only the formula."""
 
 import numba
 import numpy as np
@@ -68,7 +68,8 @@ def window(n=32768, w=256):
 
 def documents(n=32768):
     x, lengths = normal(n, 64, dtype=np.float32), np.diff(np.r_[0, np.sort(np.random.default_rng(0).choice(n, 63)), n])
-    source = f"param id : R^{n}\nmap main = causal((μ, x, s) => mean(y for (y, t) in μ if id[t] == id[s] softmax dot(x, y) / 8))"
+    source = f"""param id : R^{n}
+        map main = causal((μ, x, s) => mean(y for (y, t) in μ if id[t] == id[s] softmax dot(x, y) / 8))"""
     peers = {
         "torch": lambda: torch.cat([sdpa(X, X, X, is_causal=True) for X in torch.from_numpy(x).split(lengths.tolist())])
     }

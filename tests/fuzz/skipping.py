@@ -13,8 +13,8 @@ class SkippingTrial:
         self.cases, self.case = cases, cases[0]
 
     def verdicts(self, ways):
-        for self.case in self.cases:
-            runs = Runs(self.case)
+        for case in self.cases:
+            self.case, runs = case, Runs(case)
             dense, found = (runs.outcome(way, runs.state) for way in ("native", "skipping"))
             yield "skipping", self.verdict(found, dense, runs.state.context.weights == 0)
 

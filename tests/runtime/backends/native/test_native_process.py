@@ -230,11 +230,10 @@ def reported(text, backend="auto"):
 
 
 def test_the_report_names_each_kernel_or_the_obstacle_before_sizes_are_known():
-    before = cache.compilations
+    before, skips = cache.compilations, "which can skip pairs by its score and mask in up to 12 dimensions"
     assert reported("causal(attn(A, A, A))^k") == [
         "native kernel for a whole loop",
-        "native kernel for a pairwise mean in R^d (causal, softmax), which can skip pairs by its score and mask"
-        " in up to 12 dimensions",
+        f"native kernel for a pairwise mean in R^d (causal, softmax), {skips}",
     ]
     assert reported("center") == []
     assert reported("attn(A, A, A)", "numpy")[0].endswith("runs on arrays: the back end is numpy")
