@@ -13,6 +13,9 @@ EXTRAS.bench := [bench]
 demo: .venv/installed-run
 	$(BIN)/dia run examples/sphere.dia
 
+# The tests start many processes, each of which would otherwise compile the source again.
+test test-types: export PYTHONDONTWRITEBYTECODE :=
+
 test: .venv/installed-test
 	$(PYTEST)
 

@@ -2,6 +2,7 @@
 message with the one in tests/snapshots/.
 """
 
+import gc
 import itertools
 import re
 import signal
@@ -24,6 +25,18 @@ def pytest_sessionstart():
     sequence.checks.append(verify)
     # A background job inherits SIGINT as ignored, and the tests of Ctrl-C would wait for ever.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Hides the libraries and the tests from the garbage collector, whose every walk over them takes half a second."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
 
 
 def read_snapshots(path):

@@ -17,9 +17,9 @@ def cases(*files):
     return pytest.mark.parametrize("case", found, ids=lambda case: case["name"])
 
 
-@cases("values", "flows", "order", "derivatives")
 @pytest.mark.parametrize("simplify", [True, False], ids=["simplified", "as written"])
 @pytest.mark.parametrize("backend", ["numpy", "native", "auto"])
+@cases("values", "flows", "order", "derivatives")  # a case's ways run in a row, and so share their kernels
 def test_values(case, backend, simplify):
     runner.check(case, {"backend": backend, "simplify": simplify})
 
