@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 import dia
 
-TEXT = "Trains leave New York on Monday, Tuesday, Wednesday, Thursday,"
+TEXT = "Monday, Tuesday, Wednesday, Thursday,"
 
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else "distilgpt2")
 if not (folder / "model.dia").exists():
@@ -30,7 +30,7 @@ print(f"after {TEXT!r}")
 for record, guess, certainty in zip(records, guesses[:, -1], certainties[:, -1], strict=True):
     print(f"{record.label:10} {model.decode(guess)!r:14} {certainty:.2f}")
 
-figure = Figure(figsize=(11, 1.4 + 0.4 * len(records)), layout="constrained")
+figure = Figure(figsize=(8, 1.4 + 0.4 * len(records)), layout="constrained")
 axes = figure.subplots()
 image = axes.imshow(certainties, cmap="Blues", vmin=0, vmax=1, origin="lower", aspect="auto")
 for (layer, position), guess in np.ndenumerate(guesses):

@@ -32,15 +32,6 @@ let end_tokens = [4]
 
 
 @pytest.fixture
-def command(capsys):
-    def run(line, status=0):
-        assert main(shlex.split(line)) == status, capsys.readouterr().err
-        return capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
 def toy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("toy").mkdir()

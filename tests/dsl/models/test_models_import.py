@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import shutil
 import sys
 from unittest import mock
@@ -17,7 +16,6 @@ from checkpoints import WORDS, assert_close, change_json, saved, their_layers
 from safetensors.numpy import load_file, save_file
 
 import dia
-from dia.cli import main
 
 
 @pytest.fixture(scope="module")
@@ -34,15 +32,6 @@ def here(originals, tmp_path, monkeypatch):
     shutil.copytree(originals, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path
-
-
-@pytest.fixture
-def command(capsys):
-    def run(line, status=0):
-        assert main(shlex.split(line)) == status, capsys.readouterr().err
-        return capsys.readouterr()
-
-    return run
 
 
 def refusal(here, model):
