@@ -1,5 +1,6 @@
 """A module on a card's tensors gives the values and the gradients that autograd finds on the processor."""
 
+import functools
 import json
 import math
 
@@ -133,17 +134,27 @@ def test_wide_attention_stays_with_pytorch(steps):
 
 @pytest.mark.parametrize("case", slow(*CASES), ids=lambda case: case["name"])
 def test_conformance(device, case):
+    def tensor(numbers):
+        return None if numbers is None else torch.tensor(numbers, dtype=torch.float64, device=device)
+
     def measure(given):
-        parts = [given.get(name) for name in ("points", "weights", "positions")]
-        return tuple(part and torch.tensor(part, dtype=torch.float64, device=device) for part in parts)
+        return tuple(tensor(given.get(name)) for name in ("points", "weights", "positions"))
+
+    def check(moved, expected):
+        tolerance = case["tolerance"] * max(1, expected.abs().max().item())
+        torch.testing.assert_close(moved, expected, rtol=0, atol=tolerance)
 
     module = dia.loads(case["source"], **case.get("bind", {})).main.to_torch().to(device)
     points, weights, positions = measure(case["context"])
     memory = {name: measure(given) for name, given in case.get("memory", {}).items()}
-    moved = module(points, weights=weights, positions=positions, memory=memory).cpu()
-    expected, real = torch.tensor(case["moved"], dtype=torch.float64), ... if weights is None else weights.cpu() > 0
-    tolerance = case["tolerance"] * max(1, expected[real].abs().max().item())
-    torch.testing.assert_close(moved[real], expected[real], rtol=0, atol=tolerance)
+    run = functools.partial(module, points, weights=weights, positions=positions, memory=memory)
+    assert "moved" in case or "moved_query" in case
+    if "moved" in case:
+        real = ... if weights is None else weights > 0
+        check(run()[real], tensor(case["moved"])[real])
+    if "moved_query" in case:
+        moved = run(tensor(case["query"]), query_positions=tensor(case.get("query_positions")))
+        check(moved, tensor(case["moved_query"]))
 
 
 def test_a_card_without_kernels_is_warned_of():
