@@ -1,14 +1,11 @@
 """Writes a region's kernel.
 
-Its nodes are sorted into phases: serial ones for what is the same for all rows, parallel ones over tiles of rows,
-and compound ones, for a loop that moves a table, for a mutual mean, or for an integral that may skip pairs.
-A phase ends only where the next needs all the rows, or what another kind made.
+Its compound phases are a loop that moves a table, a mutual mean, and an integral that may skip pairs.
 """
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -32,11 +29,10 @@ from dia_runtime.kernels.emit.elements import FLOAT32, FLOAT64, INT64, Type, byt
 from dia_runtime.kernels.emit.lanes import Lanes, Setting, strict_nodes
 from dia_runtime.kernels.emit.storage import Home, RowMajor, Tiled, Tokens, Uniform
 from dia_runtime.kernels.emit.summand import Summand
+from dia_runtime.kernels.phasing import COMPOUND, PARALLEL, Phasing
 from dia_runtime.kernels.region import Region, Skipping, Variant, has_rows
 from dia_runtime.kernels.support import within
 from dia_runtime.kernels.target import Vectors
-
-SERIAL, PARALLEL, COMPOUND = KINDS = range(3)
 
 Homes: TypeAlias = dict[Node, Home]
 
@@ -121,36 +117,17 @@ class _Kernel:
         return node in self.parities or node in self.reasons
 
     def _sequence(self, nodes: Sequence[Node], stores: Sequence[_Store], homes: Homes) -> None:
-        """Computes the nodes and makes the stores. Phases are numbered so that their kinds take turns."""
-        source = self.setting.source
-        phase_of: dict[Node, int] = {}
-        computed: dict[int, list[Node]] = defaultdict(list)
-        stored: dict[int, list[_Store]] = defaultdict(list)
-        lasting: dict[Node, None] = {}
-
-        def place(kind: int, operands: Sequence[Node], reads_across: bool) -> int:
-            made = [(operand, source(operand)) for operand in operands if source(operand) in phase_of]
-            ready = [phase_of[origin] + (reads_across and operand.kind is Kind.TABLE) for operand, origin in made]
-            earliest = max(ready, default=0)
-            phase = earliest + (kind - earliest) % len(KINDS)
-            lasting.update({origin: None for _, origin in made if phase_of[origin] != phase})
-            return phase
-
-        for node in nodes:
-            if source(node) is node:
-                kind = COMPOUND if self._is_compound(node) else PARALLEL if has_rows(node) else SERIAL
-                phase_of[node] = place(kind, needs(node), reads_across=True)
-                computed[phase_of[node]].append(node)
+        """Computes the nodes and makes the stores."""
+        phasing = Phasing[_Store](nodes, self.setting.source, self._is_compound)
         for store in stores:
-            stored[place(int(not isinstance(store.home, Uniform)), [store.node], reads_across=False)].append(store)
-
-        for phase in sorted({*computed, *stored}):
-            if phase % len(KINDS) == COMPOUND:
-                for node in computed[phase]:
+            phasing.add(store, store.node, by_row=not isinstance(store.home, Uniform))
+        for kind, computed, stored in phasing:
+            if kind == COMPOUND:
+                for node in computed:
                     homes[node] = self._loop(node, homes) if node.op is ops.LOOP else self._integral(node, homes)
             else:
-                kept = [_Store(node, self._scratch(node)) for node in computed[phase] if node in lasting]
-                self._phase(phase % len(KINDS), computed[phase], kept + stored[phase], homes)
+                kept = [_Store(node, self._scratch(node)) for node in computed if node in phasing.lasting]
+                self._phase(kind, computed, kept + stored, homes)
                 homes.update({store.node: store.home for store in kept})
 
     def _phase(self, kind: int, nodes: Sequence[Node], stores: Sequence[_Store], homes: Homes) -> None:

@@ -7,7 +7,6 @@ table. A phase ends where the next needs all the rows, or needs what is the same
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -36,10 +35,9 @@ from dia_runtime.kernels.emit.code import Pointer, Value
 from dia_runtime.kernels.emit.elements import BYTE, FLOAT32, FLOAT64, INT64, Type, bytes_of
 from dia_runtime.kernels.emit.lanes import Lanes, Setting, source_of, strict_nodes
 from dia_runtime.kernels.emit.storage import Home, Tokens, Uniform
+from dia_runtime.kernels.phasing import COMPOUND, PARALLEL, Phasing
 from dia_runtime.kernels.region import Region, has_rows
 from dia_runtime.kernels.support import within
-
-SERIAL, PARALLEL, LOOPS = KINDS = range(3)
 
 
 class _Step(NamedTuple):
@@ -64,6 +62,10 @@ class _Store(NamedTuple):
 
 def write(region: Region, variant: Variant) -> Schedule:
     return _Writer(region, variant).schedule
+
+
+def _moves_a_table(node: Node) -> bool:
+    return node.op is ops.LOOP and node.kind is Kind.TABLE
 
 
 class _Writer:
@@ -98,35 +100,18 @@ class _Writer:
         return len(self.likes) - 1
 
     def _sequence(self, nodes: Sequence[Node], stores: Sequence[_Store], tables: Tables) -> tuple[Phase | Repeat, ...]:
-        """Computes the nodes and makes the stores. Phases are numbered so that their kinds take turns."""
-        phase_of: dict[Node, int] = {}
-        computed: dict[int, list[Node]] = defaultdict(list)
-        stored: dict[int, list[_Store]] = defaultdict(list)
-        lasting: set[Node] = set()
-
-        def place(kind: int, operands: Sequence[Node], is_integral: bool, reads_across: bool) -> int:
-            made = [(operand, self.source(operand)) for operand in operands if self.source(operand) in phase_of]
-            ready = [phase_of[origin] + (is_integral or (reads_across and x.kind is Kind.TABLE)) for x, origin in made]
-            phase = max(ready, default=0) + (kind - max(ready, default=0)) % len(KINDS)
-            lasting.update(origin for _, origin in made if phase_of[origin] != phase)
-            return phase
-
-        for node in nodes:
-            if self.source(node) is node:
-                kind = LOOPS if node.op is ops.LOOP and node.kind is Kind.TABLE else int(has_rows(node))
-                phase_of[node] = place(kind, needs(node), self._is_split(node), reads_across=True)
-                computed[phase_of[node]].append(node)
+        """Computes the nodes and makes the stores."""
+        phasing = Phasing[_Store](nodes, self.source, _moves_a_table, waits=self._is_split)
         for store in stores:
             like = self.likes[store.table]
-            stored[place(int(like is not None and has_rows(like)), [store.node], False, False)].append(store)
-
+            phasing.add(store, store.node, by_row=like is not None and has_rows(like))
         steps: list[Phase | Repeat] = []
-        for phase in sorted({*computed, *stored}):
-            if phase % len(KINDS) == LOOPS:
-                steps += [step for node in computed[phase] for step in self._loop(node, tables)]
+        for kind, computed, stored in phasing:
+            if kind == COMPOUND:
+                steps += [step for node in computed for step in self._loop(node, tables)]
             else:
-                kept = [_Store(node, self._scratch(node)) for node in computed[phase] if node in lasting]
-                steps.append(self._phase(phase % len(KINDS) == PARALLEL, computed[phase], kept + stored[phase], tables))
+                kept = [_Store(node, self._scratch(node)) for node in computed if node in phasing.lasting]
+                steps.append(self._phase(kind == PARALLEL, computed, kept + stored, tables))
                 tables.update({store.node: store.table for store in kept})
         return tuple(steps)
 

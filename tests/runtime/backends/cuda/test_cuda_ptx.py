@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from llvmlite.binding import llvm_version_info
 
 import dia
 import mock_card
@@ -11,7 +12,7 @@ import mock_card
 ATTENTION = "mean(y for y in μ softmax 0.5 * dot(x, y))"
 KERNELS = [
     (ATTENTION, 3, np.float32),
-    (ATTENTION, 16, np.float32),
+    pytest.param(ATTENTION, 16, np.float32, marks=pytest.mark.gpu),
     pytest.param(ATTENTION, 3, np.float64, marks=pytest.mark.gpu),
     pytest.param(
         "mean((y[2:] - x[2:]) / sqrt(1 + norm(x[:2] - y[:2])^2) for y in μ)", 4, np.float32, marks=pytest.mark.gpu
@@ -36,6 +37,7 @@ def test_narrow_integrals_need_no_stack_and_call_nothing(body, width, dtype):
         assert report is None or re.findall(r"(\d+) bytes stack frame", report) == ["0"]
 
 
+@pytest.mark.skipif(llvm_version_info < (22,), reason="LLVM 20 joins fewer loads")
 def test_tokens_are_read_sixteen_bytes_at_a_time_through_the_constant_cache():
     (sums, _), _ = ptx_for(ATTENTION, 3, np.float32)
     assert len(re.findall(r"ld\.global\.nc\.v4", sums)) >= 6 and "ex2.approx.ftz.f32" in sums

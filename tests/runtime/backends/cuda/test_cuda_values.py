@@ -23,7 +23,7 @@ def some(items, one_in):
     return [pytest.param(item, marks=[pytest.mark.gpu] * bool(k % one_in)) for k, item in enumerate(items)]
 
 
-@pytest.mark.parametrize("case", some([case for case in CASES if "context" in case], 16), ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", some([case for case in CASES if "context" in case], 22), ids=lambda case: case["name"])
 @pytest.mark.parametrize("is_split", [True, pytest.param(False, marks=pytest.mark.gpu)], ids=["in parts", "whole"])
 def test_conformance(card, case, is_split):
     with mock_card.in_parts() if is_split else contextlib.nullcontext():
