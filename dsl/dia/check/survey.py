@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import attrs
 
 from dia.check import elaborate
@@ -11,7 +13,7 @@ from dia.check.noise import FOR_THE_PRELUDE
 from dia.check.partial import bodies_in, errors_in_parts, has_branch
 from dia.check.recipes import File, Loader, Module, names_in
 from dia.check.statements import Elaborator, Place, too_deep
-from dia.check.values import UNKNOWN, Closure, MapValue, Scope, Unchecked, Value
+from dia.check.values import UNKNOWN, Closure, MapValue, Operand, Scope, Unchecked, Value
 from dia.syntax import tree
 from dia.syntax.limits import MAX_ERRORS
 from dia.syntax.recovery import recovered
@@ -47,7 +49,7 @@ class Survey(Elaborator):
     """`errors` are in the order of the text, an imported file's before those of the file that imports it.
 
     `defined` has the value of each name that a statement defines, and `read` the values that each use of a name had:
-    one for each statement that led to it.
+    one for each statement that led to it. `returned` has what each function gave in the same way, by its body.
     """
 
     def __init__(self, module: Module, is_prelude: bool = False) -> None:
@@ -57,6 +59,7 @@ class Survey(Elaborator):
         self.errors: list[DiaError] = []
         self.defined: dict[tree.Name, Value] = {}
         self.read: dict[tree.Name, dict[tree.Statement | None, Value]] = {}
+        self.returned: dict[tree.Expression, dict[tree.Statement | None, Value]] = {}
         self._outcomes: list[_Outcome] = []
         self._twins: set[tree.Name] = set()
         self._undefined: set[tree.Name] = set()
@@ -132,6 +135,12 @@ class Survey(Elaborator):
 
     def _named(self, name: tree.Name, scope: Scope) -> Value:
         value = self.read.setdefault(name, {})[self._current] = super()._named(name, scope)
+        return value
+
+    def call(self, callee: Operand, arguments: Sequence[Operand], named: dict[str, Operand], span: Span) -> Value:
+        value, function = super().call(callee, arguments, named, span), callee.value
+        if isinstance(function, Closure) and len(function.lists) == 1:
+            self.returned.setdefault(function.body, {})[self._current] = value
         return value
 
     def _look_into_parts(self) -> None:

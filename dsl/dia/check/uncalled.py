@@ -15,7 +15,8 @@ from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Kind, Node, make
 
 
-def check_alone(checker: Checker, value: Value) -> None:
+def check_alone(checker: Checker, value: Value) -> Value:
+    """What it gives for the arguments that can be made up."""
     while isinstance(value, Closure) and all(parameter.type for parameters in value.lists for parameter in parameters):
         parameters, scope = value.lists[0], dict(value.scope)
         names = {parameter.name.name for parameter in parameters}
@@ -29,6 +30,7 @@ def check_alone(checker: Checker, value: Value) -> None:
         )
     if isinstance(value, MapValue):
         checker.signature(value, checker.solver.fresh("d"))
+    return value
 
 
 def numbers_first(parameters: Iterable[tree.Parameter]) -> list[tree.Parameter]:

@@ -9,12 +9,13 @@ from dia.api.entries import comment_above, declaration_text, entry_in, parameter
 from dia.check import elaborate
 from dia.check.builtins import BUILTINS
 from dia.check.names import sizes_in, used_by
-from dia.check.values import UNKNOWN, Builtin, Unchecked, Value
+from dia.check.uncalled import check_alone
+from dia.check.values import UNKNOWN, Builtin, Closure, Unchecked, Value
 from dia.editor.analysis import Analysis
 from dia.editor.references import Reference, Symbol, references
 from dia.syntax import tree
 from dia_runtime.errors import DiaError
-from dia_runtime.ir.node import Node, number_of
+from dia_runtime.ir.node import Kind, Node, number_of
 
 _MOST_TYPES = 4
 
@@ -67,12 +68,27 @@ def _typed(analysis: Analysis, symbol: Symbol) -> str:
         values = list(_values(analysis, symbol))
         if symbol.kind == "dim":
             return keyword + _with_number(symbol.name, values)
-        if not (types := list(dict.fromkeys(_types(analysis, symbol.name, values)))):
-            return keyword + heading(symbol)
-    others = [type.removeprefix(f"{symbol.name} : ") for type in types[1:_MOST_TYPES]] + ["…"] * (
-        len(types) > _MOST_TYPES
-    )
+        title, function = symbol.name, values[0] if values and not symbol.is_library else None
+        if isinstance(function, Closure) and function.name == title and not function.type:
+            title, values = heading(symbol), _results(analysis, function)
+        types = list(dict.fromkeys(_types(analysis, title, values)))
+    if not types:
+        return keyword + heading(symbol)
+    if symbol.kind == "let" and title == symbol.name and (number := _number(values)) is not None:
+        return f"{keyword}{types[0]} = {number:.12g}"
+    others = [type.removeprefix(f"{title} : ") for type in types[1:]]
+    others[_MOST_TYPES - 1 :] = ["…"] * (len(types) > _MOST_TYPES)
     return keyword + types[0] + f"  # in other uses: {', '.join(others)}" * bool(others)
+
+
+def _results(analysis: Analysis, function: Closure) -> list[Value]:
+    """What it gives for any arguments, if they have types, or else in its calls."""
+    survey = analysis.survey
+    survey.steps = 0
+    with suppress(Unchecked, DiaError), survey.tentatively():
+        if not isinstance(result := check_alone(survey, function), Closure):
+            return [result]
+    return list(survey.returned.get(function.body, {}).values())
 
 
 def _values(analysis: Analysis, symbol: Symbol) -> Iterator[Value]:
@@ -94,8 +110,13 @@ def _types(analysis: Analysis, name: str, values: Iterable[Value]) -> Iterator[s
                 yield declaration_text(entry_in(analysis.survey, name, None, value))
 
 
+def _number(values: list[Value]) -> float | None:
+    value = values[0] if values else None
+    return number_of(value) if isinstance(value, Node) and value.kind is Kind.ARRAY else None
+
+
 def _with_number(name: str, values: list[Value]) -> str:
-    number = number_of(values[0]) if values and isinstance(values[0], Node) else None
+    number = _number(values)
     return name if number is None else f"{name} = {number:.0f}"
 
 

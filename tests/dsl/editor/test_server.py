@@ -179,6 +179,7 @@ def test_nothing_is_run_or_judged(editor):
 def test_an_imported_model_needs_no_weights(editor):
     (editor.folder / "gpt2.dia").write_bytes((ROOT / "tests/data/0.1.0/models/gpt2/model.dia").read_bytes())
     assert editor.errors('import "gpt2.dia"\nmap half = block(0, step=0.5) ◇ start') == []
+    assert editor.hover('import "gpt2.dia"\nmap f = head‸(0, 0)').endswith("head(l: R, h: R)(μ, x) : R^4 ~> R^2")
     assert "where L = " in editor.hover('import "gpt2.dia"\nlet a = Q‸')
 
 
@@ -222,6 +223,8 @@ map pull(β: R)(μ, x) : R^d ~> R^d =
 let twice(z) = 2 * z
 map main = causal(pull(twice(1))) + twice([1, 2, 3])
 let other = twice(eye(2))
+let square(v: R^n) = outer(v, v)
+let half = 1 / 2
 """
 
 
@@ -232,6 +235,9 @@ let other = twice(eye(2))
         ("K‸ @ y", "# The keys.\n# *not* ```bold```\nparam K : R^(2, 3)\n# R^(r, d), where r = 2, d = 3"),
         ("ma‸in", "map main : causal R^3 ~> R^3"),
         ("‸pull(twice", "map pull(β: R) : R^d ~> R^d\n# where d = 3"),
+        ("let ‸twice", "let twice(z) : R^3  # in other uses: R^(2, 2)"),
+        ("‸square", "let square(v: R^n) : R^(n, n)"),
+        ("‸half", "let half : R = 0.5"),
         ("dot(‸q", "q : R^2"),
         ("let ‸q", "q : R^2"),
         ("mean(‸y", "y : R^3"),
