@@ -69,6 +69,13 @@ def reasons_of(plan: Plan) -> list[Reason]:
     return reasons
 
 
+def can_drop(plan: Plan) -> bool:
+    """Whether bounds can show that tokens which do count change nothing."""
+    parts = plan.parts
+    is_counted = plan.reduction is Reduction.COUNT or parts.key is not ABSENT
+    return not is_counted and _is_bounded(plan, [*parts.weighing, parts.body])
+
+
 def _candidates(plan: Plan) -> Iterator[tuple[str, Role, Node]]:
     parts, reduction = plan.parts, plan.reduction
     for term in ordered([parts.condition], lambda node: node.args * (node.op is ops.AND)):
@@ -80,7 +87,7 @@ def _candidates(plan: Plan) -> Iterator[tuple[str, Role, Node]]:
         return
     if _is_bounded(plan, [parts.weight]) and _can_vanish(plan, parts.weight):
         yield "weight", Role.FACTOR, parts.weight
-    if reduction is Reduction.COUNT or not _is_bounded(plan, [*parts.weighing, parts.body]):
+    if not can_drop(plan):
         return
     if reduction in (Reduction.MAX, Reduction.MIN):
         yield "body", Role.RANK, parts.body

@@ -164,5 +164,7 @@ def _lines(count: int) -> int:
 
 
 def _is_even(weights: Array) -> bool:
-    content = weights.tobytes()
+    if weights.size > 4096:
+        return bool(weights.min() == weights.max() > 0)
+    content = weights.tobytes()  # for a few, this is quicker
     return bool(content == content[:8] * weights.size and weights.item(0) > 0)

@@ -28,7 +28,7 @@ from dia_runtime.kernels.emit.lanes import Lanes
 from dia_runtime.kernels.emit.summand import Summand
 from dia_runtime.kernels.emit.summation import Summation
 from dia_runtime.kernels.enclosure import Enclosure
-from dia_runtime.kernels.reasons import Reason, Role
+from dia_runtime.kernels.reasons import Reason, Role, can_drop
 
 
 class Bounds:
@@ -39,8 +39,9 @@ class Bounds:
         self.leading = next((reason for reason in reversed(reasons) if reason.role is not Role.CONDITION), None)
         self.position = build.position(parts.token)
         roots = [parts.condition, ABSENT if parts.horizon is ABSENT else self.position]
+        self.drops = self.leading is not None and can_drop(summand.plan)
         if self.leading:
-            roots += [parts.key] if parts.key is not ABSENT else [parts.weight, parts.score, parts.body]
+            roots += [parts.weight, parts.score, parts.body] if self.drops else [self.leading.node]
         self.enclosure = Enclosure(summand.plan, [root for root in roots if root is not ABSENT], single)
 
 
@@ -77,7 +78,7 @@ class Sieve:
         self.lanes, self.code, self.parts = summation.lanes, summation.code, summation.parts
         self.element, self.reduction = summation.element, summation.summand.plan.reduction
         self.lanes.settle(bounds.enclosure.exact)
-        self.drops = bounds.leading is not None and self.parts.key is ABSENT and self.reduction is not Reduction.COUNT
+        self.drops = bounds.drops
         self.is_weighed = self.parts.weight is not ABSENT or self.parts.score is not ABSENT
         if self.drops and summation.summand.averages:
             # What a unit of mass may add to each sum, and to the mass, beside the score `top`.
