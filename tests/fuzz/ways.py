@@ -63,6 +63,11 @@ def skipping_pairs(f, state):
         return lifted(f, state)
 
 
+def skipping_on_portable_kernels(f, state):
+    with portable():
+        return skipping_pairs(f, state)
+
+
 def by_stages(f, state):
     for stage in f.pipeline:
         state = stage(state)
@@ -137,7 +142,7 @@ WAYS = {
     "list": (in_a_list, "auto", True),
     "watch": (by_watching, "auto", True),
     "skipping": (skipping_pairs, "native", True),
-    "skipping as written": (skipping_pairs, "native", False),
+    "portable skipping as written": (skipping_on_portable_kernels, "native", False),
     "stream": (by_stream, "numpy", True),
     "native stream": (by_stream, "native", True),
     "stream as written": (by_stream, "auto", False),
