@@ -102,9 +102,10 @@ def test_a_moment_of_tokens_that_all_came_out_the_same(body, count):
 
 
 @pytest.mark.parametrize("source", ["dim a = 3 param a : R^2", "param a : R^2 memory a : P(R^1)"])
-def test_a_name_declared_twice_is_refused_though_it_is_set(source):
+@pytest.mark.parametrize("rest", ["", " dim unset"])
+def test_a_name_declared_twice_is_refused_though_it_is_set(source, rest):
     with pytest.raises(dia.CheckError, match="a is defined twice"):
-        dia.loads(source, a=[1, 2])
+        dia.loads(source + rest, a=[1, 2])
 
 
 @backends

@@ -44,6 +44,11 @@ class Place:
     file: File
     scope: dict[str, Value]
     own: set[str] = attrs.field(factory=set)
+    twins: set[str] = attrs.field(factory=set)
+
+    def given(self, name: tree.Name) -> Given | None:
+        """The value set from outside. A name that is defined twice gets none, since it may suit only one of the two."""
+        return None if name.name in self.twins else self.module.values.get((self.file, name.name))
 
 
 class Elaborator(Expressions):
@@ -140,7 +145,7 @@ class Elaborator(Expressions):
         self.budget = max(self.budget, MAX_STEPS + STEPS_PER_CHARACTER * len(source.text))
 
     def _file(self, place: Place) -> None:
-        self._find_twins(place.file)
+        self._find_twins(place)
         for statement in place.file.statements:
             if isinstance(statement, tree.Import):
                 self._import(place, statement)
@@ -150,12 +155,12 @@ class Elaborator(Expressions):
             else:
                 self._statement(place, statement)
 
-    def _find_twins(self, file: File) -> None:
-        """This comes first, since a value that is set for one of the two would reach both."""
+    def _find_twins(self, place: Place) -> None:
         first: dict[str, tree.Name] = {}
-        for statement in file.statements:
+        for statement in place.file.statements:
             for name in [] if isinstance(statement, tree.Broken) else names_in(statement):
                 if first.setdefault(name.name, name) is not name:
+                    place.twins.add(name.name)
                     labels = Label(name.span), Label(first[name.name].span, "is the first")
                     self._twin(name, CheckError(f"{name.name} is defined twice", labels))
 
@@ -270,7 +275,7 @@ class Elaborator(Expressions):
 
     def _dim(self, place: Place, name: tree.Name, default: tree.Expression | None) -> Size:
         scope = self._resolved(used_by([default]), place.scope, place)
-        given = place.module.values.get((place.file, name.name))
+        given = place.given(name)
         if given is not None:
             assert not isinstance(given, Measure)
             return round(float(given))
@@ -292,7 +297,7 @@ class Elaborator(Expressions):
         return {**{name: build.size(self._unset_dim(place, name)) for name in generic if name not in scope}, **scope}
 
     def _param(self, place: Place, name: tree.Name, statement: tree.Param) -> Node:
-        type, given = statement.type, place.module.values.get((place.file, name.name))
+        type, given = statement.type, place.given(name)
         scope, default = self._declared(place, type, statement.default), None
         if type is not None and not isinstance(type, tree.Space):
             hints = ["for a measure, write: memory source : P(R^d)"] * isinstance(type, tree.MeasureType)
@@ -324,7 +329,7 @@ class Elaborator(Expressions):
         name, type = statement.name, statement.type
         if not isinstance(type, tree.MeasureType):
             raise self.error("a memory is a measure", type.span, hints=[f"as in: memory {name.name} : P(R^d)"])
-        scope, given = self._declared(place, type, statement.default), place.module.values.get((place.file, name.name))
+        scope, given = self._declared(place, type, statement.default), place.given(name)
         width, earlier = width_of(self, type.space, scope), self.inputs.get(name.name)
         # Memories that only the state can give are one memory if they have one name, whichever model declares them.
         shared = earlier is not None and earlier.keyword == "memory" and len(earlier.node.args) == 1

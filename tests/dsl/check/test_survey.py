@@ -233,6 +233,7 @@ def test_the_command_prints_an_imports_errors_first_and_judges_nothing(tmp_path,
         ("dim d = 2\nlet a = ones(d)[2]\nlet b = foo", "d=3", ["3"]),
         ("dim d = 3\nlet a = ones(d)[2]\nlet b = foo", "d=2", ["2", "3"]),
         ("param h : R =\nparam k = 1\nlet b = foo", "h=1", ["2", "3"]),
+        ("dim a = 3\nparam a : R^2\nlet b = foo", "a=[1, 2]", ["2", "3"]),
         ("param h = 1\nlet a = foo\nlet b = bar", "h=2*h", ["2", "3"]),
     ],
 )
