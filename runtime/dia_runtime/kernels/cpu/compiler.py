@@ -40,6 +40,15 @@ def _machine(target: Target) -> Any:
 
 def _optimised(text: str, machine: Any, context: Any) -> Any:
     module = llvm.parse_assembly(text, context)
+    try:
+        _optimise(module, machine)
+    except BaseException:  # such as Ctrl-C. A module that outlived its context would crash the process
+        module.close()
+        raise
+    return module
+
+
+def _optimise(module: Any, machine: Any) -> None:
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     with llvm.create_pipeline_tuning_options(speed_level=2) as tuning:
@@ -50,7 +59,6 @@ def _optimised(text: str, machine: Any, context: Any) -> Any:
             passes.run(module, builder)
             llvm.NewPassManager._dispose(passes)  # llvmlite's `close` misses this method, and leaks 350 kB
             passes.detach()
-    return module
 
 
 def assembly(text: str, target: Target) -> str:

@@ -8,6 +8,8 @@ from llvmlite.binding import llvm_version_info
 
 import dia
 import mock_card
+from dia_runtime.kernels.cpu import compiler
+from dia_runtime.kernels.cuda.driver import TARGET
 
 ATTENTION = "mean(y for y in μ softmax 0.5 * dot(x, y))"
 KERNELS = [
@@ -41,3 +43,16 @@ def test_narrow_integrals_need_no_stack_and_call_nothing(body, width, dtype):
 def test_tokens_are_read_sixteen_bytes_at_a_time_through_the_constant_cache():
     (sums, _), _ = ptx_for(ATTENTION, 3, np.float32)
     assert len(re.findall(r"ld\.global\.nc\.v4", sums)) >= 6 and "ex2.approx.ftz.f32" in sums
+
+
+def test_ctrl_c_while_compiling_leaves_no_module_without_its_context(monkeypatch):
+    modules = []
+
+    def interrupted(module, machine):
+        modules.append(module)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(compiler, "_optimise", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        compiler.assembly("", TARGET)
+    assert modules[0].closed
