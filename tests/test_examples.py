@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-import dia
 from dia.cli import main
 
 EXAMPLES = sorted((Path(__file__).parent.parent / "examples").rglob("*.dia"))
@@ -12,7 +11,9 @@ EXAMPLES = sorted((Path(__file__).parent.parent / "examples").rglob("*.dia"))
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_example(path, capsys):
-    assert [str(verdict) for verdict in dia.load(path).check() if not verdict.holds] == []
+    status, (out, err) = main(["check", str(path)]), capsys.readouterr()
+    assert status == 0, out + err
+    assert out.count(" holds (") == path.read_text("utf-8").count("\nassert ")
     assert main(["run", str(path)]) == 0
     out, err = capsys.readouterr()
     assert (out.startswith("main : "), err) == (True, "")

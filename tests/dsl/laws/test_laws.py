@@ -1,7 +1,5 @@
 """The laws, on seeded random maps and states. What is expected comes from the definitions, in NumPy."""
 
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -129,12 +127,9 @@ def test_l12_one_measure_from_two_maps(seed):
 
 
 def test_the_example_states_every_law():
-    path = EXAMPLES / "laws.dia"
-    assert all(f"# L{number}. " in path.read_text("utf-8") for number in range(1, 13))
-    command = [sys.executable, "-c", "from dia.cli import main; main()", "check", path]
-    checked = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
-    assert checked.returncode == 0, checked.stdout + checked.stderr
-    assert checked.stdout.count(" holds (") == path.read_text("utf-8").count("\nassert ")
+    """tests/test_examples.py has each of them judged."""
+    text = (EXAMPLES / "laws.dia").read_text("utf-8")
+    assert all(f"# L{number}. " in text for number in range(1, 13))
 
 
 def respelt(random, f, g):
