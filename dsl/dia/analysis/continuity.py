@@ -11,8 +11,9 @@ import numpy as np
 
 from dia.api.arguments import expect
 from dia.api.map import Map
+from dia_runtime.arrays import Floats, real_array
 from dia_runtime.errors import InputError
-from dia_runtime.state import Floats, Measure, as_measure, real_array
+from dia_runtime.state import Measure, as_measure
 
 _NODES = 4  # of the Gauss–Legendre rule along a step
 _FEW_DIGITS = 1e6  # times its rounding error, below which a difference of values is replaced by that rule

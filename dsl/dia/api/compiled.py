@@ -23,13 +23,14 @@ from dia.passes.lower.watching import with_shares_deferred
 from dia.passes.sequence import lowered
 from dia.passes.simplify import each_stage, is_worth_retracing
 from dia.passes.simplify.repetition import counts_in
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError, RunError
 from dia_runtime.executor import Listener
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.noise import fresh_seed
 from dia_runtime.run.program import Program
 from dia_runtime.run.single import last_table
-from dia_runtime.state import Floats, Measure, State, all_matched, moved
+from dia_runtime.state import Measure, State, all_matched, moved
 
 _KEPT_PROGRAMS = 64
 Part: TypeAlias = tuple[int, int] | None

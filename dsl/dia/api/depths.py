@@ -10,8 +10,8 @@ from dia.api.evaluation import evaluated, term_of
 from dia.check.names import suggestion
 from dia.check.recipes import Module
 from dia.syntax.builder import plain
+from dia_runtime.arrays import Floats, real_array
 from dia_runtime.errors import InputError, ParseError
-from dia_runtime.state import Floats, real_array
 
 
 def depths_of(given: object, module: Module | None, what: str) -> Floats:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from dia.api.arguments import expect, within_memory
-from dia.api.expression import PYTHON, Expression, given, normalised, settings_of
+from dia.api.expression import PYTHON, Expression, settings_of
 from dia.api.map import Map
 from dia.api.operators import Operators
+from dia.api.values import given, normalised
 from dia.check import draws, elaborate
 from dia.check.kinds import as_truth, heading, is_claim
 from dia.check.recipes import Given, Module, Term

@@ -20,13 +20,14 @@ from dia.check.elaborate import Elaborated
 from dia.check.recipes import Term
 from dia.passes.sequence import lowered
 from dia.passes.simplify.repetition import counts_in
+from dia_runtime.arrays import Floats, real_array
 from dia_runtime.errors import InputError
 from dia_runtime.ir import pipeline
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import Size
 from dia_runtime.machine import library
 from dia_runtime.run.frame import Frame
-from dia_runtime.state import Floats, Measure, State, as_measure, real_array
+from dia_runtime.state import Measure, State, as_measure
 
 
 @attrs.frozen(repr=False)

@@ -14,10 +14,11 @@ import numpy as np
 
 from dia.api.arguments import expect, within_memory
 from dia.api.evaluation import evaluated, term_of
-from dia.api.expression import Expression, Unshared, given, normalised
+from dia.api.expression import Expression
 from dia.api.map import Map
 from dia.api.records import Record
 from dia.api.replacements import check_bound, record_for, replaced
+from dia.api.values import Unshared, given, normalised
 from dia.check import elaborate
 from dia.check.builtins import BUILTINS
 from dia.check.definitions import Definition, definitions, reached, rivals
@@ -28,10 +29,11 @@ from dia.laws.verdict import Verdict
 from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import read_source, source_of
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError, Label, Source
 from dia_runtime.ir.array_forms import is_whole
 from dia_runtime.ir.node import Node
-from dia_runtime.state import Floats, Measure, as_measure
+from dia_runtime.state import Measure, as_measure
 
 
 class Model:

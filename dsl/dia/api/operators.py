@@ -5,7 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
-from dia.api.expression import PYTHON, Expression, given, settings_of
+from dia.api.expression import PYTHON, Expression, settings_of
+from dia.api.values import given
 from dia.check import elaborate
 from dia.check.recipes import Given, Term
 from dia.check.statements import unique

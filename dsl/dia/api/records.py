@@ -9,8 +9,8 @@ import numpy as np
 
 from dia.check.recipes import Term
 from dia.check.replacing import lookup, lookup_values
+from dia_runtime.arrays import Floats, frozen, real_array
 from dia_runtime.errors import InputError
-from dia_runtime.state import Floats, frozen, real_array
 
 
 class Record:

@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 
 from dia.api.arguments import expect
-from dia.api.expression import given, normalised
 from dia.api.records import Record
+from dia.api.values import given, normalised
 from dia.check import elaborate
 from dia.check.definitions import Names, definitions
 from dia.check.matching import check_matches, lack_in
@@ -18,9 +18,10 @@ from dia.check.patterns import Pattern
 from dia.check.recipes import Datum, Declaration, Given, Module, Replacement, Term, prelude
 from dia.syntax import tree
 from dia.syntax.parser import source_of
+from dia_runtime.arrays import Floats, distinct_array
 from dia_runtime.errors import InputError
 from dia_runtime.ir.size import space
-from dia_runtime.state import Floats, Measure, distinct_array
+from dia_runtime.state import Measure
 
 
 def replaced(module: Module, pattern: str, expression: str, at: object, values: Mapping[str, object]) -> Module:

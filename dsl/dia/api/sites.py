@@ -17,6 +17,7 @@ from dia.check import maps
 from dia.check.recipes import Term
 from dia.check.statements import Elaborator
 from dia.check.values import MapValue, MeasureValue, Operand, Value, takes_one
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import Label, RunError
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
@@ -27,7 +28,7 @@ from dia_runtime.ir.size import known
 from dia_runtime.ir.walk import ordered
 from dia_runtime.run.faults import BAD_CLOUD
 from dia_runtime.run.frame import Frame
-from dia_runtime.state import Floats, Measure, State
+from dia_runtime.state import Measure, State
 from dia_runtime.values import Carrier
 
 

@@ -10,6 +10,7 @@ from dia.api.arguments import within_memory
 from dia.api.compiled import Compilable, Compiled, compiled_for
 from dia.check import elaborate
 from dia.check.reads import Reading
+from dia_runtime.arrays import Floats, real_array
 from dia_runtime.errors import InputError, Label
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import CONTEXT
@@ -17,7 +18,7 @@ from dia_runtime.ir.size import Size
 from dia_runtime.ir.walk import ordered
 from dia_runtime.noise import fresh_seed
 from dia_runtime.run.stream import StreamedRun
-from dia_runtime.state import Floats, Measure, State, as_memories, matched, real_array, tokens_of
+from dia_runtime.state import Measure, State, as_memories, matched, tokens_of
 
 
 def streamable_width(map: Compilable, type: str) -> Size:

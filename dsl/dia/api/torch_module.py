@@ -18,13 +18,14 @@ from dia.passes.lower.hoisting import hoisted
 from dia.passes.lower.merging import merged
 from dia.passes.simplify import FLOW, is_worth_retracing
 from dia_runtime import noise
+from dia_runtime.arrays import Floats
 from dia_runtime.backends.torch import compiled as compiled_tasks
 from dia_runtime.backends.torch.modes import is_traced, looking
 from dia_runtime.backends.torch.state import TensorState, tensor_state
 from dia_runtime.columns import Names
 from dia_runtime.errors import DiaError, InputError, RunError
 from dia_runtime.run.torch import TorchProgram
-from dia_runtime.state import Floats, Measure, State, with_points
+from dia_runtime.state import Measure, State, with_points
 
 
 @attrs.define(eq=False)

@@ -15,6 +15,7 @@ from dia.check.recipes import Term, names_in
 from dia.check.statements import Elaborator, unique
 from dia.passes.sequence import lowered, lowered_node
 from dia.syntax.builder import plain
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError, Label
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Kind
@@ -22,7 +23,7 @@ from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.walk import ordered
 from dia_runtime.run.closed import array_of
 from dia_runtime.run.torch import refuse_ode
-from dia_runtime.state import Floats, Measure
+from dia_runtime.state import Measure
 
 
 def parameters_of(map: Expression, trainable: object) -> tuple[dict[str, str], dict[str, Floats]]:

@@ -23,6 +23,7 @@ from dia.check.statics import value_if_known
 from dia.check.watching import Mark, Tapped
 from dia.syntax import tree
 from dia.syntax.parser import source_of
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
@@ -30,7 +31,7 @@ from dia_runtime.ir.block import block_of
 from dia_runtime.ir.node import CONTEXT, Node, carrier_of
 from dia_runtime.ir.walk import ordered
 from dia_runtime.run.shares import shares
-from dia_runtime.state import Floats, State
+from dia_runtime.state import State
 from dia_runtime.values import Scope, converted, deepened
 
 Records: TypeAlias = dict[str, list[Record]]

@@ -15,11 +15,12 @@ from dia.check.recipes import Given, Module, Replacement
 from dia.check.statements import Elaborator
 from dia.check.values import MapValue
 from dia.syntax import tree
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import CheckError, InputError, Label
 from dia_runtime.ir import build
 from dia_runtime.ir.node import CONTEXT, Node
 from dia_runtime.ir.static import static_value
-from dia_runtime.state import Floats, Measure
+from dia_runtime.state import Measure
 
 _MOST_STEPS = 10_000  # that are tried; a pattern is taken to match in a longer loop
 

@@ -16,8 +16,9 @@ from dia.check.patterns import Pattern
 from dia.check.trail import Draw
 from dia.syntax import tree
 from dia.syntax.parser import parse_expression, parse_file, read_source, source_of
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import CheckError, DiaError, InputError, Label, Source
-from dia_runtime.state import Floats, Measure
+from dia_runtime.state import Measure
 
 Given: TypeAlias = Floats | Measure
 

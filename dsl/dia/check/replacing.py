@@ -37,11 +37,11 @@ from dia.check.values import (
 )
 from dia.syntax import tree
 from dia.syntax.parser import parse_expression, source_of
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import Source
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, carrier_of, tokens
-from dia_runtime.state import Floats
 
 Changes: TypeAlias = Mapping[Declaration, Sequence[Callable[[Value], Value]]]
 """For a definition, what each of its replacements makes of it, in their order."""

@@ -13,6 +13,7 @@ from dia.check.kinds import as_number
 from dia.check.limits import MAX_AXES, MAX_COUNT, MAX_ENTRIES
 from dia.check.solver import symbols
 from dia.check.values import Operand
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import Label, Span
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import is_whole
@@ -21,7 +22,6 @@ from dia_runtime.ir.size import Polynomial, Shape, Size, Symbol, entries, quotie
 from dia_runtime.ir.static import static_value
 from dia_runtime.ir.traits import Operation, Primitive
 from dia_runtime.ir.walk import ordered
-from dia_runtime.state import Floats
 
 MOVING = "a number that changes as the map runs"  # the name of such a symbol
 _ARITHMETIC = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIVIDE, ops.NEGATIVE, ops.POWER)  # what `_combined` opens

@@ -12,9 +12,9 @@ from typing import Annotated
 import typer
 
 from dia import files
-from dia.api.expression import Unshared
 from dia.api.map import Map, changed
 from dia.api.model import Model, map_in
+from dia.api.values import Unshared
 from dia.check import elaborate
 from dia.check.recipes import Module, file_of
 from dia.cli.console import noticing

@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 from dia.files.archives import check_fits, read_npy, read_npz, read_safetensors
 from dia.files.selection import Selection
 from dia.files.table import ROLES, Table, picked_columns, read_table
+from dia_runtime.arrays import Floats, distinct_array, real_array
 from dia_runtime.columns import role
 from dia_runtime.errors import CheckError, InputError, ParseError
-from dia_runtime.state import Floats, Measure, State, distinct_array, real_array, with_points
+from dia_runtime.state import Measure, State, with_points
 
 _TABLES = (".csv", ".tsv", ".txt", ".dat", ".data", ".xyz", ".vec")
 _ARCHIVES = (".npz", ".json")

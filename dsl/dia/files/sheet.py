@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from dia.files.cells import marks, value
 from dia.files.selection import Selection
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError
-from dia_runtime.state import Floats
 
 _BLOCK = 1 << 18  # characters that are parsed at once
 _HEAD, TYPICAL = 200, 20  # the rows that decide the layout, and the last of them, which are below any title

@@ -15,10 +15,10 @@ from dia.files.cells import MISSING, is_whole, plain, quoted, value
 from dia.files.layout import lay_out
 from dia.files.selection import Selection, entries_for
 from dia.files.sheet import Body, Sheet, is_comment
+from dia_runtime.arrays import Floats
 from dia_runtime.columns import Names, counts_rows, folded, is_component, is_label, meanings, role
 from dia_runtime.errors import InputError
-from dia_runtime.rounding import EXACT_BELOW
-from dia_runtime.state import Floats
+from dia_runtime.positions import EXACT_BELOW
 
 ROLES = ("weight", "position")
 _RESULT_HEADINGS = ("x0", "position")  # what `--out` writes has no totals

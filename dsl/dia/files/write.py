@@ -11,8 +11,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from dia.files.replace import check_writable, replacing_all
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError
-from dia_runtime.state import Floats, Measure, State
+from dia_runtime.state import Measure, State
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 

@@ -21,9 +21,10 @@ from dia.check.recipes import Given, Module, Term
 from dia.check.trail import Draw
 from dia.syntax import tree
 from dia.syntax.builder import plain
+from dia_runtime.arrays import real_array
 from dia_runtime.errors import InputError, ParseError
 from dia_runtime.ir.pipeline import Settings
-from dia_runtime.state import Measure, State, as_measure, real_array, with_points
+from dia_runtime.state import Measure, State, as_measure, with_points
 
 
 def with_values(

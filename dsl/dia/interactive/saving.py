@@ -21,8 +21,9 @@ from dia.check.recipes import Datum, Given, Module, Term, names_in
 from dia.syntax import tree
 from dia.syntax.builder import plain
 from dia.syntax.parser import parse_file, source_of
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import DiaError, Span
-from dia_runtime.state import Floats, Measure
+from dia_runtime.state import Measure
 
 _MOST_NUMBERS = 100_000  # well inside the limits on source
 

@@ -12,8 +12,8 @@ import attrs
 
 from dia import files
 from dia.api.entries import library_names
-from dia.api.expression import given, normalised
 from dia.api.model import Model, for_declaration, overridden
+from dia.api.values import given, normalised
 from dia.check import draws, elaborate
 from dia.check.definitions import Definition, is_in_use, reached, rivals, uses_for
 from dia.check.names import Uses

@@ -22,6 +22,7 @@ from dia.laws.samples import CONTEXT, POSITION, QUERY, Cloud, Sample, nudged
 from dia.passes.sequence import lowered_node
 from dia.passes.simplify import is_short
 from dia.passes.simplify.repetition import counts_in
+from dia_runtime.arrays import Floats
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.errors import RunError
@@ -33,7 +34,7 @@ from dia_runtime.ir.walk import ordered
 from dia_runtime.run.closed import measure_of
 from dia_runtime.run.faults import explain
 from dia_runtime.run.program import Values, batched
-from dia_runtime.state import Floats, Measure
+from dia_runtime.state import Measure
 from dia_runtime.values import Carrier, Scope
 
 TOLERANCE, ODE_TOLERANCE = 1e-9, 1e-6  # of each entry: room for a number typed with ten digits, or with seven

@@ -17,9 +17,10 @@ from dia.laws.samples import CONTEXT, POSITION, QUERY, Cloud
 from dia.laws.trials import Failure, unwrapped
 from dia.laws.verdict import Counterexample
 from dia.syntax import tree
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import RunError, Span
 from dia_runtime.ir.walk import ordered
-from dia_runtime.state import Floats, Measure, State
+from dia_runtime.state import Measure, State
 
 _SHOWN_ENTRIES = 12
 

@@ -12,10 +12,10 @@ import numpy as np
 from dia.check.statements import DimKey, Elaborator
 from dia.check.values import Value
 from dia.laws.claims import Claim, ClaimElaborator, TooCostly
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import CheckError, InputError
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.size import known
-from dia_runtime.state import Floats
 
 ROUNDS = 12
 MOST_ENTRIES = 2_500_000  # in an array whose size a landmark chose

@@ -14,6 +14,7 @@ from dia.laws.claims import ClaimElaborator
 from dia.laws.samples import POSITION, Cloud, Sample, Style
 from dia.passes.sequence import lowered_node
 from dia.passes.simplify.repetition import counts_in
+from dia_runtime.arrays import Floats
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
@@ -23,7 +24,6 @@ from dia_runtime.ir.plan import sees_tokens
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.ir.walk import ordered
 from dia_runtime.run.program import batched
-from dia_runtime.state import Floats
 
 _MOST_WRITTEN, _MOST_COMPUTED = 12, 6
 _SHORT_ARRAY = 4  # of a longer one, only the largest entry is a landmark

@@ -15,12 +15,12 @@ from dia.laws.comparisons import Comparison, Outcome, applied, node_of
 from dia.laws.instances import MOST_ENTRIES, Instance, Instances, is_past_a_limit, some_array, some_size
 from dia.laws.landmarks import Landmarks
 from dia.laws.samples import Cloud, Sample, Style, enough_tokens, some_cloud, some_points, some_state, styles
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import CheckError
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node
 from dia_runtime.ir.size import known
-from dia_runtime.state import Floats
 
 _WIDTH_ATTEMPTS = 300
 FEW_TOKENS = 8

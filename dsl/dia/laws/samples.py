@@ -9,7 +9,8 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from dia_runtime.state import Floats, Measure
+from dia_runtime.arrays import Floats
+from dia_runtime.state import Measure
 
 CONTEXT, QUERY, POSITION = " context", " query", " position"  # no input's key starts with a space
 

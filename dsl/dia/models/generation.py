@@ -14,8 +14,8 @@ from dia.api.model import Model, names_of
 from dia.check.recipes import Replacement
 from dia.models.text import MEMORY, Vocabulary, embedded, embedding_of
 from dia.syntax import tree
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError
-from dia_runtime.state import Floats
 
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"  # what the first bytes of a character decode to
 

@@ -16,8 +16,8 @@ from dia.models.sentences import sentence_of
 from dia.models.tensors import Tensors
 from dia.models.tokenizer import TOKENIZER, tokenizer_text
 from dia.models.translation import family_of, translated
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError
-from dia_runtime.state import Floats
 
 SOURCE, WEIGHTS = "model.dia", "weights.safetensors"
 _FORMAT = 1

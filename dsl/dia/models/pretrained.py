@@ -8,9 +8,9 @@ from typing import Any
 
 from dia import files
 from dia.api.arguments import expect
-from dia.api.expression import Unshared
 from dia.api.map import Map
 from dia.api.model import Model, bound, map_in
+from dia.api.values import Unshared
 from dia.check import elaborate
 from dia.check.recipes import Module, file_of
 from dia.models.generation import Sampling, generated, scoring_chain

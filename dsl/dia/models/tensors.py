@@ -14,8 +14,8 @@ import numpy as np
 
 from dia.files.archives import check_fits
 from dia.models.family import Stored
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError
-from dia_runtime.state import Floats
 
 _PRECISIONS = {"F16": np.float32, "BF16": np.float32, "F32": np.float32, "F64": np.float64}
 _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}

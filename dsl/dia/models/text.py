@@ -14,8 +14,9 @@ from dia.api.arguments import expect
 from dia.api.model import Model
 from dia.check.recipes import File, Module
 from dia.models.tokenizer import TOKENIZER, read_tokenizer
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError
-from dia_runtime.state import Floats, Measure
+from dia_runtime.state import Measure
 
 MEMORY = "source"
 

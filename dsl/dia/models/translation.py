@@ -21,10 +21,10 @@ from dia.models.tensors import Tensors
 from dia.syntax import tree
 from dia.syntax.formatting import formatted
 from dia.syntax.parser import source_of
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError
 from dia_runtime.ir.node import Node
 from dia_runtime.ir.size import known
-from dia_runtime.state import Floats
 
 FAMILIES = {
     "bert": bert.BERT,

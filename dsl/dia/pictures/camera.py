@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from dia.api.sites import COLOUR, FIELD, VIEW, AtSites
 from dia.pictures.course import Course
 from dia.pictures.design import Design
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError, Label
 from dia_runtime.run.frame import Frame
-from dia_runtime.state import Floats, Measure
+from dia_runtime.state import Measure
 
 MOST_TOKENS, MOST_QUERIES, MOST_MEMORY, MOST_NUMBERS = 1500, 200, 500, 12_000_000
 

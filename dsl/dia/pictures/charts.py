@@ -17,8 +17,8 @@ from matplotlib.patheffects import withStroke
 
 from dia.pictures import canvas
 from dia.pictures.panel import Panel, is_labelled
+from dia_runtime.arrays import Floats
 from dia_runtime.ir.array_forms import Array
-from dia_runtime.state import Floats
 
 # Curves differ in more than colour, for print and for readers who see few colours.
 _DASHES: tuple[Any, ...] = ("-", (0, (4, 1.3)), (0, (1, 1.1)), (0, (5, 1.2, 1, 1.2)), (0, (2, 1)))

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from dia.pictures import canvas
 from dia.pictures.camera import Shot
 from dia.pictures.film import Film
-from dia_runtime.state import Floats
+from dia_runtime.arrays import Floats
 
 # Lightness, and blue against yellow, are what colour blindness leaves. So the scale of angles goes round those two.
 _DEPTH = LinearSegmentedColormap.from_list("depth", ["#b5e0d3", "#4db3c0", "#2a74b8", "#27348b"])

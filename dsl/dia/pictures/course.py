@@ -13,12 +13,13 @@ from dia.api.map import Map
 from dia.api.observables import Observable
 from dia.check.recipes import Term
 from dia.pictures.design import Design
+from dia_runtime.arrays import Floats
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.ir.size import known
 from dia_runtime.run.frame import Frame
 from dia_runtime.run.single import SingleRun
 from dia_runtime.run.trace import EQUAL_STEPS, ode_ranges
-from dia_runtime.state import Floats, State
+from dia_runtime.state import State
 
 _GEOMETRIC_STEPS = 200
 

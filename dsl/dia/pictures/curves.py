@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from dia.pictures import canvas
 from dia.pictures.film import Film
-from dia_runtime.state import Floats
+from dia_runtime.arrays import Floats
 
 MOST_ENTRIES = 32
 

@@ -12,8 +12,8 @@ from dia.api.expression import PYTHON, Expression
 from dia.check.recipes import Datum, Given, Module, Term
 from dia.pictures.paths import check_picture_path
 from dia.syntax.parser import source_of
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError
-from dia_runtime.state import Floats
 
 MOST_PANELS, MOST_STILLS = 16, 50  # snapshots on a page, and pictures in an animation
 EXPRESSIONS = ("view", "color", "field")

@@ -16,7 +16,7 @@ from dia.pictures.camera import Shot, evenly
 from dia.pictures.design import MOST_STILLS
 from dia.pictures.film import Film
 from dia.pictures.projections import Projection
-from dia_runtime.state import Floats
+from dia_runtime.arrays import Floats
 
 ARROWS = "#8b93a3"
 _SHADES = LinearSegmentedColormap.from_list("field", ["#ffffff", "#dcd6cb", "#9c9384"])  # paler than any token

@@ -12,9 +12,9 @@ import numpy as np
 from dia.pictures.camera import MOST_NUMBERS, Camera, Shot
 from dia.pictures.course import Course, Outcome, followed
 from dia.pictures.design import Design
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError
 from dia_runtime.run.frame import Frame
-from dia_runtime.state import Floats
 
 MOST_FRAMES = 400
 _MOST_UNTIMED = 3  # factors around a flow, such as one that adds a coordinate, which are taken to last no time

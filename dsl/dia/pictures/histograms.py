@@ -15,7 +15,7 @@ from dia.pictures.marks import QUERY
 from dia.pictures.projections import finite
 from dia.pictures.spaces import Space
 from dia.pictures.trails import Panel
-from dia_runtime.state import Floats
+from dia_runtime.arrays import Floats
 
 
 class Histogram(Panel):

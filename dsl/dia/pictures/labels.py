@@ -10,7 +10,7 @@ from matplotlib.text import Annotation
 from matplotlib.transforms import Bbox
 
 from dia.pictures.canvas import FAINT, INK, VERBATIM, shown
-from dia_runtime.state import Floats
+from dia_runtime.arrays import Floats
 
 
 def labelled(axes: Axes, places: Floats, texts: Mapping[int, str]) -> dict[int, Annotation]:

@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from dia.pictures.camera import Shot
 from dia.pictures.canvas import handle
 from dia.pictures.colours import Palette
-from dia_runtime.state import Floats
+from dia_runtime.arrays import Floats
 
 QUERY = "#d7261e"
 _MEMORIES = (("s", "#e69f00"), ("D", "#cc79a7"), ("^", "#8a6a4f"), ("P", "#56b4e9"))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from dia_runtime.arrays import Floats
 from dia_runtime.ir.array_forms import Array
-from dia_runtime.state import Floats
 
 
 class Panel(NamedTuple):

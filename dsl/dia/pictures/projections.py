@@ -14,7 +14,7 @@ from matplotlib.patches import Circle, Polygon
 from matplotlib.ticker import MaxNLocator
 
 from dia.pictures.canvas import FAINT, GRID, INK, VERBATIM, shown, style
-from dia_runtime.state import Floats
+from dia_runtime.arrays import Floats
 
 _PAPER = "#f4f6fa"
 _SLIVER = 6  # a cloud that is longer than it is wide by more than this gets a scale for each axis

@@ -22,7 +22,7 @@ from dia.pictures.histograms import Histogram
 from dia.pictures.series import Matrices
 from dia.pictures.spaces import Space, space_of
 from dia.pictures.trails import MOST_LABELS, Panel, Trails
-from dia_runtime.state import Floats
+from dia_runtime.arrays import Floats
 
 _MOST_SPACES = 3
 _SMALL = 2.7  # the side of a snapshot, in inches

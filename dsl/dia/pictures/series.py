@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError
-from dia_runtime.state import Floats
 
 Matrices: TypeAlias = list[Floats | None]
 

@@ -11,9 +11,9 @@ import numpy as np
 from dia.pictures.panel import Panel, is_labelled
 from dia.pictures.paths import check_picture_path
 from dia.pictures.settings import own_settings
+from dia_runtime.arrays import Floats, real_array
 from dia_runtime.errors import InputError
 from dia_runtime.ir.array_forms import Array
-from dia_runtime.state import Floats, real_array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -20,7 +20,7 @@ from dia.pictures.labels import labelled
 from dia.pictures.marks import QUERY
 from dia.pictures.spaces import Space
 from dia.pictures.wraps import wraps_in
-from dia_runtime.state import Floats
+from dia_runtime.arrays import Floats
 
 MOST_LABELS = 80
 _MOST_INK = 50  # the length of all trails together, in widths of the panel, where tokens wander

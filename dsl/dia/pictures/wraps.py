@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from dia_runtime.state import Floats
+from dia_runtime.arrays import Floats
 
 _WIDEST = 8  # among more coordinates, some would look periodic by chance
 

@@ -14,18 +14,19 @@ import numpy as np
 
 from dia.api.arguments import expect, expect_count
 from dia.api.depths import depths_of
-from dia.api.expression import normalised
 from dia.api.model import Model, bound
+from dia.api.values import normalised
 from dia.check.definitions import names_read, used_in
 from dia.check.names import suggestion
 from dia.check.recipes import Module
 from dia.syntax import tree
 from dia.syntax.builder import plain
+from dia_runtime.arrays import Floats, distinct_array
 from dia_runtime.errors import InputError
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.kernels.target import has_llvm
-from dia_runtime.state import Floats, Measure, as_measure, distinct_array
+from dia_runtime.state import Measure, as_measure
 
 MAX_VALUES = 10**7
 MAX_RUNS = 10**12

@@ -54,12 +54,12 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
+from dia_runtime.arrays import Floats
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.size import Shape, known
 from dia_runtime.ir.traits import Kind as Kind
 from dia_runtime.ir.traits import Operation
 from dia_runtime.ir.traits import Precision as Precision
-from dia_runtime.state import Floats
 
 
 class Reduction(StrEnum):

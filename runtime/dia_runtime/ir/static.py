@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dia_runtime.arrays import Floats
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
 from dia_runtime.ir.node import Node, value_of
 from dia_runtime.ir.traits import Primitive
 from dia_runtime.ir.walk import ordered
-from dia_runtime.state import Floats
 
 
 def static_value(root: Node, params: Mapping[str, object]) -> Floats | None:

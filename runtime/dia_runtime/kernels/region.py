@@ -10,6 +10,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+from dia_runtime.arrays import Floats
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import block_of, has_block, is_pairwise, needs
 from dia_runtime.ir.cost import operations
@@ -20,7 +21,6 @@ from dia_runtime.ir.walk import ordered
 from dia_runtime.kernels.reasons import Reason, reasons_of
 from dia_runtime.kernels.support import row_carriers, within
 from dia_runtime.kernels.symmetry import parity
-from dia_runtime.state import Floats
 from dia_runtime.values import Scope
 
 _Repeats: TypeAlias = tuple[tuple[tuple[Node, Node], ...], bool, Node | None]

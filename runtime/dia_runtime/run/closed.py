@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dia_runtime.arrays import Floats
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.errors import Label, RunError, without_value
 from dia_runtime.ir.fatal import with_fatal
@@ -14,7 +15,7 @@ from dia_runtime.ir.node import Node, carrier_of
 from dia_runtime.ir.pipeline import Settings
 from dia_runtime.run.faults import BAD_CLOUD, explain
 from dia_runtime.run.program import Values, batched
-from dia_runtime.state import Floats, Measure
+from dia_runtime.state import Measure
 
 
 def array_of(node: Node, values: Values, dtype: Any, settings: Settings, place: Sequence[Label]) -> Floats:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from dia_runtime.arrays import Floats
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.backends.numpy.integrals import counting
 from dia_runtime.ir import build
@@ -19,7 +20,6 @@ from dia_runtime.ir.node import ABSENT, CONTEXT, Integral, Joint, Kind, Loop, No
 from dia_runtime.ir.traits import Function, Operation
 from dia_runtime.ir.walk import ordered
 from dia_runtime.ir.wasserstein import MAX_ORDER, bad_order
-from dia_runtime.state import Floats
 from dia_runtime.values import Scope, cut
 
 BAD_CLOUD = "a cloud has a negative weight, no positive one, or a position that isn't finite"

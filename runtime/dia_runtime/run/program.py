@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from dia_runtime import noise
+from dia_runtime.arrays import Floats
 from dia_runtime.executor import Executor
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.block import needs
@@ -14,7 +15,7 @@ from dia_runtime.ir.node import CONTEXT, DEPTH, SEED, SEEN, SITES, Node
 from dia_runtime.ir.order import prologue, running_order
 from dia_runtime.ir.pipeline import Pipeline, Settings
 from dia_runtime.ir.walk import ordered
-from dia_runtime.state import Floats, Measure
+from dia_runtime.state import Measure
 from dia_runtime.values import Carrier, Scope
 
 Values = Mapping[str, Floats | Measure]

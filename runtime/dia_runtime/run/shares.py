@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from dia_runtime.arrays import Floats
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.backends.numpy.integrals import counting, shares_of
 from dia_runtime.ir.node import Integral, Node, carrier_of
 from dia_runtime.ir.order import block_order
 from dia_runtime.ir.pipeline import Settings
-from dia_runtime.state import Floats
 from dia_runtime.values import Scope, cut
 
 _TILE_ENTRIES = 2**22

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dia_runtime import noise
+from dia_runtime.arrays import Floats
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.errors import Label, RunError, without_value
 from dia_runtime.executor import LISTENER, Inputs, Listener
@@ -18,7 +19,7 @@ from dia_runtime.ir.pipeline import Stage
 from dia_runtime.run.driver import Run
 from dia_runtime.run.faults import explain, traced
 from dia_runtime.run.program import Program, batched
-from dia_runtime.state import Floats, Measure, State, stacked
+from dia_runtime.state import Measure, State, stacked
 from dia_runtime.values import Carrier, Scope
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dia_runtime.arrays import Floats
 from dia_runtime.backends.choice import evaluator_for
 from dia_runtime.backends.numpy.one_row import OneRowEvaluator, Plans
 from dia_runtime.blas import serial_blas
@@ -19,7 +20,7 @@ from dia_runtime.ir.node import SEEN, Node
 from dia_runtime.ir.pipeline import Stage
 from dia_runtime.run.program import Program
 from dia_runtime.run.single import SingleRun, inputs_for
-from dia_runtime.state import Floats, Measure
+from dia_runtime.state import Measure
 from dia_runtime.values import Carrier, Scope
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dia_runtime.arrays import Floats
 from dia_runtime.errors import InputError
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import Array
@@ -18,7 +19,7 @@ from dia_runtime.run.driver import Run
 from dia_runtime.run.frame import Frame
 from dia_runtime.run.program import Program
 from dia_runtime.run.single import SingleRun
-from dia_runtime.state import Floats, Measure, State, moved, stacked
+from dia_runtime.state import Measure, State, moved, stacked
 
 EQUAL_STEPS = 100
 _ROUNDING = 1e-12  # of an ode's range

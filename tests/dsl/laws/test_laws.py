@@ -1,6 +1,5 @@
 """The laws, on seeded random maps and states. What is expected comes from the definitions, in NumPy."""
 
-
 import numpy as np
 import pytest
 

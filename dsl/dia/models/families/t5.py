@@ -10,7 +10,7 @@ import numpy as np
 from dia.models.activations import ACTIVATIONS
 from dia.models.config import Config
 from dia.models.family import Family, Fields, Head, Stored, Table
-from dia_runtime.state import Floats
+from dia_runtime.arrays import Floats
 
 _FARTHEST = 2**14
 

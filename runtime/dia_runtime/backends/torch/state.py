@@ -10,14 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dia_runtime.arrays import Floats, real_array
 from dia_runtime.backends.torch.gradients import is_finite, kept
 from dia_runtime.backends.torch.modes import may_look
 from dia_runtime.backends.torch.task import batch_of
 from dia_runtime.columns import Names
+from dia_runtime.dataframes import by_label, columns_of
 from dia_runtime.errors import InputError, RunError
-from dia_runtime.frames import by_label, columns_of
-from dia_runtime.rounding import EXACT_BELOW, Residues, check_apart, residues_of
-from dia_runtime.state import Floats, Measure, all_matched, matched_query, real_array
+from dia_runtime.positions import EXACT_BELOW, Residues, check_apart, residues_of
+from dia_runtime.state import Measure, all_matched, matched_query
 from dia_runtime.values import Carrier
 
 _HALVES = (torch.float16, torch.bfloat16)
