@@ -11,6 +11,15 @@ import attrs
 
 _SHOWN_WIDTH = 110
 
+UNRECORDED = -(2**30) + 2**7
+"""The row that a record reads at a position that it lacks. No program asks for it, and float32 holds it exactly."""
+
+
+def out_of_range(index: float, size: int) -> str:
+    if index == UNRECORDED:
+        return "a record is read at a position that it lacks"
+    return f"index {index:.12g} is out of range for an axis of size {size}"
+
 
 @attrs.frozen(cache_hash=True)
 class Source:

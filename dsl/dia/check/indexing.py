@@ -14,7 +14,7 @@ from dia.check.solver import symbols
 from dia.check.statics import as_size, check_fits, moves, polynomial, whole_if_known
 from dia.check.values import Operand, Scope
 from dia.syntax import tree
-from dia_runtime.errors import CheckError, Label, Span
+from dia_runtime.errors import CheckError, Label, Span, out_of_range
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node
@@ -82,7 +82,7 @@ def _place(checker: Checker, index: Operand, size: Size) -> int | None:
     place = whole_if_known(checker, index, "an index", keyed=False)
     if place is not None and isinstance(size, int) and not -size <= place < size:
         hint = f"indices start at 0, so the last is {size - 1}"
-        raise checker.error(f"index {place} is out of range for an axis of size {size}", index.span, hints=[hint])
+        raise checker.error(out_of_range(place, size), index.span, hints=[hint])
     return place
 
 

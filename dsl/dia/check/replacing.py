@@ -38,7 +38,7 @@ from dia.check.values import (
 from dia.syntax import tree
 from dia.syntax.parser import parse_expression, source_of
 from dia_runtime.arrays import Floats
-from dia_runtime.errors import Source
+from dia_runtime.errors import UNRECORDED, Source
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.node import Node, carrier_of, tokens
@@ -95,7 +95,7 @@ def lookup(count: int) -> Source:
     """A record of so many tokens as a map: it finds the position by bisection, and faults where there is none."""
     leaps = [2**power for power in reversed(range((count - 1).bit_length()))]
     search = "".join(f"let j = min(i + {k}, {count - 1}) in let i = if places[j] <= s then j else i in " for k in leaps)
-    text = f"(μ, x, s) => let i = 0 in {search}output[if places[i] == s then rows[i] else {count}]"
+    text = f"(μ, x, s) => let i = 0 in {search}output[if places[i] == s then rows[i] else {UNRECORDED}]"
     return source_of(text, "a record", library=True)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from dia_runtime.arrays import Floats
 from dia_runtime.backends.numpy.evaluator import Evaluator
 from dia_runtime.backends.numpy.integrals import counting
+from dia_runtime.errors import out_of_range
 from dia_runtime.ir import build
 from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import is_whole
@@ -260,7 +261,7 @@ def _origin(node: Node, operands: list[Floats]) -> str:
             what = "a seed" if node.op is ops.RANDOM else "an index"
             return f"{what} is {operands[-1]:.12g}, which is not a whole number"
         case ops.INDEX:
-            return f"index {operands[1]:.12g} is out of range for an axis of size {operands[0].shape[node.attribute]}"
+            return out_of_range(float(operands[1]), operands[0].shape[node.attribute])
         case ops.SLICE:
             axis, start = node.attribute[0], operands[1]
             size = operands[0].shape[axis]

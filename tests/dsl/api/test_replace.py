@@ -11,6 +11,7 @@ import dia
 
 MASK = np.array([[1, 0], [0.5, 1], [0, 2]])
 MASKED = MODEL.replace("head(l, h)", "mask[l, h] * head(l, h)", mask=MASK)
+UNREAD = "a record is read at a position that it lacks"
 (RECORD,) = MODEL.main.watch(OTHER, "head(1, 0)")["head(1, 0)"]
 ROWS = np.arange(5)[:, None]
 
@@ -108,6 +109,9 @@ def test_asserts_sweeps_and_formulas_see_the_replacement():
         (lambda: MODEL.replace("head(1, 0)", "z", z=RECORD, at=[5]), "that the record z lacks: 5"),
         (lambda: MODEL.replace("head(1, 0)", "0", at=[5]).main.push(POINTS), "that the run lacks: 5"),
         (lambda: MODEL.replace("head(1, 0)", "z", z=RECORD).main.push(np.ones((6, 4))), "the record z lacks: 5"),
+        (lambda: dia.expr("z", z=RECORD).push(np.ones((6, 4), np.float32)), f"token 5 has no finite value: {UNREAD}"),
+        (lambda: dia.expr("(μ, x) => z(μ, x, 7)", z=RECORD).push(POINTS), UNREAD),
+        (lambda: MODEL.replace("head(l, 0)", "if l > 1 then z else 0", z=RECORD).main.push(np.ones((6, 4))), UNREAD),
         (lambda: MODEL.replace("head(1, 0)", "0", at=[True, False]), "not truth values"),
     ],
 )
