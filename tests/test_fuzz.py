@@ -151,6 +151,13 @@ def test_a_wrong_verdict_is_a_disagreement():
         list(answers.ClaimTrial(Claim("assert 1 < 2", False)).verdicts([]))
 
 
+def test_a_sum_may_fault_only_where_its_terms_overflow_on_both_sides():
+    for terms, may_fault in ([1e30, -1e30], True), ([1e30, 1e30], False), ([1e18, -1e18], False):
+        with evaluation(1, np.float32, seed=1) as notes:
+            BUILTINS["dot"](np.abs(terms), np.array(terms))
+        assert notes.may_fault == may_fault
+
+
 def test_a_missed_fault_is_a_disagreement():
     with pytest.raises(judge.Disagreement, match="a fault is missed"):
         judge.Trial(plain_case("log(x)", [[-0.5]])).verdict("", np.zeros((1, 1)))

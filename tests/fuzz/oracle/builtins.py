@@ -19,6 +19,19 @@ def nearly(function):
     return lambda *values: inexact(operate(function, *values))
 
 
+def summed_products(function):
+    """Where the positive terms overflow and so do the negative ones, the sum may be inf - inf."""
+
+    def product(a, b):
+        if now.seed:
+            now.may_fault |= bool(
+                np.any(function(abs(a), abs(b)) - abs(function(a, b)) > 2 * float(np.finfo(now.dtype).max))
+            )
+        return nearly(function)(a, b)
+
+    return product
+
+
 def power(base, exponent):
     if np.any(np.isnan(base) & (exponent == 0)) or np.any(np.isnan(exponent) & (base == 1)):
         unspecified("a fault under a power that ignores it")
@@ -44,7 +57,7 @@ OPERATORS = {
     "*": exactly(np.multiply),
     "/": divide,
     "%": exactly(np.mod),
-    "@": nearly(np.matmul),
+    "@": summed_products(np.matmul),
     "^": power,
 }
 COMPARISONS = {
@@ -182,11 +195,12 @@ def sphere(n, d, seed=0):
 
 
 _SMOOTH = {"log": np.log, "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "acos": np.arccos}
-_SMOOTH |= {"tanh": np.tanh, "erf": scipy.special.erf, "atan2": np.arctan2, "dot": np.dot, "sum": np.sum}
+_SMOOTH |= {"tanh": np.tanh, "erf": scipy.special.erf, "atan2": np.arctan2, "sum": np.sum}
 _SMOOTH |= {"tan": np.tan, "asin": np.arcsin, "atan": np.arctan, "sinh": np.sinh, "cosh": np.cosh}
 _SMOOTH |= {"log1p": np.log1p, "expm1": np.expm1}
 BUILTINS = {name: nearly(function) for name, function in _SMOOTH.items()} | {
     "pi": math.pi,
+    "dot": summed_products(np.dot),
     "exp": exp,
     "abs": abs,
     "floor": exactly(np.floor),
