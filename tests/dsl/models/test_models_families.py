@@ -80,7 +80,7 @@ CASES = [
         **WINDOW,
     ),
     case("Qwen3ForCausalLM", {"head_dim": ...}, rms_norm_eps=0.3, rope_parameters=YARN | {"attention_factor": 0.7}),
-    case("GPTNeoXForCausalLM", OLDER, layer_norm_eps=0.3),
+    case("GPTNeoXForCausalLM", OLDER | {"partial_rotary_factor": 1.0}, layer_norm_eps=0.3),
     case(
         "GPTNeoXForCausalLM",
         OLDER | {"rotary_pct": 0.5, "rotary_emb_base": 30},

@@ -44,11 +44,7 @@ def rotary(config: Config, head_width: int, is_neox: bool = False) -> Fields:
 
 
 def _pairs(config: Config, rope: Config, head_width: int, is_neox: bool) -> int:
-    place, key = config, _SHARE
-    if is_neox and config.entries.get(_SHARE) is None:
-        key = "rotary_pct"
-    if _SHARE in rope.entries:
-        place, key = rope, _SHARE
+    place, key = (rope, _SHARE) if _SHARE in rope.entries else (config, "rotary_pct" if is_neox else _SHARE)
     share = 0.25 if is_neox else 1.0
     turned = int(head_width * min(share if place.entries.get(key) is None else place.number(key, share), 2))
     if turned != head_width and not is_neox:
