@@ -67,9 +67,10 @@ def with_texts(
     if text is None and memory_text is None:
         return Texts(model, context)
 
+    from dia.models.generation import with_current_logits
     from dia.models.text import MEMORY, embedded
 
-    vocabulary = _vocabulary_of(model, params)
+    vocabulary, model = _vocabulary_of(model, params), with_current_logits(model)
     if memory_text is not None:
         (source,) = embedded(model, vocabulary.ids(model, [memory_text], memory=True))
         model = model.bind(**{MEMORY: source})

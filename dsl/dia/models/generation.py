@@ -5,18 +5,23 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import numpy as np
 
 from dia.api.arguments import expect, expect_count
 from dia.api.map import Map
-from dia.api.model import Model, names_of
+from dia.api.model import Model, extended, names_of
+from dia.check.definitions import definitions
 from dia.check.recipes import Replacement
 from dia.models.text import MEMORY, Vocabulary, embedded, embedding_of
 from dia.syntax import tree
+from dia.syntax.parser import source_of
 from dia_runtime.arrays import Floats
-from dia_runtime.errors import InputError
+from dia_runtime.errors import CheckError, InputError
 
+_AnyModel = TypeVar("_AnyModel", bound=Model)
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"  # what the first bytes of a character decode to
 
 
@@ -38,8 +43,44 @@ class Sampling:
         if not self.temperature:
             return int(scores.argmax())
         with np.errstate(over="ignore"):
-            odds = np.exp((scores.astype(float) - scores.max()) / self.temperature)
+            odds = np.exp((scores - scores.max()) / self.temperature)
         return int(self._generator.choice(len(odds), p=odds / odds.sum()))
+
+
+class _Repetition:
+    """What the model's `repetition_penalty` and `no_repeat_ngram_size` do to the scores, as in transformers."""
+
+    def __init__(self, model: Model) -> None:
+        penalty, size = _value(model, "repetition_penalty", 1.0), _value(model, "no_repeat_ngram_size", 0.0)
+        if not (isinstance(penalty, float) and penalty > 0):
+            raise InputError("repetition_penalty must be a number above 0")
+        if not (isinstance(size, float) and size.is_integer() and size >= 0):
+            raise InputError("no_repeat_ngram_size must be a whole number, at least 0")
+        self._penalty, self._size = penalty, int(size)
+
+    def lowered(self, scores: Floats, text: list[int]) -> Floats:
+        scores, seen = scores.astype(float), scores[text]
+        scores[text] = np.where(seen < 0, seen * self._penalty, seen / self._penalty)
+        if 0 < self._size <= len(text):
+            runs = np.lib.stride_tricks.sliding_window_view(text, self._size)
+            scores[runs[(runs[:, :-1] == runs[-1, 1:]).all(axis=1), -1]] = -np.inf
+        if scores.max() == -np.inf:
+            raise InputError(f"every token would repeat a run of {self._size}, which no_repeat_ngram_size forbids")
+        return scores
+
+
+def _value(model: Model, name: str, default: object) -> Any:
+    return model[name] if name in model else default  # noqa: SIM401
+
+
+def with_current_logits(model: _AnyModel) -> _AnyModel:
+    """`logits` is `unembed ◇ main` also in a file that defines one of those anew, as long as they compose."""
+    scope = definitions(model._module)[1]
+    reads = scope["logits"].reads if "logits" in scope and not _has_own_logits(model) else {}
+    if any(scope[name] is not read for name, read in reads.items()):
+        with suppress(CheckError):
+            return model._with(extended(model, source_of("map logits = unembed ◇ main", "<logits>"))._module)
+    return model
 
 
 def scoring_chain(model: Model, main: str | None = None) -> list[str]:
@@ -90,14 +131,16 @@ def generated(
 
     memory = {} if source is None else {MEMORY: points_of(vocabulary.ids(model, [source], memory=True)[0])}
     scorer = _Scorer(maps, memory, len(table))
-    ends = np.ravel(model["end_tokens"]).tolist() if "end_tokens" in model else []
+    ends = np.ravel(_value(model, "end_tokens", [])).tolist()
+    repetition, written = _Repetition(model), list(prompt)
 
     def tokens(points: Floats) -> Iterator[int]:
         for _ in range(count):
-            token = sampling.choice(scorer.after(points))
+            token = sampling.choice(repetition.lowered(scorer.after(points), written))
             if token in ends:
                 return
             yield token
+            written.append(token)
             points = table[[token]]
 
     return pieces(vocabulary, prompt, tokens(points_of(prompt)))

@@ -53,13 +53,13 @@ def _write(checkpoint: Checkpoint, draft: Path) -> list[str]:
     with ExitStack() as closing:
         tensors = Tensors(closing)
         tensors.open(checkpoint.weight_files())
-        source, weights = translated(checkpoint, family, sentence, tensors)
+        source, weights, notes = translated(checkpoint, family, sentence, tensors)
         parts = tensors.left_out(family.trunk, family.unused)
 
     (draft / SOURCE).write_text(_heading(family.title, checkpoint) + source, encoding="utf-8", newline="\n")
     _save(weights, draft / WEIGHTS)
-    notes = [f"no map reads these parts, so they are left out: {', '.join(parts)}"] if parts else []
-    notes += sentence.notes if sentence else []
+    if parts:
+        notes.insert(0, f"no map reads these parts, so they are left out: {', '.join(parts)}")
     if tokenizer is None:
         return [*notes, f"{checkpoint.name} has no {TOKENIZER}, so the model takes embeddings, and no text"]
     (draft / TOKENIZER).write_text(tokenizer, encoding="utf-8")

@@ -13,7 +13,7 @@ from dia.api.model import Model, bound, map_in
 from dia.api.values import Unshared
 from dia.check import elaborate
 from dia.check.recipes import Module, file_of
-from dia.models.generation import Sampling, generated, scoring_chain
+from dia.models.generation import Sampling, generated, scoring_chain, with_current_logits
 from dia.models.importing import SOURCE, WEIGHTS
 from dia.models.text import Vocabulary, as_ids, as_several, embedded, embedding_of, folder_of, takes_source
 from dia.syntax.parser import read_source
@@ -92,4 +92,5 @@ def load_pretrained(path: str | os.PathLike[str], /, **values: object) -> Pretra
     module = Module((file_of(read_source(file), file),))
     folder = folder_of(module)
     weights = {name: Unshared(array) for name, array in files.read_params(folder / WEIGHTS).items()}
-    return Pretrained(elaborate.checked(bound(bound(module, weights), values)), Vocabulary([folder.resolve()]))
+    module = elaborate.checked(bound(bound(module, weights), values))
+    return with_current_logits(Pretrained(module, Vocabulary([folder.resolve()])))

@@ -16,6 +16,7 @@ from dia.models.checkpoint import Checkpoint
 from dia.models.config import Config
 from dia.models.families import bert, gpt2, llama, neox, t5
 from dia.models.family import Family, Fields, Head, Stored, Table
+from dia.models.generation_settings import generation_settings
 from dia.models.sentences import Sentence
 from dia.models.tensors import Tensors
 from dia.syntax import tree
@@ -56,12 +57,13 @@ class _Part:
     template: str
     fields: Fields
     tensors: Table
+    notes: Sequence[str] = ()
 
 
 def translated(
     checkpoint: Checkpoint, family: Family, sentence: Sentence | None, tensors: Tensors
-) -> tuple[str, dict[str, Floats]]:
-    """The source, and the values of its params."""
+) -> tuple[str, dict[str, Floats], list[str]]:
+    """The source, the values of its params, and notes on what it leaves out."""
     config = checkpoint.config()
     tensors.enter(family.landmark)
     if family.encoder is not None and family.encoder[0] not in tensors:
@@ -71,7 +73,7 @@ def translated(
     if sentence is not None:
         for name, path in sentence.files.items():
             tensors.open([checkpoint.file(path, ["modules.json lists its folder"])], under=f"{name}.")
-        head: _Part | None = _Part("sentence", sentence.fields, sentence.tensors)
+        head: _Part | None = _Part("sentence", sentence.fields, sentence.tensors, sentence.notes)
     else:
         head = _classifier(config, family, tensors) or _language(checkpoint, family, trunk.fields, tensors, embedding)
 
@@ -83,10 +85,11 @@ def translated(
         for names, stored in part.tensors.items()
         for name, kind in zip(names.split(), ("weight", "bias"), strict=False)
     }
-    return source, {
+    weights = {
         name: embedding if name == "embedding" else tensors.param(*places[name], shape)
         for name, shape in _shapes_of_params(source).items()
     }
+    return source, weights, [note for part in parts for note in part.notes]
 
 
 def _filled(template: str, fields: Fields) -> str:
@@ -114,7 +117,7 @@ def _shapes_of_params(source: str) -> dict[str, tuple[int, ...]]:
     with elaborate.checking():
         elaborator = Elaborator()
         for name, (_, statement) in module.declarations().items():
-            if isinstance(statement, tree.Param):
+            if isinstance(statement, tree.Param) and statement.default is None:
                 value = elaborator.term(Term(source_of(name, "<name>"), module)).value
                 assert isinstance(value, Node)
                 shapes[name] = known(value.shape)
@@ -179,16 +182,6 @@ def _language(
         "is_shared": np.array_equal(own, embedding),
         "dense": head.dense,
         "scales_outputs": fields.get("scales_outputs", False),
-        "end_tokens": _end_tokens(checkpoint, config, family, len(embedding)) if fields["is_causal"] else [],
     }
-    return _Part("language", more, head.tensors)
-
-
-def _end_tokens(checkpoint: Checkpoint, config: Config, family: Family, vocabulary: int) -> list[int]:
-    key, generation = "eos_token_id", checkpoint.json("generation_config.json")
-    settings = config if generation.get(key) is None else Config(generation)
-    given = settings.entries.get(key, family.end_token)
-    tokens = [] if given is None else given if isinstance(given, list) else [given]
-    if any(type(token) is not int for token in tokens):
-        raise settings.refusal(key, "it must be a token's number, or a list of them")
-    return sorted({token for token in tokens if 0 <= token < vocabulary})
+    settings, notes = generation_settings(checkpoint, fields, family.end_token) if fields["is_causal"] else ({}, [])
+    return _Part("language", more | settings, head.tensors, notes)

@@ -76,6 +76,47 @@ def test_the_end_tokens_are_those_of_the_settings_for_generation(tmp_path):
     assert imported(tmp_path)["end_tokens"].tolist() == [3, 7]
 
 
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("generation_config.json", {"repetition_penalty": 3.0}),
+        ("generation_config.json", {"no_repeat_ngram_size": 2, "repetition_penalty": None}),
+        ("config.json", {"no_repeat_ngram_size": 1, "repetition_penalty": 1.2}),
+    ],
+)
+def test_repetition_is_held_back_as_in_transformers(file, settings, tmp_path):
+    checkpoint = saved(tmp_path, "Qwen2ForCausalLM", num_hidden_layers=1, eos_token_id=None)
+    if file == "config.json":
+        (checkpoint / "generation_config.json").unlink()
+    change_json(checkpoint / file, **settings)
+    model = imported(checkpoint)
+    theirs = their_greedy(checkpoint, transformers.AutoModelForCausalLM, 3, input_ids=[6, 7, 8])
+    assert model.generate("the cat sat", 12) == theirs
+    off = {"repetition_penalty": 1, "no_repeat_ngram_size": 0}
+    assert model.bind(**{name: off[name] for name in off if name in model}).generate("the cat sat", 12) != theirs
+
+
+def test_the_import_names_the_settings_that_generate_leaves_out(tmp_path):
+    settings = {"num_beams": 4, "min_length": 0, "top_k": 20, "suppress_tokens": [3], "bad_words_ids": None}
+    change_json(saved(tmp_path, "GPT2LMHeadModel", n_layer=1) / "generation_config.json", **settings)
+    (note,) = dia.import_model(tmp_path, tmp_path / "imported")
+    assert note.endswith("dia without: num_beams, suppress_tokens")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("repetition_penalty = 0", "above 0"),
+        ("no_repeat_ngram_size = 1.5", "whole"),
+        ("no_repeat_ngram_size = 1", "every"),
+    ],
+)
+def test_mistakes_in_the_settings(line, message, toy):
+    Path("edited.dia").write_text(f'import "toy/model.dia"\nlet end_tokens = [9]\nlet {line}', encoding="utf-8")
+    with pytest.raises(dia.InputError, match=message):
+        dia.load_pretrained("edited.dia").generate("a", 9)
+
+
 def test_a_text_stops_at_its_count_or_before_an_end_token(toy):
     assert [toy.generate("ca", count) for count in (1, 2, 9)] == ["b", "bc", "bc\x1b"]
 
@@ -95,10 +136,14 @@ def test_a_replacement_applies_at_its_positions(name, toy):
     assert toy.replace(name, "x => embedding[0]", at=[2, 4]).generate("ca", 6) == "bababc"
 
 
-def test_a_file_may_redefine_main_or_logits(toy):
+def test_a_file_may_redefine_main_or_logits(toy, command):
     for text in "map main = main^2", "map logits = logits ◇ main":
         Path("edited.dia").write_text(f'import "toy/model.dia"\n{text}', encoding="utf-8")
-        assert dia.load_pretrained("edited.dia").generate("a", 5) == "c"
+        model = dia.load_pretrained("edited.dia")
+        assert model.generate("a", 5) == "c"
+        assert model["logits"].push(model.embed("a")).points.tolist() == [[0, 0, 1, 0, 0]]
+        command("run edited.dia --params toy/weights.safetensors --text a --map logits --out scores.npy")
+        assert np.load("scores.npy").tolist() == [[0, 0, 1, 0, 0]]
 
 
 def test_a_head_that_reads_the_context_sees_the_whole_prompt(toy):
