@@ -33,7 +33,7 @@ ONE_IN = 3
 FURTHER = [way for way in WAYS if not way.startswith("numpy")]
 SECONDS = 5  # of the processor's time, for a program in up to three ways
 REDUCING_SECONDS = 3
-COMPILING = ["neighbours"]  # several large kernels for each program
+SKIPPING = 6  # times as long, since kernels that skip pairs are slow to compile
 
 
 @attrs.frozen
@@ -59,6 +59,8 @@ def ways_for(family, seed, one_in):
     further = [] if waiting else [FURTHER[turn % len(FURTHER)]]
     if family in FLOWS:  # each way takes thousands of velocities, so there is only one; and PyTorch has no ode
         return [way for way in further if not way.startswith("torch")] or ["numpy"]
+    if family == "neighbours":
+        return ["native", "skipping"]
     if family == "streams":
         return ["numpy", "stream", "stream as written" if waiting else "native stream"]
     return ["numpy", "numpy as written", *further]
@@ -85,7 +87,7 @@ def try_program(family, seed, ways, verdicts, reducing_seconds):
     """Adds to `verdicts`. Gives the kind and the text of a report, or None."""
     trial = None
     try:
-        with damage.in_time(SECONDS * max(1, len(ways) / 3) * (6 if family in COMPILING else 1)):
+        with damage.in_time(SECONDS * max(1, len(ways) / 3) * (SKIPPING if "skipping" in " ".join(ways) else 1)):
             trial = trial_of(family, seed)
             verdicts.extend(trial.verdicts(ways) if trial else [("none", judge.COSTLY)])
     except judge.Disagreement as failure:
