@@ -8,6 +8,7 @@ import numpy as np
 
 from dia.api.arguments import within_memory
 from dia.api.compiled import Compilable, Compiled, compiled_for
+from dia.api.contexts import expecting_points
 from dia.check import elaborate
 from dia.check.reads import Reading
 from dia_runtime.arrays import Floats, real_array
@@ -59,6 +60,10 @@ class Stream:
 
         A weight is 1 unless it is given, and the positions go on from the last. One point (d,) keeps its form.
         """
+        with expecting_points(self._map._term, points):
+            return self._appended(points, weights, positions)
+
+    def _appended(self, points: object, weights: object, positions: object) -> Floats:
         is_one = self._is_one(points)
         if is_one:
             points = real_array(points, "the point")[None]

@@ -109,10 +109,10 @@ def generate(
     dtype: str | None,
 ) -> None:
     """Prints the new text as it comes. A model with a source takes --text as that, unless it is given another."""
-    from dia.models.generation import Sampling, generated, scoring_chain
+    from dia.models.generation import Sampling, generated, scoring_chain, with_current_logits
     from dia.models.text import takes_source
 
-    vocabulary, seed = _vocabulary_of(model, params), settings.noise_seed
+    vocabulary, seed, model = _vocabulary_of(model, params), settings.noise_seed, with_current_logits(model)
     if memory_text is None and takes_source(model) and not _is_source_set(model):
         text, memory_text = "", text
     maps = [options.map_of(model, each, settings) for each in scoring_chain(model, main)]

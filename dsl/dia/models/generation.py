@@ -88,7 +88,7 @@ def scoring_chain(model: Model, main: str | None = None) -> list[str]:
 
     They are two where they can be, since the head needs only the last token of a prompt.
     """
-    if main is None and _has_own_logits(model):
+    if main == "logits" or (main is None and _has_own_logits(model)):
         return ["logits"]
     if "unembed" not in model:
         hints = [

@@ -170,6 +170,17 @@ def test_the_command_takes_another_map_and_tells_the_seed_of_its_noise(toy, comm
     assert command(f"{line} --noise-seed {printed.err.split()[-1]}") == (printed.out, "")
 
 
+def test_the_command_takes_logits_as_the_whole_model(toy, command):
+    Path("toy/model.dia").write_text(TOY.replace("unembed = id", "unembed = main"), encoding="utf-8")
+    assert command(f"{RUN} --text a --generate 1 --map logits").out == "c\n"
+
+
+@pytest.mark.parametrize("token", [3, [3], "a"])
+def test_a_stream_that_is_given_a_token_tells_of_embed(token, toy):
+    with pytest.raises(dia.InputError, match="embed them first"):
+        toy.main.stream(toy.embed("a")).append(token)
+
+
 def test_a_character_comes_whole_and_a_first_space_is_kept(tmp_path):
     spelt = ["▁a", *[f"<0x{byte:02X}>" for byte in "鳥".encode()]]
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({piece: n for n, piece in enumerate(spelt)}, []))
