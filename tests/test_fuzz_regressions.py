@@ -167,3 +167,17 @@ def test_a_long_mean_of_nearly_equal_terms_for_each_query_in_float32(way):
     expected = np.cumsum(np.log(exact), 0) / np.arange(1, 1327)[:, None] - exact
     moved = pushed(dia.expr("causal((μ, x) => mean(log(y) - x for y in μ))"), points, way)
     np.testing.assert_allclose(moved, expected, rtol=2e-6)
+
+
+@backends
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tangent(flow(x => mean(z for y in ν for z in ν top 3 by -norm(x - log(y))), 1, 2))",
+        "tangent(flow(x => median(x + log(y) + z for y in ν for z in ν), 1, 2))",
+        "(μ, x) => mean(median(w + log(y) + z for y in ν for z in ν) * sin(x + w) for w in μ)",
+    ],
+)
+def test_a_fault_in_tuples_inside_a_loop_or_an_integral_is_explained(text, backend):
+    with pytest.raises(dia.RunError, match=r"it takes log\(-"):
+        dia.expr(text, ν=dia.Measure([2, -1])).using(backend=backend).push([[0.5], [1.5]])

@@ -17,7 +17,20 @@ from dia_runtime.ir import operations as ops
 from dia_runtime.ir.array_forms import is_whole
 from dia_runtime.ir.block import block_of, has_block, is_pairwise, needs
 from dia_runtime.ir.linear_algebra import is_symmetric
-from dia_runtime.ir.node import ABSENT, CONTEXT, Integral, Joint, Kind, Loop, Node, Reduction, carrier_of, level, tokens
+from dia_runtime.ir.node import (
+    ABSENT,
+    CONTEXT,
+    Integral,
+    Joint,
+    Kind,
+    Loop,
+    Node,
+    Reduction,
+    bound,
+    carrier_of,
+    level,
+    tokens,
+)
 from dia_runtime.ir.traits import Function, Operation
 from dia_runtime.ir.walk import ordered
 from dia_runtime.ir.wasserstein import MAX_ORDER, bad_order
@@ -187,8 +200,13 @@ class _Search:
     def _through(self, local: _Search, binder: Node, part: Node, place: _Place) -> tuple[Node, _Place] | str:
         """Follows a fault inside a block until it comes from outside, if it does."""
         inside = set(block_of(binder).inner) if has_block(binder) else set()
+        variables = set(bound(binder)) if has_block(binder) else set()
+
+        def is_inside(node: Node) -> bool:  # the search makes nodes of its own for a joint integral
+            return node in inside or (not node.op.variable and not variables.isdisjoint(node.free))
+
         found: tuple[Node, _Place] | str = part, place
-        while not isinstance(found, str) and found[0] in inside:
+        while not isinstance(found, str) and is_inside(found[0]):
             found = local._behind(*found)
         return found
 
