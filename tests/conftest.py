@@ -39,6 +39,11 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_collection_modifyitems(items):
+    """The fuzzer has the longest tests. At the end, they would leave the other cores idle."""
+    items.sort(key=lambda item: item.path.name != "test_fuzz.py")
+
+
 def read_snapshots(path):
     text = path.read_text(encoding="utf-8") if path.exists() else ""
     _, *pieces = re.split(f"^{HEADING}(.*)\n", text, flags=re.MULTILINE)
