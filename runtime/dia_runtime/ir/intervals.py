@@ -194,8 +194,8 @@ def length(xp: Namespace, f: Form, size: Interval) -> Pieces:
     """Of a norm, or of a vector's product with itself, from the bounds of the entries' absolute values."""
     low, high = (xp.inner(end, end) for end in (size.low, size.high))
     low, high = low * (1 - f.slack), high * (1 + f.slack)
-    if not f.is_square:  # a norm keeps what its squares would lose
-        low, high = xp.sqrt(xp.minimum(low, 1 / f.tiny)), xp.sqrt(high + f.tiny)
+    if not f.is_square:  # a norm keeps what its squares would lose, or gain, by underflow
+        low, high = xp.sqrt(xp.minimum(xp.maximum(low - f.tiny, 0), 1 / f.tiny)), xp.sqrt(high + f.tiny)
     return [Interval(low, high, True)]
 
 

@@ -69,11 +69,12 @@ def assert_as_on_arrays(f, *state, **memory):
         "(μ, x) => mean(wrap(y - x) for y in μ if max(abs(wrap(y - x))) <= r)",
         "(μ, x) => mean((x - y) * max(0, 1 - norm(x - y) / r) for y in μ)",
         "(μ, x) => mean(y for y in μ softmax -20 * norm(x - y) / r)",
+        "(μ, x) => mean(y for y in μ softmax (if norm(x - y) < r / 4 then dot(x, y) else -1e9))",
         "causal((μ, x, s) => mean(y for (y, t) in μ if t > s - 50 or t < 4 softmax dot(x, y)))",
         "(μ, x, s) => mean(y for (y, t) in μ if id[t] == id[s])",
         "wgrad(ν => mean(exp(-(5 * norm(y - z) / r)^2) for y in ν for z in ν))",
     ],
-    ids=["periodic cube", "force", "Laplace score", "band with sinks", "documents", "gradient"],
+    ids=["periodic cube", "force", "Laplace score", "masked score", "band with sinks", "documents", "gradient"],
 )
 def test_any_spelling_skips_most_pairs(main, visits):
     assert_as_on_arrays(loaded(f"map main = {main}"), cloud())
@@ -85,6 +86,13 @@ def test_the_nearest_in_clusters_are_those_of_a_k_d_tree(visits):
     found = loaded("map main(μ, x) = mean(y for y in μ top 5 by -norm(x - y))").push(x).points
     np.testing.assert_allclose(found, x[cKDTree(x).query(x, 5)[1]].mean(1), rtol=1e-14)
     assert 0 < visits[-1] < 0.3
+
+
+def test_a_ball_keeps_its_points_where_their_squares_underflow():
+    x, scale = cloud(), 2.0**-532
+    main = "map main(μ, x) = [count(y for y in μ if norm(x - y) <= r weighted 1 + y[0])]"  # a weight keeps denormals
+    f = loaded(main, r=0.04 * scale)
+    assert f.push(x * scale).points[:, 0].tolist() == cKDTree(x).query_ball_point(x, 0.04, return_length=True).tolist()
 
 
 def test_the_work_grows_with_the_points_and_not_with_the_pairs(visits):

@@ -58,9 +58,12 @@ class Probe:
     def _measures(self, reason: Reason) -> tuple[Stored, Value]:
         """The reason's value for each pair, and what that must exceed for the pair to count."""
         code, lowest = self.code, self._number(-math.inf)
-        values, best = buffer(code, (_TOKENS,), self.element), Variable(lowest)
-        with code.loop(_TOKENS) as j:
-            entries = self.lanes.at(self.node, self._row(j))[reason.node].to(self.element)
+        # Far tokens may all have one score, as under a mask of −1e9. The queries' own tokens show that it is low.
+        count = _TOKENS + code.lanes * (reason.role is Role.EXPONENT)
+        values, best = buffer(code, (count,), self.element), Variable(lowest)
+        with code.loop(count) as j:
+            row = (j < _TOKENS).where(self._row(j), scattered(j - _TOKENS, self.tokens.count))
+            entries = self.lanes.at(self.node, row)[reason.node].to(self.element)
             size = abs if reason.role is Role.FACTOR else lambda entry: entry
             values[j,] = value = fold(code, entries.shape, lowest, lambda top, at: top.at_least(size(entries[at])))
             best.set(best.get().at_least(value))
