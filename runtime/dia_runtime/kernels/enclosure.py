@@ -51,13 +51,18 @@ class _Form:
 
 
 class Enclosure:
-    """The stand-ins are two ends for each `boxed` node, one for each `exact` node, and the `unknown`: those are NaN."""
+    """The stand-ins are two ends for each `boxed` node, one for each `exact` node, and the `unknown`: those are NaN.
+
+    No interval shows that a box lacks one value, as `t != s` asks. So for each two such `labels`, a token's and a
+    query's, there is a stand-in that is 1 where a kernel knows by other means that they differ, and else 0.
+    """
 
     def __init__(self, plan: Plan, roots: Sequence[Node], single: bool) -> None:
         self.plan, self.single = plan, single
         self.boxed: dict[Node, tuple[Node, Node]] = {}
         self.exact: dict[Node, Node] = {}
         self.unknown: list[Node] = []
+        self.labels: dict[tuple[Node, Node], Node] = {}
         self._pieces: dict[Node, Pieces] = {}
         for node in ordered(roots, lambda node: node.args * has_rule(plan, node)):
             self._pieces[node] = self._derived(node) if has_rule(plan, node) else [self._leaf(node)]
@@ -98,10 +103,20 @@ class Enclosure:
             pieces = [piece for choice in choices for piece in rule(xp, form, *[choice[x] for x in node.args])]
         if node.kind is Kind.TRUTH or len(pieces) > _PIECES:
             pieces = [intervals.hull(xp, pieces)]
+        if op is ops.NOT_EQUAL:
+            pieces = [self._with_labels(node, *pieces)]
         ends = [end.node for piece in pieces for end in piece.ends]
         if node.kind is not Kind.TRUTH and any((end.precision is Precision.RUN) != is_run for end in ends):
             return [self._unknown(node)]  # it would round otherwise than the value does
         return [piece._replace(low=_shaped(piece.low, node), high=_shaped(piece.high, node)) for piece in pieces]
+
+    def _with_labels(self, node: Node, differ: Interval) -> Interval:
+        of_query, of_token = sorted(node.args, key=self.plan.varies)
+        is_alike = not node.shape and (of_query.precision is Precision.RUN) == (of_token.precision is Precision.RUN)
+        if not is_alike or of_token not in self.boxed or of_query not in self.exact:
+            return differ
+        self.labels[of_token, of_query] = known = _stand_in(node, "known")
+        return differ._replace(low=xp.maximum(differ.low, known))
 
 
 def _stand_in(node: Node, name: str) -> Node:

@@ -29,9 +29,9 @@ def some_local(random, clouds=4):
 
     kind = random.choice(["condition", "condition", "weight", "score", "body", "top", "max", "min", "logmeanexp"])
     clauses = f" if {one(CONDITIONS)}" * (kind == "condition" or random.random() < 0.25)
-    clauses += f" top {random.choice([1, 3, 8, 20])} by {one(['-D', '-D^2', 'dot(x, y)', '-abs(t - s)'])}" * (
-        kind == "top"
-    )
+    clauses += " if t != s" * (not clauses and random.random() < 0.3)
+    if kind == "top":
+        clauses += f" top {random.choice([1, 3, 8, 20])} by {one(['-D', '-D^2', 'dot(x, y)', '-abs(t - s)'])}"
     clauses += f" weighted {one(WEIGHTS)}" * (kind == "weight" or random.random() < 0.12)
     clauses += f" softmax {one(SCORES)}" * (kind == "score" or random.random() < 0.12)
     clauses += " else 7" * (random.random() < 0.8 and bool(clauses))

@@ -63,6 +63,7 @@ def tried(plan, dtype, numbers, widths):
         ends[low], ends[high] = points.min(2, keepdims=True), points.max(2, keepdims=True)
     ends |= {end: np.full((1, 1, 1, *end.shape), np.nan, dtype) for end in enclosure.unknown}
     values |= {end.args[0]: ends[end] for end in enclosure.unknown}  # for all we know, they are faults
+    ends |= {known: np.zeros((1, 1, 1), dtype) for known in enclosure.labels.values()}
     low, high = evaluator.evaluate(enclosure[body], ends)
     return np.broadcast_arrays(low, evaluator.evaluate([body], values)[0], high)
 

@@ -81,6 +81,15 @@ def test_any_spelling_skips_most_pairs(main, visits):
     assert 0 < visits[-1] < 0.3
 
 
+def test_a_force_that_leaves_out_its_own_token_skips_only_where_positions_tell_tokens_apart(visits):
+    f = loaded("map main(μ, x, s) = mean(normalize(x - y) * max(0, r - norm(x - y)) for (y, t) in μ if t != s)")
+    assert_as_on_arrays(f, cloud())
+    assert 0 < visits[-1] < 0.3
+    positions = np.arange(N)
+    positions[1000] = 999
+    assert_as_on_arrays(f, dia.Measure(cloud(), positions=positions))
+
+
 def test_the_nearest_in_clusters_are_those_of_a_k_d_tree(visits):
     x = cloud(20, 3)[np.arange(N) % 20] + 0.01 * cloud(d=3, seed=1)
     found = loaded("map main(μ, x) = mean(y for y in μ top 5 by -norm(x - y))").push(x).points

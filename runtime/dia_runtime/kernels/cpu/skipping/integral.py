@@ -30,6 +30,8 @@ from dia_runtime.kernels.emit.elements import BIT, FLOAT32, FLOAT64, INT64
 from dia_runtime.kernels.emit.lanes import Lanes, Setting
 from dia_runtime.kernels.emit.storage import Gathered, Home, Tiled, Uniform
 from dia_runtime.kernels.emit.summand import Summand
+from dia_runtime.kernels.emit.summation import Summation
+from dia_runtime.kernels.emit.traversal import Traversal
 from dia_runtime.kernels.reasons import Reason
 from dia_runtime.kernels.region import LEAST_ROWS, LEAST_TOKENS, Skipping
 
@@ -57,7 +59,7 @@ class SkippingIntegral:
         self.node, self.team, self.code, self.scratch = node, team, team.code, scratch
         self.tokens, self.rows = setting.carriers[carrier_of(node)], setting.rows
         self.width = scratch.width if Blocking(self.summand).is_wide else min(_WIDTH, scratch.width)
-        self.skips, self.is_one_order = (scratch.uniform((), INT64).pointer for _ in range(2))
+        self.skips, self.is_one_order, self.is_labelled = (scratch.uniform((), INT64).pointer for _ in range(3))
         self.visit = scratch.uniform((), FLOAT64).pointer
         self.left = scratch.uniform((len(reasons),), FLOAT64).pointer
 
@@ -135,11 +137,15 @@ class SkippingIntegral:
         most = self.rows.at_least(self.tokens.count)
         with team.phase(1):
             self.is_one_order.store(self._look_alike().to(INT64))
+            self.is_labelled.store(self.is_one_order.load())
         with team.phase((most + (CELL - 1)) // CELL) as item:
             for side in _SIDES:
                 unplaced, _ = unsorted(code.integer(side))
                 with code.loop((unplaced.count - item * CELL).at_most(CELL)) as k:
                     unplaced.place(item * CELL + k, self._coordinates(side, item * CELL + k))
+            if self.bounds.enclosure.labels:
+                with code.loop((self.rows - item * CELL).at_most(CELL) * self.is_one_order.load()) as k:
+                    self._check_labels(item * CELL + k)
         with team.phase(1):
             for side in _SIDES:
                 self.axes[side].scale(unsorted(code.integer(side))[0], self.left)
@@ -161,6 +167,15 @@ class SkippingIntegral:
             ):
                 differences.set(differences.get() + ours.differs(theirs).to(INT64))
         return differences.get().equals(0)
+
+    def _check_labels(self, row: Value) -> None:
+        """If labels rise from row to row, and each query has that of its own token, then no other token has it."""
+        last, query = self.rows - 1, self._queries(1, row.__add__)
+        for of_token, of_query in self.bounds.enclosure.labels:
+            own, following = (self._token(each).number(of_token).lane(0) for each in (row, (row + 1).at_most(last)))
+            is_own = own.equals(query.number(of_query).lane(0)) & ((own < following) | row.equals(last))
+            with self.code.when(~is_own):
+                self.is_labelled.store(0)
 
     def _search(self, result: Tiled, gain: float) -> None:
         """The trial and the rest are two rounds of one loop, so that the integrand is compiled once."""
@@ -197,10 +212,14 @@ class SkippingIntegral:
         def row(lane: Value) -> Value:
             return (rows + lane).load()
 
-        values = integrate(
-            self._queries(self.width, row),
-            self.node,
-            lambda whole, summation, least: Search(whole, Sieve(self.bounds, self.tree, summation, least), work),
-        )
+        def is_foreign(cell: Value) -> Value:
+            start, end = self.tree.places(cell)
+            places = (code.lane_numbers() + tile * self.width).at_most(self.rows - 1)
+            return ((places < start) | (places >= end)) & self.is_labelled.load().differs(0)
+
+        def narrowed(whole: Traversal, summation: Summation, least: Variable) -> Traversal:
+            return Search(whole, Sieve(self.bounds, self.tree, summation, least, is_foreign), work)
+
+        values = integrate(self._queries(self.width, row), self.node, narrowed)
         with code.when(is_kept):
             result.scatter(row, self.rows, values)

@@ -57,6 +57,9 @@ class _Box:
         for end in self.enclosure.unknown:
             nothing = Tensor.of(setting.code.constant(math.nan, setting.element_of(end), setting.code.lanes))
             tensors[end] = Tensor(setting.code, known(end.shape), nothing.element, nothing.__getitem__)
+        for differs in self.enclosure.labels.values():
+            one = setting.code.constant(1, setting.element_of(differs), setting.code.lanes)
+            tensors[differs] = Tensor.of(sieve.is_foreign(cell).where(one, 0))
         self.lanes: Lanes = attrs.evolve(sieve.lanes, homes={}, tensors=tensors)
 
     def ends(self, node: Node) -> tuple[Tensor, Tensor]:
@@ -71,10 +74,12 @@ class _Box:
 
 
 class Sieve:
-    """`least` is the lowest key that `top` may still keep."""
+    """`least` is the lowest key that `top` may still keep. A cell `is_foreign` if it lacks a query's labels."""
 
-    def __init__(self, bounds: Bounds, tree: Tree, summation: Summation, least: Variable) -> None:
-        self.bounds, self.tree, self.summation, self.least = bounds, tree, summation, least
+    def __init__(
+        self, bounds: Bounds, tree: Tree, summation: Summation, least: Variable, is_foreign: Callable[[Value], Value]
+    ) -> None:
+        self.bounds, self.tree, self.summation, self.least, self.is_foreign = bounds, tree, summation, least, is_foreign
         self.lanes, self.code, self.parts = summation.lanes, summation.code, summation.parts
         self.element, self.reduction = summation.element, summation.summand.plan.reduction
         self.lanes.settle(bounds.enclosure.exact)
