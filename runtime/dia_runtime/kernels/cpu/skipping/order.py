@@ -19,6 +19,7 @@ CELL = 2048  # points in an item
 _CACHED = 8192  # a thread finishes a cell of up to this many alone, while they are in its cache
 _SAMPLE = 16
 _GROUP = 8
+_POWERS_OF_FOUR = 0x5555_5555
 AHEAD = 64  # places in the order. Their rows lie all over the memory, so they are asked for this early
 EMPTY = math.inf, -math.inf  # the ends of an interval that holds nothing
 _ROW = 2**32 - 1  # the low half of an entry of the order. The high half is the last key that it was sorted by
@@ -76,7 +77,8 @@ class Sorter:
 
     def write(self) -> None:
         code = self.code
-        size = Variable(power_of_two_from(self.most.at_least(CELL)))
+        self.whole = power_of_two_from(self.most.at_least(CELL))
+        size = Variable(self.whole)
         alone = (size.get() // 16).at_least(CELL).at_most(_CACHED)
         with code.repeat() as after:
             span = size.get()
@@ -92,10 +94,13 @@ class Sorter:
         with code.repeat() as after:
             span = size.get()
             code.jump_if(span <= leaf, after)
+            # Keys are slow to fetch, so a large cell is quartered along one axis. Its parts make up for that.
+            turns = (span <= _CACHED) | ((self.whole // span) & _POWERS_OF_FOUR).differs(0)
             with code.loop((end - first + (span >> 1) - 1).at_least(0) // span) as k:
                 start = first + k * span
                 length = (end - start).at_most(span)
-                self._set_keys(points, start, length)
+                with code.when(turns):
+                    self._set_keys(points, start, length)
                 self._select(points.order + start, points.spare + start, length, span >> 1)
             size.set(span >> 1)
 
