@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
@@ -64,26 +64,23 @@ def may_run_machine_code() -> bool:
 
 
 is_portable: ContextVar[bool] = ContextVar("portable", default=False)
-
-
-@contextmanager
-def portable() -> Iterator[None]:
-    """For tests: within it, this thread's kernels are those of a processor without AVX-512."""
-    reset = is_portable.set(True)
-    try:
-        yield
-    finally:
-        is_portable.reset(reset)
-
-
 always_skips: ContextVar[bool] = ContextVar("always skips", default=False)
 
 
-@contextmanager
-def always_skipping() -> Iterator[None]:
+def portable() -> AbstractContextManager[None]:
+    """For tests: within it, this thread's kernels are those of a processor without AVX-512."""
+    return _switched_on(is_portable)
+
+
+def always_skipping() -> AbstractContextManager[None]:
     """For tests: within it, this thread's integrals skip pairs wherever they can, however little that gains."""
-    reset = always_skips.set(True)
+    return _switched_on(always_skips)
+
+
+@contextmanager
+def _switched_on(switch: ContextVar[bool]) -> Iterator[None]:
+    reset = switch.set(True)
     try:
         yield
     finally:
-        always_skips.reset(reset)
+        switch.reset(reset)

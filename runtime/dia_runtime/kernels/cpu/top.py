@@ -43,9 +43,7 @@ class Top(Traversal):
         super().__init__(among.tokens)
         self.among, self.parts, self.lanes, self.pairs, self.size = among, summand.parts, lanes, pairs, size
         code, self.element = self.code, lanes.setting.element_of(self.parts.key)
-        self.keys = buffer(
-            code, (size + 1,), self.element
-        )  # of the tokens being visited; NaN where a token doesn't count
+        self.keys = buffer(code, (size + 1,), self.element)  # of a visit; NaN where a token doesn't count
         self.poison = Variable(code.constant(0, self.element, code.lanes))
         top = lanes.number(self.parts.top).to(FLOAT64).lane(0)
         is_count, is_all = is_whole(top) & (top > 0.5), top >= self.tokens.count.to(FLOAT64)

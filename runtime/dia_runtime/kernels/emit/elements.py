@@ -15,6 +15,11 @@ def bytes_of(element: Type) -> int:
     return 4 if element in (FLOAT32, INT32) else 1 if element is BYTE else 8
 
 
+def rounding_of(element: Type) -> float:
+    """The largest relative error of one rounding."""
+    return 2.0**-24 if element is FLOAT32 else 2.0**-53
+
+
 class Literal(ir.Constant):  # type: ignore[misc]
     """A constant given as LLVM's text, since llvmlite would spell out every lane of a vector, slowly."""
 

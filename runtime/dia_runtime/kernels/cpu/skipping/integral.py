@@ -162,9 +162,8 @@ class SkippingIntegral:
         """Whether the queries seem to lie where the tokens do. Then the tokens' order will do for both."""
         differences = Variable(self.tokens.count - self.rows)
         with self.code.when(differences.get().equals(0)), self.code.loop(_WIDTH) as k:
-            for ours, theirs in zip(
-                *[self._coordinates(side, scattered(k, self.rows)) for side in _SIDES], strict=False
-            ):
+            sides = [self._coordinates(side, scattered(k, self.rows)) for side in _SIDES]
+            for ours, theirs in zip(*sides, strict=False):
                 differences.set(differences.get() + ours.differs(theirs).to(INT64))
         return differences.get().equals(0)
 

@@ -9,7 +9,7 @@ from functools import reduce
 
 from dia_runtime.kernels.emit.arrays import Stored, buffer, fold
 from dia_runtime.kernels.emit.code import Value, Variable
-from dia_runtime.kernels.emit.elements import FLOAT32, FLOAT64
+from dia_runtime.kernels.emit.elements import FLOAT64, rounding_of
 from dia_runtime.kernels.emit.lanes import Lanes
 from dia_runtime.kernels.emit.storage import Tokens
 from dia_runtime.kernels.emit.summand import Summand
@@ -44,7 +44,8 @@ class Probe:
                 tally.set(tally.get() + reduce(operator.and_, conditions, has_weight).where(self._number(1), 0))
         rank = 16 / tokens.count.to(FLOAT64)  # a few tokens, whatever the data
         self.left = [self._part(left[reason]) if reason in left else rank for reason in reasons]
-        self.visit, self.count = self._part(visited), self._part(counted) if sampled == reasons else rank.like(0)
+        self.visit = self._part(visited)
+        self.count = self._part(counted) if sampled == reasons else code.constant(0, FLOAT64)
 
     def _number(self, number: float) -> Value:
         return self.code.constant(number, self.element, self.code.lanes)
@@ -67,7 +68,7 @@ class Probe:
             size = abs if reason.role is Role.FACTOR else lambda entry: entry
             values[j,] = value = fold(code, entries.shape, lowest, lambda top, at: top.at_least(size(entries[at])))
             best.set(best.get().at_least(value))
-        rounding = 2.0**-24 if self.element is FLOAT32 else 2.0**-53
+        rounding = rounding_of(self.element)
         if reason.role is Role.CONDITION:
             return values, self._number(0)
         return values, best.get() * rounding if reason.role is Role.FACTOR else best.get() + math.log(rounding)

@@ -23,7 +23,7 @@ from dia_runtime.kernels.emit.accumulators import LogMeanExp
 from dia_runtime.kernels.emit.arrays import Place, Tensor, buffer, flattened, fold, places
 from dia_runtime.kernels.emit.code import Index, Value, Variable
 from dia_runtime.kernels.emit.elementary import LOG2_E, decay
-from dia_runtime.kernels.emit.elements import BIT, FLOAT32, FLOAT64, INT64
+from dia_runtime.kernels.emit.elements import BIT, FLOAT32, FLOAT64, INT64, rounding_of
 from dia_runtime.kernels.emit.lanes import Lanes
 from dia_runtime.kernels.emit.summand import Summand
 from dia_runtime.kernels.emit.summation import Summation
@@ -83,9 +83,9 @@ class Sieve:
         self.lanes, self.code, self.parts = summation.lanes, summation.code, summation.parts
         self.element, self.reduction = summation.element, summation.summand.plan.reduction
         self.lanes.settle(bounds.enclosure.exact)
-        self.drops = bounds.drops
+        self.drops_terms = bounds.drops and summation.summand.averages
         self.is_weighed = self.parts.weight is not ABSENT or self.parts.score is not ABSENT
-        if self.drops and summation.summand.averages:
+        if self.drops_terms:
             # What a unit of mass may add to each sum, and to the mass, beside the score `top`.
             self.allowed = buffer(self.code, (math.prod(summation.shape),), self.element)
             self.allowed.fill(0)
@@ -94,9 +94,9 @@ class Sieve:
     def refresh(self) -> None:
         """Takes note of the sums so far. The largest that a sum has been is what its rounding is measured by."""
         summation = self.summation
-        if not (self.drops and summation.summand.averages):
+        if not self.drops_terms:
             return
-        rounding = (2.0**-24 if self.element is FLOAT32 else 2.0**-53) / summation.tokens.count.to(FLOAT64)
+        rounding = rounding_of(self.element) / summation.tokens.count.to(FLOAT64)
         shrink = summation.relative(self.top.get()) if summation.summand.scored else summation.number(1)
         self.top.set(summation.top.get())
 
@@ -126,7 +126,7 @@ class Sieve:
         elif self.bounds.leading and parts.weight is not ABSENT:
             sound &= (box.low(parts.weight) >= 0) & (box.high(parts.weight) < math.inf)
             none |= sound & box.high(parts.weight).equals(0)
-        if not self.drops:
+        if not self.bounds.drops:
             return none.across("and")
         summation, sound = self.summation, sound & (mass < math.inf)
         if not summation.summand.averages:
